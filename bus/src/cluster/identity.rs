@@ -1,0 +1,58 @@
+//! Keeps one cluster name from standing for two clusters.
+
+use jiff::Timestamp;
+use wakeline_schemas::{Notice, Object, Span, Topic};
+
+use super::{ApiError, Cluster};
+use crate::{
+    log::{Log, LogError},
+    sources::BRIDGE,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum IdentityError {
+    #[error(
+        "the log knows {name:?} as the cluster whose kube-system has uid {known}, but the one at {url} has {found}. \
+         Check the kubeconfig and the `cluster` setting; if the cluster was rebuilt, run `wakeline init --adopt`"
+    )]
+    OtherCluster { name: String, known: String, found: String, url: String },
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Log(#[from] LogError),
+}
+
+impl Cluster {
+    /// The uid of `kube-system`. `None` where this account's rights do not reach that far.
+    pub async fn uid(&self) -> Result<Option<String>, ApiError> {
+        match self.get::<Object>("/api/v1/namespaces/kube-system").await {
+            Err(ApiError::Status { code: 403, .. }) => Ok(None),
+            found => Ok(Some(found?.uid().to_owned())),
+        }
+    }
+
+    /// This cluster's uid, after checking that the log does not know `name` as another.
+    pub async fn verified_uid(&self, log: &Log, name: &str) -> Result<Option<String>, IdentityError> {
+        match (self.uid().await?, log.cluster_uid(name).await?) {
+            (Some(found), Some(known)) if found != known => {
+                Err(IdentityError::OtherCluster { name: name.to_owned(), known, found, url: self.url().to_owned() })
+            }
+            (found, known) => Ok(found.or(known)),
+        }
+    }
+}
+
+impl Log {
+    /// The uid of the cluster that the bridge last spoke for under `name`.
+    pub async fn cluster_uid(&self, name: &str) -> Result<Option<String>, LogError> {
+        let latest = self.latest(&format!("sys.{name}.{BRIDGE}.*.*")).await?;
+        Ok(latest.event().and_then(|event| event.envelope.clusteruid))
+    }
+
+    /// Records that `name` stands for another cluster from here on.
+    pub async fn adopt_cluster(&self, name: &str, uid: &str) -> Result<(), LogError> {
+        let reason = "The cluster was rebuilt, and adopted under its old name.".to_owned();
+        let span = Span { from: None, to: Timestamp::now(), reason, namespace: None };
+        self.publish(&self.notice(&Topic::system(name, BRIDGE, ""), Notice::Gap, Some(uid), span)).await.map(drop)
+    }
+}

@@ -1,0 +1,138 @@
+//! The Kubernetes API as bytes in and out, so that any kind works and nothing is parsed twice.
+
+mod catalog;
+mod identity;
+mod kubeconfig;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use catalog::{Catalog, Unresolved};
+use http::{Method, Request, Response, header};
+use http_body_util::BodyExt;
+pub use identity::IdentityError;
+use kube::client::Body;
+pub use kubeconfig::KubeconfigError;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use wakeline_schemas::text::shortened;
+
+use crate::program::metrics;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("the API server answered {code}: {message}")]
+    Status { code: u16, message: String },
+    #[error("cannot reach the API server: {0}")]
+    Unreachable(String),
+}
+
+impl ApiError {
+    /// From the body of a failed request or a watch's `ERROR` line, which is a Status or plain text.
+    pub fn from_status(code: u16, body: &[u8]) -> Self {
+        let status: Value = serde_json::from_slice(body).unwrap_or_default();
+        let message = status["message"].as_str().map_or_else(|| String::from_utf8_lossy(body), Into::into);
+        Self::Status { code, message: shortened(message.trim(), 1000).into_owned() }
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Status { code, .. } => Some(*code),
+            Self::Unreachable(_) => None,
+        }
+    }
+
+    /// Whether the fault lies with the server or the way to it, and not with this request.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::Unreachable(_) | Self::Status { code: 401 | 408 | 429 | 502..=504, .. } => true,
+            Self::Status { code: 500, message } => {
+                let signs = ["etcdserver:", "rpc error", "failed calling webhook", "deadline exceeded"];
+                signs.iter().any(|sign| message.contains(sign)) && !message.contains("large")
+            }
+            Self::Status { .. } => false,
+        }
+    }
+
+    /// A broken connection, with every cause down its chain.
+    pub fn unreachable(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Unreachable(anyhow::Error::new(error).root_cause().to_string())
+    }
+}
+
+/// A client of one API server. Cheap to clone. It never retries by itself.
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+    url: std::sync::Arc<str>,
+}
+
+impl Cluster {
+    /// The server's address, for messages.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The namespace of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        parse(&self.get_bytes(path).await?)
+    }
+
+    /// Like [`Self::get`], with `None` for what the server says does not exist.
+    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
+        match self.get(path).await {
+            Err(ApiError::Status { code: 404, .. }) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    pub async fn get_bytes(&self, path: &str) -> Result<Bytes, ApiError> {
+        collect(self.stream(path).await?).await
+    }
+
+    /// Starts a GET and gives its body as it comes.
+    pub async fn stream(&self, path: &str) -> Result<Body, ApiError> {
+        Ok(self.send(Request::get(path), Vec::new()).await?.into_body())
+    }
+
+    /// Sends `body` as JSON; with PATCH, as a merge patch.
+    pub async fn write(&self, method: Method, path: &str, body: &Value) -> Result<Value, ApiError> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        parse(&collect(self.send(request, body.to_string().into_bytes()).await?.into_body()).await?)
+    }
+
+    async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
+        let invalid = |error: http::Error| ApiError::Status { code: 400, message: error.to_string() };
+        let request = request.body(Body::from(body)).map_err(invalid)?;
+        metrics::API_REQUESTS.add([request.method().as_str()], 1);
+        let response = in_time(self.client.send(request)).await?;
+        let status = response.status();
+        if status.is_client_error() || status.is_server_error() {
+            return Err(ApiError::from_status(status.as_u16(), &collect(response.into_body()).await?));
+        }
+        Ok(response)
+    }
+}
+
+async fn in_time<T>(work: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    let silent = |_| ApiError::Unreachable(format!("no answer in {} seconds", REQUEST_TIMEOUT.as_secs()));
+    tokio::time::timeout(REQUEST_TIMEOUT, work).await.map_err(silent)?.map_err(ApiError::unreachable)
+}
+
+async fn collect(body: Body) -> Result<Bytes, ApiError> {
+    Ok(in_time(body.collect()).await?.to_bytes())
+}
+
+/// Reads a server's answer. The error gives no text from it, since it may be a Secret.
+pub fn parse<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(json).map_err(|error| {
+        ApiError::Unreachable(format!("its answer is not the expected JSON, at column {}", error.column()))
+    })
+}

@@ -1,0 +1,125 @@
+//! The functions' durable consumers. Their metadata tells the bridge what to watch and replicas which settings count.
+
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::Info;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::json;
+
+use crate::{
+    log::{Log, LogError},
+    settings::FunctionTable,
+};
+
+const REGISTRATION: &str = "wakeline.io/registration";
+
+/// A delivery comes again if its replica says nothing of it for this long.
+pub const ACK_WAIT: Duration = Duration::from_secs(15);
+
+/// What `init` records on a function's consumer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registration {
+    pub cluster: String,
+    pub function: String,
+    pub dry_run: bool,
+    /// The hash of the settings in force; empty until their `resync` is stored.
+    pub settings: String,
+    /// Earlier hashes, newest first. A replica that has one of these is being replaced.
+    #[serde(default)]
+    pub superseded: Vec<String>,
+    pub needs: Vec<Need>,
+}
+
+/// A resource that the bridge watches for a function.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Need {
+    /// As in `bridge.watch`.
+    pub resource: String,
+    /// Whether it is normal for a cluster to lack it.
+    pub optional: bool,
+}
+
+/// A function's consumer as the server has it.
+#[derive(Clone, Debug)]
+pub struct FunctionConsumer {
+    pub registration: Registration,
+    pub info: Info,
+}
+
+impl FunctionConsumer {
+    fn of(info: Info) -> Option<Self> {
+        Some(Self { registration: serde_json::from_str(info.config.metadata.get(REGISTRATION)?).ok()?, info })
+    }
+
+    /// Events that are not done yet: what KEDA scales on.
+    pub fn lag(&self) -> u64 {
+        self.info.num_pending + self.info.num_ack_pending as u64
+    }
+}
+
+impl FunctionTable {
+    /// `<cluster>_<function>`; a dry run has its own.
+    pub fn consumer_name(&self, cluster: &str) -> String {
+        format!("{cluster}_{}{}", self.name, if self.runtime.dry_run { "_dry-run" } else { "" })
+    }
+
+    /// Its component token in `sys` subjects. A dry run's sweeps must not wake the live function.
+    pub fn component(&self) -> String {
+        format!("{}{}", self.name, if self.runtime.dry_run { ".dry-run" } else { "" })
+    }
+}
+
+impl Log {
+    /// The consumer of that name, if it exists and is a function's.
+    pub async fn function_consumer(&self, name: &str) -> Result<Option<FunctionConsumer>, LogError> {
+        match self.api(format!("CONSUMER.INFO.{}.{name}", self.stream_name()), ()).await {
+            Err(LogError::NoConsumer) => Ok(None),
+            info => Ok(FunctionConsumer::of(info?)),
+        }
+    }
+
+    /// The consumers of all functions of a cluster.
+    pub async fn function_consumers(&self, cluster: &str) -> Result<Vec<FunctionConsumer>, LogError> {
+        #[derive(Deserialize)]
+        struct Page {
+            total: usize,
+            consumers: Option<Vec<String>>,
+        }
+        let mut names = Vec::new();
+        loop {
+            let call = format!("CONSUMER.NAMES.{}", self.stream_name());
+            let Page { total, consumers } = self.api(call, json!({"offset": names.len()})).await?;
+            let Some(page) = consumers.filter(|page| !page.is_empty()) else { break };
+            names.extend(page);
+            if names.len() >= total {
+                break;
+            }
+        }
+        let mut found = Vec::new();
+        for name in names.iter().filter(|name| name.starts_with(&format!("{cluster}_"))) {
+            found.extend(self.function_consumer(name).await?);
+        }
+        Ok(found)
+    }
+
+    /// Creates a function's consumer at the end of the log, or updates it.
+    pub async fn put_consumer(&self, name: &str, filters: &[String], record: &Registration) -> Result<(), LogError> {
+        let stream = self.stream_name();
+        let config = json!({
+            "durable_name": name,
+            "deliver_policy": "new",
+            "ack_policy": "explicit",
+            "ack_wait": ACK_WAIT.as_nanos(),
+            // Events that wait hold a slot each, and must not stall the others.
+            "max_ack_pending": -1,
+            "filter_subjects": filters.iter().map(|filter| self.prefixed(filter)).collect::<Vec<_>>(),
+            "metadata": {REGISTRATION: json!(record).to_string()},
+        });
+        let request = json!({"stream_name": stream, "config": config});
+        self.api(format!("CONSUMER.CREATE.{stream}.{name}"), request).await.map(|_: IgnoredAny| ())
+    }
+
+    pub async fn delete_consumer(&self, name: &str) -> Result<(), LogError> {
+        self.api(format!("CONSUMER.DELETE.{}.{name}", self.stream_name()), ()).await.map(|_: IgnoredAny| ())
+    }
+}

@@ -1,0 +1,131 @@
+//! Picks one active replica. A lease saves work and narrows races; it is the log's fence that makes writes safe.
+
+use std::time::Duration;
+
+use tokio::{sync::watch, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::log::{Bucket, Log, LogError};
+
+/// How long a lease outlives its holder.
+pub(crate) const TTL: Duration = Duration::from_secs(6);
+const RENEW_EVERY: Duration = Duration::from_millis(1500);
+const POLL_EVERY: Duration = Duration::from_millis(500);
+/// The holder stops trusting its lease this long before the server drops it.
+const MARGIN: Duration = Duration::from_secs(1);
+
+/// A held lease, renewed until it is dropped.
+pub struct Lease {
+    claim: Claim,
+    guard: LeaseGuard,
+    renewer: AbortOnDropHandle<()>,
+}
+
+/// Tells whether a lease still holds.
+#[derive(Clone)]
+pub struct LeaseGuard {
+    /// Closed once another replica holds the lease.
+    valid_until: watch::Receiver<Instant>,
+}
+
+#[derive(Clone)]
+struct Claim {
+    bucket: Bucket,
+    key: String,
+    holder: String,
+}
+
+impl Claim {
+    /// Takes or renews the lease, and says until when. `None` if another replica holds it.
+    async fn assert(&self) -> Result<Option<Instant>, LogError> {
+        let asked = Instant::now();
+        let current = self.bucket.get::<String>(&self.key).await?;
+        if current.value.is_some_and(|holder| holder != self.holder) {
+            return Ok(None);
+        }
+        self.bucket.put(&self.key, &self.holder, Some(current.revision)).await?;
+        Ok(Some(asked + TTL - MARGIN))
+    }
+
+    /// An outage does not end the lease: it holds again afterwards, unless another replica took it meanwhile.
+    async fn renew(self, valid_until: watch::Sender<Instant>) {
+        let mut pause = RENEW_EVERY;
+        loop {
+            tokio::time::sleep(pause).await;
+            pause = match self.assert().await {
+                Ok(None) => return,
+                Ok(Some(until)) => {
+                    valid_until.send_replace(until);
+                    RENEW_EVERY
+                }
+                Err(_) => POLL_EVERY,
+            };
+        }
+    }
+}
+
+impl Lease {
+    /// Takes the lease, unless another replica holds it.
+    pub async fn try_acquire(log: &Log, key: &str) -> Result<Option<Self>, LogError> {
+        // The same in every attempt of a process, so that a claim whose answer was lost is recognised.
+        static PROCESS: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| fastrand::u32(..));
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "localhost".to_owned());
+        let holder = format!("{host} (process {}, {:08x})", std::process::id(), *PROCESS);
+        let claim = Claim { bucket: log.lease_bucket(), key: key.to_owned(), holder };
+        let until = match claim.assert().await {
+            Ok(Some(until)) => until,
+            Ok(None) | Err(LogError::Fenced) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        let (sender, valid_until) = watch::channel(until);
+        let renewer = AbortOnDropHandle::new(tokio::spawn(claim.clone().renew(sender)));
+        Ok(Some(Self { claim, guard: LeaseGuard { valid_until }, renewer }))
+    }
+
+    /// Waits for the lease.
+    pub async fn acquire(log: &Log, key: &str) -> Result<Self, LogError> {
+        loop {
+            if let Some(lease) = Self::try_acquire(log, key).await? {
+                return Ok(lease);
+            }
+            tokio::time::sleep(POLL_EVERY).await;
+        }
+    }
+
+    /// Who holds the lease now.
+    pub async fn holder(log: &Log, key: &str) -> Result<Option<String>, LogError> {
+        Ok(log.lease_bucket().get(key).await?.value)
+    }
+
+    pub fn guard(&self) -> LeaseGuard {
+        self.guard.clone()
+    }
+
+    /// Lets another replica take over at once. If this fails, the lease just expires.
+    pub async fn release(self) {
+        let Self { claim, renewer, .. } = self;
+        renewer.abort();
+        if let Ok(current) = claim.bucket.get::<String>(&claim.key).await
+            && current.value.is_some_and(|holder| holder == claim.holder)
+        {
+            claim.bucket.put(&claim.key, &(), Some(current.revision)).await.ok();
+        }
+    }
+}
+
+impl LeaseGuard {
+    /// Returns once the lease is known to hold, which is never if it is lost.
+    pub async fn confirmed(&self) {
+        if *self.valid_until.borrow() > Instant::now() {
+            return;
+        }
+        if self.valid_until.clone().wait_for(|until| *until > Instant::now()).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Returns once another replica holds the lease.
+    pub async fn lost(&self) {
+        self.valid_until.clone().wait_for(|_| false).await.ok();
+    }
+}

@@ -1,0 +1,13 @@
+//! What every Wakeline program shares: settings, the log on NATS, leases, the cluster's API and start-up.
+
+mod backoff;
+pub mod cluster;
+pub mod consumers;
+mod lease;
+pub mod log;
+pub mod program;
+pub mod settings;
+pub mod sources;
+
+pub use backoff::{Backoff, patiently, report_outage};
+pub use lease::{Lease, LeaseGuard};

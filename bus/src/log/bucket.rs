@@ -1,0 +1,61 @@
+//! Key-value buckets, for what may be lost: leases, checkpoints and budgets.
+//!
+//! Reads go to the leader. async-nats' store reads by direct get, which a lagging replica may answer.
+
+use async_nats::{HeaderMap, HeaderValue, header};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
+
+use super::{Log, LogError};
+
+#[derive(Clone)]
+pub struct Bucket {
+    log: Log,
+    pub(super) name: String,
+}
+
+/// A key's value, if it has a readable one, and the revision that an update must expect.
+#[derive(Debug)]
+pub struct Versioned<T> {
+    pub revision: u64,
+    pub value: Option<T>,
+}
+
+impl Log {
+    /// Checkpoints and budgets.
+    pub fn state_bucket(&self) -> Bucket {
+        Bucket { log: self.clone(), name: format!("{}_state", self.settings.stream) }
+    }
+
+    /// Keys that vanish unless they are renewed.
+    pub fn lease_bucket(&self) -> Bucket {
+        Bucket { log: self.clone(), name: format!("{}_leases", self.settings.stream) }
+    }
+}
+
+impl Bucket {
+    pub async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Versioned<T>, LogError> {
+        let query = json!({"last_by_subj": self.subject(key)});
+        let found = match self.log.get(&format!("KV_{}", self.name), query).await {
+            Err(LogError::NoStream(_)) => return Err(LogError::NoStream(format!("KV_{}", self.name))),
+            found => found?,
+        };
+        Ok(Versioned {
+            revision: found.as_ref().map_or(0, |message| message.sequence),
+            value: found.and_then(|message| serde_json::from_slice(&message.payload).ok()),
+        })
+    }
+
+    /// Writes, if the key is still at `revision` where one is given. Gives the new revision.
+    pub async fn put(&self, key: &str, value: &impl Serialize, revision: Option<u64>) -> Result<u64, LogError> {
+        let mut headers = HeaderMap::new();
+        if let Some(revision) = revision {
+            headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, HeaderValue::from(revision));
+        }
+        self.log.store(self.subject(key), headers, json!(value).to_string().into()).await
+    }
+
+    fn subject(&self, key: &str) -> String {
+        format!("$KV.{}.{key}", self.name)
+    }
+}

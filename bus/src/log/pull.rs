@@ -1,0 +1,134 @@
+//! Pulls batches from a consumer: never more than was asked for, and at once again after a reconnect.
+
+use std::time::Duration;
+
+use async_nats::{StatusCode, Subscriber};
+use futures::StreamExt;
+use serde_json::json;
+use tokio::{sync::watch, time::Instant};
+
+use super::{Log, LogError, Message, message::timestamp};
+
+const EXPIRES: Duration = Duration::from_secs(3);
+const GRACE: Duration = Duration::from_secs(2);
+const BATCH_BYTES: usize = 2 << 20;
+
+/// A message, and where it stands with its consumer.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub message: Message,
+    /// 1 the first time.
+    pub attempt: u64,
+    /// Messages that the consumer has not delivered yet.
+    pub pending: u64,
+    pub(super) consumer_sequence: u64,
+    reply: async_nats::Subject,
+}
+
+pub struct Pull {
+    log: Log,
+    request_subject: String,
+    inbox: String,
+    replies: Subscriber,
+    reconnected: watch::Receiver<()>,
+    outstanding: usize,
+    deadline: Instant,
+}
+
+impl Pull {
+    pub async fn new(log: &Log, consumer: &str) -> Result<Self, LogError> {
+        let inbox = log.client.new_inbox();
+        let replies = log.client.subscribe(inbox.clone()).await.map_err(unavailable)?;
+        let mut reconnected = log.reconnected.clone();
+        reconnected.mark_unchanged();
+        let request_subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{consumer}", log.settings.stream);
+        Ok(Self {
+            log: log.clone(),
+            request_subject,
+            inbox,
+            replies,
+            reconnected,
+            outstanding: 0,
+            deadline: Instant::now(),
+        })
+    }
+
+    /// The next message, or `None` when the server has had none for a while. Safe to cancel.
+    pub async fn next(&mut self, batch: usize) -> Result<Option<Delivery>, LogError> {
+        loop {
+            if self.outstanding == 0 {
+                self.request(batch).await?;
+            }
+            let reply = tokio::select! {
+                biased;
+                reply = self.replies.next() => reply.ok_or("the connection is closed"),
+                _ = self.reconnected.changed() => Err("the connection was lost"),
+                () = tokio::time::sleep_until(self.deadline) => Err("the consumer does not answer"),
+            };
+            let reply = reply.inspect_err(|_| self.outstanding = 0).map_err(unavailable)?;
+            // Only the server's own notices lack a reply subject; a stored message could forge a status.
+            if reply.reply.is_some() {
+                self.outstanding = self.outstanding.saturating_sub(1);
+                self.deadline = Instant::now() + EXPIRES + GRACE;
+                return self.delivery(reply).map(Some).ok_or_else(|| unavailable("a delivery has no sequence"));
+            }
+            self.outstanding = 0;
+            let description = reply.description.unwrap_or_default();
+            match reply.status {
+                Some(StatusCode::TIMEOUT) => return Ok(None),
+                _ if description.contains("MaxBytes") || description.contains("Batch Completed") => {}
+                _ => return Err(unavailable(format!("the consumer is gone or has moved ({description})"))),
+            }
+        }
+    }
+
+    /// Stops pulling, and gives what had arrived but was not read, so that another replica need not wait for it.
+    pub async fn close(mut self) -> Vec<Delivery> {
+        let mut unread = Vec::new();
+        let draining = async {
+            self.replies.drain().await.ok();
+            while let Some(reply) = self.replies.next().await {
+                unread.extend(self.delivery(reply));
+            }
+        };
+        tokio::time::timeout(Duration::from_millis(500), draining).await.ok();
+        unread
+    }
+
+    async fn request(&mut self, batch: usize) -> Result<(), LogError> {
+        if !self.log.is_connected() {
+            return Err(unavailable("the connection is down"));
+        }
+        let max_bytes = BATCH_BYTES.max(2 * self.log.client.max_payload());
+        let request = json!({"batch": batch, "max_bytes": max_bytes, "expires": EXPIRES.as_nanos()}).to_string();
+        let (subject, inbox) = (self.request_subject.clone(), self.inbox.clone());
+        self.reconnected.mark_unchanged();
+        self.log.client.publish_with_reply(subject, inbox, request.into()).await.map_err(unavailable)?;
+        (self.outstanding, self.deadline) = (batch, Instant::now() + EXPIRES + GRACE);
+        Ok(())
+    }
+
+    fn delivery(&self, raw: async_nats::Message) -> Option<Delivery> {
+        let raw = async_nats::jetstream::Message { message: raw, context: self.log.jetstream.clone() };
+        let info = raw.info().ok()?;
+        let (sequence, consumer_sequence, pending) = (info.stream_sequence, info.consumer_sequence, info.pending);
+        let (attempt, time) = (info.delivered.unsigned_abs(), timestamp(info.published.unix_timestamp_nanos()));
+        let async_nats::Message { subject, reply, payload, headers, .. } = raw.message;
+        let subject = self.log.unprefixed(&subject).unwrap_or(&subject).to_owned();
+        let message = Message { sequence, subject, time, headers: headers.unwrap_or_default(), payload };
+        Some(Delivery { message, attempt, pending, consumer_sequence, reply: reply? })
+    }
+}
+
+impl Log {
+    /// Answers a delivery. A lost answer only means another delivery, so nothing waits for it.
+    pub async fn answer(&self, delivery: &Delivery, answer: async_nats::jetstream::AckKind) {
+        if let Err(error) = self.client.publish(delivery.reply.clone(), answer.into()).await {
+            tracing::debug!("could not answer a delivery: {error}");
+        }
+    }
+}
+
+fn unavailable(cause: impl ToString) -> LogError {
+    LogError::Unavailable(cause.to_string())
+}

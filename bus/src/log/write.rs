@@ -1,0 +1,127 @@
+//! Stores events. A write counts only once JetStream has acknowledged it.
+
+use async_nats::{HeaderMap, HeaderName, HeaderValue, header, jetstream::publish::PublishAck};
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+use wakeline_schemas::{CONTENT_TYPE, Envelope, Notice, Subject, Topic, token};
+
+use super::{Log, LogError, REQUEST_TIMEOUT};
+
+const FENCE_SUBJECT: HeaderName = HeaderName::from_static("Nats-Expected-Last-Subject-Sequence-Subject");
+const HEADER_ROOM: usize = 2048;
+
+/// What keeps an event from being stored twice.
+#[derive(Clone, Copy, Debug)]
+pub enum Fence {
+    /// The last message of the event's topic must be this one; 0 means that there is none.
+    After(u64),
+    /// The same id is stored once within the server's deduplication window.
+    Id,
+}
+
+/// An event ready to be stored, and to be tried again unchanged.
+#[derive(Clone, Debug)]
+pub struct Publication {
+    pub subject: Subject,
+    pub payload: Bytes,
+    headers: HeaderMap,
+    /// An oversize `data`, and its name in the object store.
+    body: Option<(String, Bytes)>,
+}
+
+impl Publication {
+    pub fn header(mut self, name: HeaderName, value: &str) -> Self {
+        self.headers.insert(name, HeaderValue::from_lossy(value));
+        self
+    }
+
+    /// Whether the payload holds all of the event.
+    pub fn is_whole(&self) -> bool {
+        self.body.is_none()
+    }
+}
+
+impl Log {
+    /// Prepares an event. One over the server's limit, or `largest`, has its `data` set apart for the object store.
+    pub fn prepare<D: Serialize>(
+        &self,
+        subject: Subject,
+        envelope: Envelope<D>,
+        fence: Fence,
+        largest: Option<usize>,
+    ) -> Publication {
+        let mut headers = HeaderMap::new();
+        headers.insert(HeaderName::from_static("Content-Type"), CONTENT_TYPE);
+        match fence {
+            Fence::After(sequence) => {
+                headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, HeaderValue::from(sequence));
+                headers.insert(FENCE_SUBJECT, self.prefixed(subject.topic.filter()).as_str());
+            }
+            Fence::Id => headers.insert(header::NATS_MESSAGE_ID, token::digest(&envelope.id).as_str()),
+        }
+        let room = self.client.max_payload().min(largest.unwrap_or(usize::MAX)).saturating_sub(HEADER_ROOM);
+        let payload = to_json(&envelope);
+        if payload.len() <= room {
+            return Publication { subject, payload, headers, body: None };
+        }
+        let name = token::digest(format!("{subject} {}", envelope.id));
+        let body = to_json(&envelope.data);
+        let mut envelope = envelope.with_data(|data| json!(data));
+        envelope.dataref = Some(self.body_reference(&name));
+        let payload = shrink(envelope, room);
+        Publication { subject, payload, headers, body: Some((name, body)) }
+    }
+
+    /// Stores it and gives its sequence.
+    pub async fn publish(&self, publication: &Publication) -> Result<u64, LogError> {
+        if let Some((name, body)) = &publication.body {
+            self.put_body(name, body).await?;
+        }
+        let subject = self.prefixed(&publication.subject);
+        self.store(subject, publication.headers.clone(), publication.payload.clone()).await
+    }
+
+    pub(super) async fn store(&self, subject: String, headers: HeaderMap, payload: Bytes) -> Result<u64, LogError> {
+        match self.request::<PublishAck>(subject, headers, payload, REQUEST_TIMEOUT).await?.sequence {
+            0 => Err(LogError::Unavailable("it acknowledged a message without storing it".to_owned())),
+            sequence => Ok(sequence),
+        }
+    }
+
+    /// Prepares a `sys` event. Each has an id of its own.
+    pub fn notice(&self, topic: &Topic, what: Notice, cluster_uid: Option<&str>, data: impl Serialize) -> Publication {
+        let (subject, now) = (topic.subject(what), Timestamp::now());
+        let data = json!(data);
+        let mut envelope = Envelope::new(&subject, token::digest(format!("{subject} {now} {data}")), now, data);
+        envelope.clusteruid = cluster_uid.map(str::to_owned);
+        self.prepare(subject, envelope, Fence::Id, None)
+    }
+}
+
+fn to_json(value: &impl Serialize) -> Bytes {
+    let mut json = Vec::with_capacity(4096);
+    serde_json::to_writer(&mut json, value).expect("events are plain JSON");
+    json.into()
+}
+
+/// Keeps what names the event's object: all its metadata if that fits.
+fn shrink(mut envelope: Envelope<Value>, room: usize) -> Bytes {
+    match envelope.data.get_mut("object").map(Value::take) {
+        Some(object) => {
+            let kept =
+                json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": object["metadata"]});
+            envelope.data = json!({"object": kept});
+        }
+        None => envelope.data["actions"] = json!([]),
+    }
+    let payload = to_json(&envelope);
+    match envelope.data.pointer_mut("/object/metadata") {
+        Some(Value::Object(metadata)) if payload.len() > room => {
+            metadata.retain(|_, value| value.is_string());
+            to_json(&envelope)
+        }
+        _ => payload,
+    }
+}

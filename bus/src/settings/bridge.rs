@@ -1,0 +1,196 @@
+//! `[bridge]`: what is watched, and what is hidden.
+
+use std::{borrow::Cow, fmt, str::FromStr};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
+};
+use wakeline_schemas::text::pointer_steps;
+
+use super::{Condition, DnsLabel, Period, Selector, Size};
+use crate::text_setting;
+
+const DEFAULT_WATCH: [&str; 10] = [
+    "nodes",
+    "namespaces",
+    "pods",
+    "services",
+    "deployments.apps",
+    "statefulsets.apps",
+    "daemonsets.apps",
+    "replicasets.apps",
+    "jobs.batch",
+    "cronjobs.batch",
+];
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct BridgeSettings {
+    /// What to watch, besides what the functions need. By default nodes, namespaces, pods, services and workloads.
+    pub watch: Vec<WatchRule>,
+    /// Further values to keep off the bus.
+    pub redact: Vec<Redaction>,
+    /// Blank literal `env` values whose names suggest a credential.
+    pub redact_env: bool,
+    /// The server is asked to end each watch after this long. One that stays silent for longer is replaced.
+    pub watch_timeout: Period,
+    /// Memory for recent events, which saves reading them from the log to make the next patch.
+    pub cache: Size,
+}
+
+impl Default for BridgeSettings {
+    fn default() -> Self {
+        Self {
+            watch: DEFAULT_WATCH.iter().map(|name| ResourceName((*name).to_owned()).into()).collect(),
+            redact: Vec::new(),
+            redact_env: true,
+            watch_timeout: Period::from_secs(60),
+            cache: Size(4 << 20),
+        }
+    }
+}
+
+/// A resource as kubectl takes it, or `*.group` for a whole API group. Held in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ResourceName(String);
+text_setting!(ResourceName, "a resource as kubectl names it (`deploy`, `deployments.apps`), or `*.group`");
+
+impl ResourceName {
+    /// The resource's own name, and what follows its first dot: a group, or a version and a group.
+    pub fn parts(&self) -> (&str, Option<&str>) {
+        self.0.split_once('.').map_or((&self.0, None), |(name, rest)| (name, Some(rest)))
+    }
+
+    pub fn is_whole_group(&self) -> bool {
+        self.parts().0 == "*"
+    }
+}
+
+impl FromStr for ResourceName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.trim().to_lowercase();
+        let plain = name.strip_prefix("*.").unwrap_or(&name);
+        let valid = plain.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && plain.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.".contains(&b));
+        if !valid {
+            return Err(format!("{text:?} is not a resource: write one like `pods`, `deployments.apps` or `*.apps`"));
+        }
+        Ok(Self(name))
+    }
+}
+
+impl fmt::Display for ResourceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A resource with filters, all of which an object must pass.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct FilteredWatch {
+    resource: ResourceName,
+    /// By default all.
+    #[serde(default)]
+    namespaces: Vec<DnsLabel>,
+    selector: Option<Selector>,
+    when: Option<Condition>,
+}
+
+/// One entry of `bridge.watch`.
+#[derive(Clone, Debug)]
+pub struct WatchRule {
+    pub resource: ResourceName,
+    pub namespaces: Vec<DnsLabel>,
+    pub selector: Option<Selector>,
+    pub when: Option<Condition>,
+}
+
+impl From<ResourceName> for WatchRule {
+    fn from(resource: ResourceName) -> Self {
+        Self { resource, namespaces: Vec::new(), selector: None, when: None }
+    }
+}
+
+// By hand, since an untagged enum would hide which key of the table is wrong.
+impl<'de> Deserialize<'de> for WatchRule {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct NameOrTable;
+
+        impl<'de> Visitor<'de> for NameOrTable {
+            type Value = WatchRule;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a resource's name, or a table with `resource`")
+            }
+
+            fn visit_str<E: de::Error>(self, name: &str) -> Result<WatchRule, E> {
+                name.parse::<ResourceName>().map(Into::into).map_err(E::custom)
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<WatchRule, A::Error> {
+                let FilteredWatch { resource, namespaces, selector, when } =
+                    FilteredWatch::deserialize(MapAccessDeserializer::new(table))?;
+                Ok(WatchRule { resource, namespaces, selector, when })
+            }
+        }
+
+        deserializer.deserialize_any(NameOrTable)
+    }
+}
+
+impl JsonSchema for WatchRule {
+    fn schema_name() -> Cow<'static, str> {
+        "WatchRule".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [generator.subschema_for::<ResourceName>(), generator.subschema_for::<FilteredWatch>()]})
+    }
+}
+
+/// Values to blank.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Redaction {
+    /// By default every resource.
+    pub resource: Option<ResourceName>,
+    /// `*` stands for every key or item at its level.
+    pub paths: Vec<FieldPath>,
+}
+
+/// The way to a field inside an object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FieldPath(pub Vec<String>);
+text_setting!(FieldPath, "a path with dots (`spec.users.*.password`), or a JSON Pointer where a key holds a dot");
+
+impl FromStr for FieldPath {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let steps: Vec<String> = if text.starts_with('/') {
+            pointer_steps(text).collect()
+        } else {
+            let dotted = text.trim().trim_start_matches(['$', '.']).replace("[]", "[*]");
+            dotted.replace('[', ".").replace(']', "").split('.').map(str::to_owned).collect()
+        };
+        let dotted_key = !text.starts_with('/') && text.contains(['/', '\\', '"', '\'']);
+        if dotted_key || steps.iter().any(String::is_empty) {
+            return Err(format!(
+                "{text:?} is not a path: write `spec.password`, or a JSON Pointer such as \
+                 `/metadata/annotations/example.com~1key` where a key holds `.` or `/`"
+            ));
+        }
+        Ok(Self(steps))
+    }
+}
+
+impl fmt::Display for FieldPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("."))
+    }
+}

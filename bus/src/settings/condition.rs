@@ -1,0 +1,94 @@
+//! CEL conditions over one JSON value.
+
+use std::{
+    collections::HashMap,
+    fmt,
+    str::FromStr,
+    sync::{Arc, LazyLock},
+};
+
+use cel::{Context, Env, ExecutionError, Program, extensions};
+use serde_json::Value;
+
+use crate::text_setting;
+
+const LONGEST: usize = 4096;
+
+static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut env = Env::stdlib();
+    for extension in [extensions::strings, extensions::lists, extensions::math] {
+        env.add_extension(extension).expect("the standard extensions do not clash");
+    }
+    Arc::new(env)
+});
+
+/// A CEL expression over `object` that gives true or false.
+#[derive(Clone)]
+pub struct Condition {
+    source: String,
+    program: Arc<Program>,
+}
+text_setting!(Condition, "a CEL condition, such as `object.spec.hostNetwork == true`");
+
+impl Condition {
+    /// Whether it holds. It does not where it reads a field that the object lacks, or fails in another way.
+    pub fn holds(&self, object: &Value) -> bool {
+        let result = self.evaluate(object);
+        if !matches!(result, Ok(cel::Value::Bool(_)) | Err(ExecutionError::NoSuchKey { .. })) {
+            tracing::debug!(condition = self.source, ?result, "a condition gave neither true nor false");
+        }
+        matches!(result, Ok(cel::Value::Bool(true)))
+    }
+
+    fn evaluate(&self, object: &Value) -> cel::ResolveResult {
+        let mut context = Context::with_env(ENV.clone());
+        context.add_variable_from_value("object", to_cel(object));
+        self.program.execute(&context)
+    }
+}
+
+/// Whole numbers become `int`, as in Kubernetes' own CEL. Through serde they would be `uint`, and `n + 1` an error.
+fn to_cel(value: &Value) -> cel::Value {
+    match value {
+        Value::Null => cel::Value::Null,
+        Value::Bool(flag) => (*flag).into(),
+        Value::Number(number) => number.as_i64().map_or_else(|| number.as_f64().unwrap_or_default().into(), Into::into),
+        Value::String(text) => text.as_str().into(),
+        Value::Array(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, value)| (key.clone(), to_cel(value))).collect::<HashMap<_, _>>().into()
+        }
+    }
+}
+
+impl FromStr for Condition {
+    type Err = String;
+
+    fn from_str(source: &str) -> Result<Self, String> {
+        if source.len() > LONGEST {
+            return Err(format!("the condition is over the limit of {LONGEST} bytes: split it into several rules"));
+        }
+        let program = ENV.compile(source).map_err(|error| format!("this is not valid CEL: {error}"))?;
+        let condition = Self { source: source.to_owned(), program: Arc::new(program) };
+        // CEL has no type checker here, so a trial run finds what would otherwise never match, in silence.
+        match condition.evaluate(&serde_json::json!({"metadata": {"name": "", "namespace": ""}, "kind": ""})) {
+            Err(error @ ExecutionError::UndeclaredReference { .. }) => {
+                Err(format!("{error} in {source:?}: the one variable is `object`, as in `object.metadata.name`"))
+            }
+            Ok(cel::Value::Bool(_)) | Err(_) => Ok(condition),
+            Ok(_) => Err(format!("{source:?} gives neither true nor false: compare it with something")),
+        }
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.source)
+    }
+}
+
+impl fmt::Debug for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.source, f)
+    }
+}

@@ -1,0 +1,94 @@
+//! Kubernetes' syntax for labels, which taints and tolerations share.
+
+use std::{fmt, ops::Deref, str::FromStr};
+
+use wakeline_schemas::token::is_dns_label;
+
+use crate::text_setting;
+
+const RULE: &str = "up to 63 letters, digits and inner `-`, `_` or `.`";
+
+fn is_name(text: &str) -> bool {
+    text.len() <= 63
+        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.ends_with(|c: char| c.is_ascii_alphanumeric())
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LabelKey(String);
+text_setting!(LabelKey, "a label's key, such as `example.com/gpu`");
+
+impl FromStr for LabelKey {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let valid = match text.split_once('/') {
+            Some((prefix, name)) => prefix.len() <= 253 && prefix.split('.').all(is_dns_label) && is_name(name),
+            None => is_name(text),
+        };
+        if !valid {
+            return Err(format!(
+                "{text:?} is not a valid key: write an optional lower-case domain and `/`, then {RULE}"
+            ));
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LabelValue(String);
+text_setting!(LabelValue, "a label's value, which may be empty");
+
+impl FromStr for LabelValue {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if !text.is_empty() && !is_name(text) {
+            return Err(format!("{text:?} is not a valid value: use {RULE}"));
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+impl Deref for LabelKey {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Deref for LabelValue {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+/// What a taint does to Pods that do not tolerate it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+text_setting!(TaintEffect, "`NoSchedule`, `PreferNoSchedule` or `NoExecute`");
+
+impl FromStr for TaintEffect {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute]
+            .into_iter()
+            .find(|effect| effect.to_string().eq_ignore_ascii_case(text))
+            .ok_or_else(|| format!("{text:?} is not an effect: use `NoSchedule`, `PreferNoSchedule` or `NoExecute`"))
+    }
+}
+
+impl fmt::Display for TaintEffect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}

@@ -1,0 +1,84 @@
+//! The one settings file that every program reads. Doc comments here become `schemas/json/settings.json`.
+
+mod bridge;
+mod condition;
+mod explain;
+mod functions;
+pub mod labels;
+mod load;
+mod nats;
+mod selector;
+mod values;
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
+
+pub use bridge::{BridgeSettings, FieldPath, Redaction, ResourceName, WatchRule};
+pub use condition::Condition;
+pub use explain::{SettingsError, nearest};
+pub use functions::{FunctionTable, RuntimeSettings};
+pub use load::read_document;
+pub use nats::{Compression, LogSettings, NatsSettings, data_folder};
+use schemars::JsonSchema;
+pub use selector::Selector;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+pub use values::{DnsLabel, Period, Rate, Secret, Size};
+
+/// Wakeline's settings.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// This cluster's name in subjects.
+    pub cluster: DnsLabel,
+    /// Functions publish `planned` outcomes and write nothing.
+    pub dry_run: bool,
+    /// Where to serve `/healthz`, `/readyz` and `/metrics`. No port is opened without it.
+    pub listen: Option<SocketAddr>,
+    /// How a program writes its own diagnostics.
+    pub log_format: LogFormat,
+    /// `error`, `warn`, `info` or `debug`; also `target=level` pairs, joined by commas.
+    pub log_level: String,
+    /// How long work in hand may take after SIGTERM.
+    pub drain_timeout: Period,
+    pub nats: NatsSettings,
+    pub log: LogSettings,
+    pub kubernetes: KubernetesSettings,
+    pub bridge: BridgeSettings,
+    /// A function is on when its table exists.
+    functions: BTreeMap<DnsLabel, Option<Map<String, Value>>>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            cluster: DnsLabel::default(),
+            dry_run: false,
+            listen: None,
+            log_format: LogFormat::Text,
+            log_level: "info".to_owned(),
+            drain_timeout: Period::from_secs(20),
+            nats: NatsSettings::default(),
+            log: LogSettings::default(),
+            kubernetes: KubernetesSettings::default(),
+            bridge: BridgeSettings::default(),
+            functions: BTreeMap::new(),
+        }
+    }
+}
+
+/// How to reach the cluster. By default as kubectl would, or with the Pod's service account.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct KubernetesSettings {
+    /// Takes the place of `KUBECONFIG`.
+    pub kubeconfig: Option<PathBuf>,
+    /// Takes the place of the kubeconfig's current context.
+    pub context: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}

@@ -1,0 +1,154 @@
+//! `[nats]` and `[log]`: the server, and the stream on it.
+
+use std::{env, path::PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Period, Secret, SettingsError, Size};
+
+/// How to reach NATS. Each `_file` is read again at every connection, so it may rotate.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NatsSettings {
+    /// One URL, or several joined by commas. Without it, the local server that `wakeline up` starts.
+    pub url: Option<Secret>,
+    pub url_file: Option<PathBuf>,
+    /// The text of a `.creds` file: a user JWT and its seed.
+    pub credentials: Option<Secret>,
+    pub credentials_file: Option<PathBuf>,
+    /// An NKey seed.
+    pub nkey: Option<Secret>,
+    pub nkey_file: Option<PathBuf>,
+    pub token: Option<Secret>,
+    pub token_file: Option<PathBuf>,
+    pub user: Option<String>,
+    pub password: Option<Secret>,
+    pub password_file: Option<PathBuf>,
+    pub tls: TlsSettings,
+}
+
+/// Any of these makes TLS a must, as a `tls://` URL does.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TlsSettings {
+    /// The PEM file of a private certificate authority.
+    pub ca_file: Option<PathBuf>,
+    /// The client's certificate, for mutual TLS.
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    /// Shake hands before the server's greeting, for a server with `handshake_first`.
+    pub first: bool,
+}
+
+impl NatsSettings {
+    /// Whether the settings name a server.
+    pub fn is_configured(&self) -> bool {
+        self.url.is_some() || self.url_file.is_some()
+    }
+
+    /// Where `wakeline up` notes the URL of the server that it started.
+    pub fn local_url_file() -> PathBuf {
+        data_folder().join("nats.url")
+    }
+
+    pub(super) fn validate(&self) -> Result<(), SettingsError> {
+        let secrets = [
+            ("url", &self.url, &self.url_file),
+            ("credentials", &self.credentials, &self.credentials_file),
+            ("nkey", &self.nkey, &self.nkey_file),
+            ("token", &self.token, &self.token_file),
+            ("password", &self.password, &self.password_file),
+        ];
+        if let Some((key, ..)) = secrets.iter().find(|(_, value, file)| value.is_some() && file.is_some()) {
+            return Err(SettingsError::at(format!("nats.{key}"), format!("set it or `{key}_file`, not both")));
+        }
+        if self.user.is_some() != (self.password.is_some() || self.password_file.is_some()) {
+            return Err(SettingsError::at("nats.user", "`user` and `password` go together: set both or neither"));
+        }
+        if self.tls.cert_file.is_some() != self.tls.key_file.is_some() {
+            return Err(SettingsError::at("nats.tls", "`cert_file` and `key_file` go together: set both or neither"));
+        }
+        Ok(())
+    }
+}
+
+/// Wakeline's folder among the user's data.
+pub fn data_folder() -> PathBuf {
+    let share = env::var_os("XDG_DATA_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    share.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".local/share")).join("wakeline")
+}
+
+/// The JetStream stream that holds the events.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogSettings {
+    pub stream: String,
+    /// What every subject begins with.
+    pub prefix: String,
+    /// How long events are kept. The last state of a live object is kept for as long as it lives.
+    pub retention: Period,
+    /// Past this size the oldest events go. No limit by default.
+    pub max_bytes: Option<Size>,
+    /// Copies of the stream, 1 to 5. By default one for a new stream, and as it is for an existing one.
+    pub replicas: Option<usize>,
+    pub compression: Compression,
+    /// False leaves the stream alone: someone else creates and sizes it.
+    pub manage: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    None,
+    S2,
+}
+crate::text_setting!(Compression, "`s2` or `none`");
+
+impl std::str::FromStr for Compression {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_lowercase().as_str() {
+            "s2" | "true" => Ok(Self::S2),
+            "none" | "false" => Ok(Self::None),
+            _ => Err(format!("{text:?} is not a compression: use `s2` or `none`")),
+        }
+    }
+}
+
+impl Default for LogSettings {
+    fn default() -> Self {
+        Self {
+            stream: "WAKELINE".to_owned(),
+            prefix: "wakeline".to_owned(),
+            retention: Period::from_secs(7 * 86_400),
+            max_bytes: None,
+            replicas: None,
+            compression: Compression::None,
+            manage: true,
+        }
+    }
+}
+
+impl LogSettings {
+    pub(super) fn validate(&self) -> Result<(), SettingsError> {
+        let plain = |name: &str| {
+            (1..=128).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+        };
+        let problems = [
+            ("stream", !plain(&self.stream), "use up to 128 letters, digits, `-` and `_`"),
+            ("prefix", !self.prefix.split('.').all(plain), "use words of letters, digits, `-` and `_`, joined by dots"),
+            ("retention", self.retention < Period::from_secs(1), "use one second or more"),
+            ("replicas", self.replicas.is_some_and(|count| !(1..=5).contains(&count)), "use 1 to 5"),
+            (
+                "max_bytes",
+                self.max_bytes.is_some_and(|size| size.0 < 1024),
+                "give a unit, or leave it out for no limit",
+            ),
+        ];
+        match problems.into_iter().find(|(_, found, _)| *found) {
+            Some((key, _, remedy)) => Err(SettingsError::at(format!("log.{key}"), remedy)),
+            None => Ok(()),
+        }
+    }
+}

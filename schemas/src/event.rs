@@ -1,0 +1,160 @@
+//! Reads a stored message as an event, and says why when it is none.
+
+use std::ops::Deref;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    Cause, Change, ChangeData, Envelope, Family, Notice, Object, Outcome, OutcomeData, Resync, Retry, Span, Subject,
+    Synced, Topic,
+};
+
+/// Why a message is set aside. No variant quotes the message, which anyone may have written.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unfit {
+    /// Probably from a later release. Readers pass over it in silence.
+    #[error("its subject has a first or last token that this release does not know")]
+    Unknown,
+    #[error("its subject does not follow the grammar")]
+    Subject,
+    #[error("it is not a CloudEvent of its subject's type (line {line}, column {column})")]
+    Malformed { line: usize, column: usize },
+    #[error("its `{0}` does not fit its subject")]
+    Mismatch(&'static str),
+    #[error("it is the server's answer to a request, not a published event")]
+    Reply,
+    #[error("its body is missing from the object store")]
+    BodyLost,
+}
+
+impl Unfit {
+    pub(crate) fn unless_all(checks: impl IntoIterator<Item = (&'static str, bool)>) -> Result<(), Self> {
+        checks.into_iter().find(|(_, holds)| !holds).map_or(Ok(()), |(attribute, _)| Err(Self::Mismatch(attribute)))
+    }
+}
+
+impl From<serde_json::Error> for Unfit {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Malformed { line: error.line(), column: error.column() }
+    }
+}
+
+/// An event's `data`, by the type of the event.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Data {
+    Change(ChangeData),
+    Outcome(Box<OutcomeData>),
+    Synced(Box<Synced>),
+    Span(Span),
+    Resync(Resync),
+    Retry(Box<Retry>),
+}
+
+/// A stored event whose attributes fit its subject. It derefs to those attributes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    /// Its place in the log.
+    pub sequence: u64,
+    pub subject: Subject,
+    pub envelope: Envelope<Data>,
+}
+
+impl Event {
+    /// Reads `payload` as the event that `subject` promises.
+    pub fn decode(sequence: u64, subject: Subject, payload: &[u8]) -> Result<Self, Unfit> {
+        fn read<D: DeserializeOwned>(payload: &[u8], wrap: fn(D) -> Data) -> Result<Envelope<Data>, Unfit> {
+            Ok(serde_json::from_slice::<Envelope<D>>(payload)?.with_data(wrap))
+        }
+        let last = subject.last.as_str();
+        let envelope = match subject.topic.family {
+            Family::K8s if last.parse::<Change>().is_ok() => read(payload, Data::Change)?,
+            Family::Fn if last.parse::<Outcome>().is_ok() => read(payload, Data::Outcome)?,
+            Family::Sys => match last.parse().map_err(|_| Unfit::Unknown)? {
+                Notice::Synced => read(payload, Data::Synced)?,
+                Notice::Resumed | Notice::Gap => read(payload, Data::Span)?,
+                Notice::Resync => read(payload, Data::Resync)?,
+                Notice::Retry => read(payload, Data::Retry)?,
+            },
+            _ => return Err(Unfit::Unknown),
+        };
+        let event = Self { sequence, subject, envelope };
+        event.check()?;
+        Ok(event)
+    }
+
+    /// Puts back the `data` that was stored apart under `dataref`.
+    pub fn restore_data(&mut self, data: &[u8]) -> Result<(), Unfit> {
+        self.envelope.data = match self.envelope.data {
+            Data::Outcome(_) => Data::Outcome(serde_json::from_slice(data)?),
+            _ => Data::Change(serde_json::from_slice(data)?),
+        };
+        self.check()
+    }
+
+    fn check(&self) -> Result<(), Unfit> {
+        self.envelope.fits(&self.subject)?;
+        let origin = &self.subject.topic.origin;
+        let topic = match &self.envelope.data {
+            Data::Change(data) => {
+                let object = data.object.reference();
+                self.envelope.names(&object)?;
+                Topic::object(origin, &object)
+            }
+            Data::Outcome(data) => Topic::outcome(origin, &data.function, &data.target.object),
+            _ => return Ok(()),
+        };
+        Unfit::unless_all([("data", topic == self.subject.topic)])
+    }
+
+    pub fn topic(&self) -> &Topic {
+        &self.subject.topic
+    }
+
+    /// What happened to the object, if this is a Kubernetes event.
+    pub fn change(&self) -> Option<Change> {
+        self.object().and_then(|_| self.subject.last.parse().ok())
+    }
+
+    /// The object of a Kubernetes event; for a deletion, as it last was.
+    pub fn object(&self) -> Option<&Object> {
+        match &self.envelope.data {
+            Data::Change(data) => Some(&data.object),
+            _ => None,
+        }
+    }
+
+    /// The object, unless this event says that it is gone or no longer watched.
+    pub fn present_object(&self) -> Option<&Object> {
+        self.object().filter(|_| self.change().is_some_and(Change::is_present))
+    }
+
+    pub fn outcome(&self) -> Option<(Outcome, &OutcomeData)> {
+        match &self.envelope.data {
+            Data::Outcome(data) => Some((self.subject.last.parse().ok()?, data)),
+            _ => None,
+        }
+    }
+
+    /// Whether it was worked out from a list, not watched.
+    pub fn is_inferred(&self) -> bool {
+        self.envelope.inferred.as_deref() == Some("true")
+    }
+
+    pub fn as_cause(&self) -> Cause {
+        Cause { sequence: self.sequence, subject: self.subject.to_string() }
+    }
+
+    /// The event as it leaves Wakeline: with its place in the log.
+    pub fn outgoing(&self) -> Envelope<Data> {
+        Envelope { sequence: Some(format!("{:020}", self.sequence)), ..self.envelope.clone() }
+    }
+}
+
+impl Deref for Event {
+    type Target = Envelope<Data>;
+
+    fn deref(&self) -> &Envelope<Data> {
+        &self.envelope
+    }
+}

@@ -1,0 +1,24 @@
+//! Wakeline's public contract as types: the subject grammar, the events, and the JSON Schemas made from them.
+//!
+//! Nothing here does I/O.
+
+mod change;
+mod envelope;
+mod event;
+pub mod json_schema;
+mod object;
+mod outcome;
+mod resource;
+mod subject;
+mod system;
+pub mod text;
+pub mod token;
+
+pub use change::{Change, ChangeData, PatchOp};
+pub use envelope::{CONTENT_TYPE, Envelope};
+pub use event::{Data, Event, Unfit};
+pub use object::{GroupKind, Object, ObjectRef};
+pub use outcome::{Action, Cause, Outcome, OutcomeData, Propagation, Target};
+pub use resource::Resource;
+pub use subject::{Family, Subject, Topic};
+pub use system::{Notice, Resync, Retry, Span, Synced, WatchFilter};

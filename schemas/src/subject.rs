@@ -1,0 +1,139 @@
+//! The subject grammar. Subjects here lack the stream's prefix (`wakeline.`), which is a setting.
+
+use std::{fmt, str::FromStr};
+
+use strum::{Display, EnumString, IntoStaticStr};
+
+use crate::{ObjectRef, Unfit, token};
+
+/// The first token of a subject: where its events come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Display, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Family {
+    K8s,
+    Openstack,
+    Plugin,
+    Audit,
+    Fn,
+    Sys,
+}
+
+impl Family {
+    /// How many tokens stand between the cluster's name and the last token.
+    pub fn key_tokens(self) -> usize {
+        match self {
+            Self::Sys => 2,
+            Self::Plugin => 3,
+            Self::K8s | Self::Openstack => 4,
+            Self::Audit | Self::Fn => 5,
+        }
+    }
+}
+
+/// A subject without its last token: everything that is said about one object.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Topic {
+    pub family: Family,
+    /// The cluster or cloud.
+    pub origin: String,
+    /// The escaped middle tokens; also the event's `subject` and `partitionkey`.
+    pub key: String,
+}
+
+impl Topic {
+    /// A topic from names that are not escaped yet.
+    pub fn new(family: Family, origin: &str, names: &[&str]) -> Self {
+        debug_assert_eq!(names.len(), family.key_tokens());
+        let key = names.iter().map(|name| token::escape(name)).collect::<Vec<_>>().join(".");
+        Self { family, origin: origin.to_owned(), key }
+    }
+
+    /// The changes of one Kubernetes object.
+    pub fn object(cluster: &str, object: &ObjectRef) -> Self {
+        Self { family: Family::K8s, origin: cluster.to_owned(), key: object.key() }
+    }
+
+    /// What one function did to one target.
+    pub fn outcome(cluster: &str, function: &str, target: &ObjectRef) -> Self {
+        let key = format!("{}.{}", token::escape(function), target.key());
+        Self { family: Family::Fn, origin: cluster.to_owned(), key }
+    }
+
+    /// What a component says about a resource, or about itself where `resource` is empty.
+    pub fn system(origin: &str, component: &str, resource: &str) -> Self {
+        Self::new(Family::Sys, origin, &[component, resource])
+    }
+
+    pub fn subject(&self, last: impl fmt::Display) -> Subject {
+        Subject { topic: self.clone(), last: last.to_string() }
+    }
+
+    /// The filter that matches each subject of this topic.
+    pub fn filter(&self) -> String {
+        format!("{self}.*")
+    }
+}
+
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.family, self.origin, self.key)
+    }
+}
+
+/// Where one event is stored.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Subject {
+    pub topic: Topic,
+    /// The action, outcome or notice. Kept as text, since later releases may add some.
+    pub last: String,
+}
+
+impl Subject {
+    /// The CloudEvents `type`.
+    pub fn event_type(&self) -> String {
+        format!("io.wakeline.{}.{}", self.topic.family, self.last)
+    }
+
+    /// The CloudEvents `source`.
+    pub fn source(&self) -> String {
+        format!("/wakeline/{}/{}", self.topic.family, self.topic.origin)
+    }
+
+    /// Whether `filter` matches every subject that `other` matches. Either may hold `*` and `>`.
+    pub fn covers(filter: &str, other: &str) -> bool {
+        let mut others = other.split('.');
+        for wanted in filter.split('.') {
+            match (wanted, others.next()) {
+                (">", Some(_)) => return true,
+                ("*", Some(found)) if found != ">" => {}
+                (wanted, Some(found)) if wanted == found => {}
+                _ => return false,
+            }
+        }
+        others.next().is_none()
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.topic, self.last)
+    }
+}
+
+impl FromStr for Subject {
+    type Err = Unfit;
+
+    fn from_str(text: &str) -> Result<Self, Unfit> {
+        let (family, rest) = text.split_once('.').ok_or(Unfit::Subject)?;
+        let family: Family = family.parse().map_err(|_| Unfit::Unknown)?;
+        let (origin, rest) = rest.split_once('.').ok_or(Unfit::Subject)?;
+        let (key, last) = rest.rsplit_once('.').ok_or(Unfit::Subject)?;
+        let well_formed = token::is_dns_label(origin)
+            && key.split('.').count() == family.key_tokens()
+            && rest.split('.').all(token::is_valid);
+        if !well_formed {
+            return Err(Unfit::Subject);
+        }
+        Ok(Self { topic: Topic { family, origin: origin.to_owned(), key: key.to_owned() }, last: last.to_owned() })
+    }
+}

@@ -1,0 +1,75 @@
+//! `sys` events: what the log says about itself.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+use crate::{Cause, Resource, Target};
+
+/// The last token of a `sys` subject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Notice {
+    Synced,
+    Resumed,
+    Gap,
+    Resync,
+    Retry,
+}
+
+/// The log holds every watched object of a resource.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Synced {
+    pub resource: Resource,
+    /// An object is watched if it passes any of these. Empty means that all are watched.
+    #[serde(default)]
+    pub filters: Vec<WatchFilter>,
+    /// Set where the bridge's rights make it watch each namespace by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// How many objects the log holds.
+    pub objects: u64,
+}
+
+/// Conditions that an object must all meet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct WatchFilter {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
+    /// A label selector.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
+    /// A CEL condition over `object`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub when: Option<String>,
+}
+
+/// A time in which events were stored late (`resumed`) or steps may be missing (`gap`).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Span {
+    /// Absent when the start is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<Timestamp>,
+    pub to: Timestamp,
+    /// Why, in a sentence for a person.
+    pub reason: String,
+    /// Set where only one namespace is concerned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+}
+
+/// Asks a function to look at every existing object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Resync {
+    /// The hash of the settings that the sweep must run with.
+    pub settings: String,
+    pub reason: String,
+}
+
+/// Asks a function to handle a dead letter again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Retry {
+    pub target: Target,
+    pub cause: Cause,
+}

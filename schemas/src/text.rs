@@ -1,0 +1,63 @@
+//! Keeps other people's text harmless in attributes, headers and terminals.
+
+use std::borrow::Cow;
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode, utf8_percent_encode};
+
+/// Percent-encodes `%` and control characters, which CloudEvents forbids in an attribute.
+pub fn attribute(text: &str) -> String {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    let mut encoded = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c == '%' || c.is_control() {
+            encoded.extend(percent_encode(c.encode_utf8(&mut [0; 4]).as_bytes(), ESCAPED));
+        } else {
+            encoded.push(c);
+        }
+    }
+    encoded
+}
+
+/// Percent-encodes all but the characters that are safe in any part of a URL.
+pub fn url_part(text: &str) -> Cow<'_, str> {
+    const ESCAPED: &AsciiSet = &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, ESCAPED).into()
+}
+
+/// Spells out control and direction-changing characters, so that a line stays one line and moves no cursor.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// Cuts `text` to at most `chars` characters, and marks the cut.
+pub fn shortened(text: &str, chars: usize) -> Cow<'_, str> {
+    match text.char_indices().nth(chars) {
+        Some((end, _)) => format!("{}…", &text[..end]).into(),
+        None => text.into(),
+    }
+}
+
+/// Appends one step to a JSON Pointer (RFC 6901).
+pub fn push_pointer(pointer: &mut String, step: &str) {
+    pointer.push('/');
+    for c in step.chars() {
+        match c {
+            '~' => pointer.push_str("~0"),
+            '/' => pointer.push_str("~1"),
+            c => pointer.push(c),
+        }
+    }
+}
+
+/// The steps of a JSON Pointer.
+pub fn pointer_steps(pointer: &str) -> impl Iterator<Item = String> {
+    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"))
+}

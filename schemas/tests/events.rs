@@ -1,0 +1,119 @@
+use std::{collections::BTreeSet, fs, path::PathBuf};
+
+use cloudevents::AttributesReader;
+use serde_json::{Value, json};
+use wakeline_schemas::{Envelope, Event, Object, Subject, Unfit, json_schema};
+
+const WEB: &str = "k8s.prod.apps.deployment.shop.web";
+
+fn deployment() -> Object {
+    let metadata = json!({"name": "web", "namespace": "shop", "uid": "u1", "resourceVersion": "7"});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata}).into()
+}
+
+/// The subject and JSON of one event of a type.
+fn sample(event_type: &str) -> (Subject, Value) {
+    let (family, last) = event_type.strip_prefix("io.wakeline.").unwrap().split_once('.').unwrap();
+    let target = json!({"group": "apps", "kind": "Deployment", "namespace": "shop", "name": "web", "uid": "u1"});
+    let cause = json!({"sequence": 3, "subject": format!("{WEB}.created")});
+    let patch = json!([{"op": "replace", "path": "/spec/replicas", "value": 2, "old": null}]);
+    let resource = json!({"group": "", "version": "v1", "kind": "Pod", "plural": "pods", "singular": "pod",
+        "shortNames": ["po"], "categories": [], "namespaced": true});
+    let (topic, data) = match (family, last) {
+        ("k8s", _) => (WEB, json!({"object": deployment(), "patch": patch, "redacted": ["/a"]})),
+        ("fn", _) => (
+            "fn.prod.f.apps.deployment.shop.web",
+            json!({"function": "f", "target": target, "reason": "So.", "sequence": 3, "cause": cause,
+                "actions": [{"verb": "delete", "propagation": "Background"}]}),
+        ),
+        (_, "synced") => ("sys.prod.bridge.pods", json!({"resource": resource, "filters": [], "objects": 1})),
+        (_, "resync") => ("sys.prod.f._", json!({"settings": "ab", "reason": "So."})),
+        (_, "retry") => ("sys.prod.f._", json!({"target": target, "cause": cause})),
+        _ => ("sys.prod.bridge.pods", json!({"to": "2026-01-02T03:04:05Z", "reason": "So."})),
+    };
+    let subject: Subject = format!("{topic}.{last}").parse().unwrap();
+    let mut envelope = Envelope::new(&subject, "id".into(), "2026-01-02T03:04:05.5Z".parse().unwrap(), data);
+    if family == "k8s" {
+        envelope = envelope.about_state(&deployment());
+    }
+    (subject, serde_json::to_value(envelope).unwrap())
+}
+
+fn decode(subject: &Subject, event: &Value) -> Result<Event, Unfit> {
+    Event::decode(1, subject.clone(), event.to_string().as_bytes())
+}
+
+#[test]
+fn attributes_are_as_documented() {
+    let (_, mut event) = sample("io.wakeline.k8s.updated");
+    event.as_object_mut().unwrap().remove("data");
+    let expected = json!({
+        "specversion": "1.0", "id": "id", "time": "2026-01-02T03:04:05.5Z", "datacontenttype": "application/json",
+        "type": "io.wakeline.k8s.updated", "source": "/wakeline/k8s/prod",
+        "subject": "apps.deployment.shop.web", "partitionkey": "apps.deployment.shop.web",
+        "dataschema": "https://wakeline.io/schemas/v1/io.wakeline.k8s.updated.json",
+        "cluster": "prod", "apigroup": "apps", "kind": "Deployment", "namespace": "shop", "name": "web",
+        "uid": "u1", "resourceversion": "7",
+    });
+    assert_eq!(event, expected);
+}
+
+#[test]
+fn each_type_round_trips_matches_its_schema_and_reads_alike_in_the_cloudevents_sdk() {
+    let mut schemas = json_schema::all();
+    let (_, envelope_schema) = schemas.remove(0);
+    for (event_type, schema) in schemas {
+        let (subject, event) = sample(&event_type);
+        assert_eq!(serde_json::to_value(decode(&subject, &event).unwrap().envelope).unwrap(), event);
+        assert_eq!(event["dataschema"], schema["$id"]);
+        jsonschema::validate(&envelope_schema, &event).unwrap();
+        jsonschema::validate(&schema, &event["data"]).unwrap();
+        assert!(!jsonschema::is_valid(&schema, &json!({})), "{event_type} accepts anything");
+
+        let theirs: cloudevents::Event = serde_json::from_value(event.clone()).unwrap();
+        assert_eq!(theirs.ty(), event_type);
+        let again = serde_json::to_value(theirs).unwrap();
+        assert_eq!(decode(&subject, &again), decode(&subject, &event));
+    }
+}
+
+#[test]
+fn an_event_that_does_not_fit_its_subject_is_unfit() {
+    let (subject, event) = sample("io.wakeline.k8s.deleted");
+    for attribute in ["specversion", "type", "source", "subject", "partitionkey", "cluster", "kind", "name"] {
+        let mut forged = event.clone();
+        forged[attribute] = "other".into();
+        assert_eq!(decode(&subject, &forged), Err(Unfit::Mismatch(attribute)));
+    }
+    let mut forged = event;
+    forged["name"] = "db".into();
+    forged["data"]["object"]["metadata"]["name"] = "db".into();
+    assert_eq!(decode(&subject, &forged), Err(Unfit::Mismatch("data")));
+    assert!(matches!(Event::decode(1, subject, b"{oops"), Err(Unfit::Malformed { .. })));
+}
+
+#[test]
+fn what_a_later_release_adds_is_ignored() {
+    let (subject, mut event) = sample("io.wakeline.k8s.created");
+    event["later"] = "x".into();
+    event["data"]["later"] = json!([1]);
+    assert!(decode(&subject, &event).is_ok());
+    assert_eq!(decode(&subject.topic.subject("renamed"), &event), Err(Unfit::Unknown));
+}
+
+#[test]
+fn the_checked_in_schemas_are_current() {
+    let folder = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("json");
+    let mut expected = BTreeSet::from(["settings.json".to_owned()]);
+    for (name, schema) in json_schema::all() {
+        let file = folder.join(format!("{name}.json"));
+        if std::env::var_os("UPDATE_GENERATED").is_some() {
+            fs::write(&file, format!("{schema:#}\n")).unwrap();
+        }
+        let stored: Value = serde_json::from_str(&fs::read_to_string(&file).unwrap_or("null".into())).unwrap();
+        assert_eq!(stored, schema, "{name} has drifted: run the tests with UPDATE_GENERATED=1");
+        expected.insert(format!("{name}.json"));
+    }
+    let found = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    assert_eq!(found.collect::<BTreeSet<_>>(), expected);
+}
