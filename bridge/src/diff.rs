@@ -1,0 +1,56 @@
+//! RFC 6902 patches that also say what each operation overwrites, in time linear in the size of the values.
+
+use serde_json::Value;
+use wakeline_schemas::{PatchOp, text::push_pointer};
+
+/// The operations that turn `old` into `new`.
+pub fn diff(old: &Value, new: &Value) -> Vec<PatchOp> {
+    let mut differ = Differ::default();
+    differ.values(old, new);
+    differ.patch
+}
+
+#[derive(Default)]
+struct Differ {
+    path: String,
+    patch: Vec<PatchOp>,
+}
+
+impl Differ {
+    fn values(&mut self, old: &Value, new: &Value) {
+        match (old, new) {
+            (Value::Object(old), Value::Object(new)) => {
+                old.iter().for_each(|(key, was)| self.member(key, Some(was), new.get(key)));
+                let added = new.iter().filter(|(key, _)| !old.contains_key(*key));
+                added.for_each(|(key, value)| self.member(key, None, Some(value)));
+            }
+            (Value::Array(old), Value::Array(new)) => self.lists(old, new),
+            _ if old == new => {}
+            _ => self.patch.push(PatchOp::Replace { path: self.path.clone(), value: new.clone(), old: old.clone() }),
+        }
+    }
+
+    /// Leaves a common end alone, so that one item put in or taken out anywhere is one operation.
+    fn lists(&mut self, old: &[Value], new: &[Value]) {
+        let same_end = old.iter().rev().zip(new.iter().rev()).take_while(|(old, new)| old == new).count();
+        let (old, new) = (&old[..old.len() - same_end], &new[..new.len() - same_end]);
+        for (index, value) in new.iter().enumerate() {
+            self.member(&index.to_string(), old.get(index), Some(value));
+        }
+        for (index, was) in old.iter().enumerate().skip(new.len()).rev() {
+            self.member(&index.to_string(), Some(was), None);
+        }
+    }
+
+    fn member(&mut self, step: &str, old: Option<&Value>, new: Option<&Value>) {
+        let parent = self.path.len();
+        push_pointer(&mut self.path, step);
+        match (old, new) {
+            (Some(old), Some(new)) => self.values(old, new),
+            (Some(old), None) => self.patch.push(PatchOp::Remove { path: self.path.clone(), old: old.clone() }),
+            (None, Some(new)) => self.patch.push(PatchOp::Add { path: self.path.clone(), value: new.clone() }),
+            (None, None) => {}
+        }
+        self.path.truncate(parent);
+    }
+}

@@ -1,0 +1,114 @@
+//! What the log last said of each live object: a few numbers, rebuilt from message headers.
+
+use std::{
+    collections::{HashMap, HashSet},
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use jiff::Timestamp;
+use wakeline_bus::log::{Latest, LogError, Message, Start};
+use wakeline_schemas::{Change, Event, Subject, text::attribute};
+
+use super::scope::Scope;
+
+/// The object's uid.
+pub const UID_HEADER: &str = "Wakeline-Uid";
+/// The resourceVersion as of which the event is the whole truth about its name.
+pub const VERSION_HEADER: &str = "Wakeline-Version";
+
+/// By the topic's key. Objects that are gone are left out; the fence finds them when a name comes back.
+pub type Index = HashMap<Box<str>, Entry>;
+
+/// A resourceVersion. Those of etcd are ordered numbers; any other can only be told equal or not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Version(pub u64);
+
+impl Version {
+    const OPAQUE: u64 = 1 << 63;
+
+    pub fn of(text: &str) -> Self {
+        Self(text.parse().unwrap_or_else(|_| hash(text) | Self::OPAQUE))
+    }
+
+    pub fn is_before(self, other: Self) -> bool {
+        (self.0 | other.0) & Self::OPAQUE == 0 && self.0 < other.0
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        self == other || other.is_before(self)
+    }
+
+    pub fn just_before(self) -> Self {
+        Self(self.0.saturating_sub(1))
+    }
+}
+
+/// The last event of one object. The default stands for a topic with nothing in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Entry {
+    pub sequence: u64,
+    /// The topic's last message, which is another only when someone has published junk there.
+    pub fence: u64,
+    pub version: Version,
+    pub uid: u64,
+    pub stored_millis: i64,
+    pub present: bool,
+    /// Set on each object that the list in hand has shown.
+    pub listed: bool,
+}
+
+impl Entry {
+    pub fn new(sequence: u64, change: Change, uid_attribute: &str, version: Version, stored: Timestamp) -> Self {
+        let (uid, stored_millis, present) = (hash(uid_attribute), stored.as_millisecond(), change.is_present());
+        Self { sequence, fence: sequence, version, uid, stored_millis, present, listed: false }
+    }
+
+    pub fn hash_uid(uid: &str) -> u64 {
+        hash(&attribute(uid))
+    }
+
+    fn from_headers(message: &Message, subject: &Subject) -> Option<Self> {
+        let (uid, version) = (message.header(UID_HEADER)?, Version::of(message.header(VERSION_HEADER)?));
+        Some(Self::new(message.sequence, subject.last.parse().ok()?, uid, version, message.time))
+    }
+
+    /// From the end of a topic, with the event found there.
+    pub fn from_latest(latest: Latest) -> (Self, Option<Event>) {
+        let entry = latest.found.as_ref().and_then(|(message, event)| {
+            let version = Version::of(message.header(VERSION_HEADER).or(event.resourceversion.as_deref())?);
+            Some(Self::new(event.sequence, event.change()?, event.uid.as_deref()?, version, message.time))
+        });
+        (Self { fence: latest.fence, ..entry.unwrap_or_default() }, latest.event())
+    }
+}
+
+fn hash(text: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    text.hash(&mut hasher);
+    hasher.finish()
+}
+
+pub async fn load(scope: &Scope) -> Result<Index, LogError> {
+    let log = &scope.term.log;
+    let (mut index, mut doubtful) = (Index::new(), HashSet::new());
+    let mut cursor = log.cursor([scope.subjects()], Start::LastOfEach).headers_only();
+    while let Some(message) = cursor.next_stored().await? {
+        let Ok(subject) = message.subject.parse::<Subject>() else { continue };
+        match Entry::from_headers(&message, &subject).filter(|_| message.checked_subject().is_ok()) {
+            Some(entry) => put(&mut index, &subject.topic.key, entry),
+            None => drop(doubtful.insert(subject.topic)),
+        }
+    }
+    for topic in doubtful {
+        put(&mut index, &topic.key, Entry::from_latest(log.latest(&topic.filter()).await?).0);
+    }
+    Ok(index)
+}
+
+pub fn put(index: &mut Index, key: &str, entry: Entry) {
+    match index.get_mut(key) {
+        _ if !entry.present => drop(index.remove(key)),
+        Some(held) => *held = entry,
+        None => drop(index.insert(key.into(), entry)),
+    }
+}

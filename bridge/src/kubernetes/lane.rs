@@ -1,0 +1,261 @@
+//! Follows one resource: resume the watch where that is possible, list where it is not, and say which it was.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use wakeline_bus::{
+    Backoff,
+    cluster::{ApiError, IdentityError},
+    log::LogError,
+    patiently,
+    sources::Health,
+};
+use wakeline_schemas::Notice;
+
+use super::{
+    checkpoint::{Checkpoint, Position, last_synced},
+    index::{self, Version},
+    listing::{self, Relist},
+    recorder::Recorder,
+    renewal::Renewal,
+    scope::{Scope, Term},
+    store::Job,
+    wanted::Watch,
+    watch::{Seen, WatchStream},
+};
+
+/// An expired watch says so in its first line, so this much silence means that it was resumed.
+const VERDICT: Duration = Duration::from_secs(1);
+/// A log too small for the live state loses events without end; listing more often than this would not help.
+const LIST_AT_MOST_EVERY: Duration = Duration::from_secs(30);
+
+/// Follows a resource until `stop`, or until the server no longer serves it.
+///
+/// One watch covers all namespaces. Only where that is forbidden does each wanted namespace get its own.
+pub async fn follow(term: Arc<Term>, watch: Watch, stop: CancellationToken) -> Result<(), IdentityError> {
+    let whole = Scope::new(&term, &watch, None);
+    if Lane::run(whole, &stop).await? == End::TooWide {
+        let scopes = watch.filter.namespaces().into_iter().map(|name| Scope::new(&term, &watch, Some(name)));
+        futures::future::try_join_all(scopes.map(|scope| Lane::run(scope, &stop))).await?;
+    }
+    Ok(())
+}
+
+#[derive(PartialEq, Eq)]
+enum End {
+    Done,
+    /// Forbidden across the cluster, though only some namespaces are wanted.
+    TooWide,
+}
+
+#[derive(Clone)]
+enum State {
+    Listing(Relist),
+    /// The watch was interrupted, for this reason.
+    Resuming(Position, &'static str),
+    Watching(Position),
+}
+
+struct Lane {
+    scope: Arc<Scope>,
+    recorder: Recorder,
+    renewal: Renewal,
+    state: State,
+    listed_at: Option<Instant>,
+    backoff: Backoff,
+}
+
+impl Lane {
+    async fn run(scope: Arc<Scope>, stop: &CancellationToken) -> Result<End, IdentityError> {
+        let (health, name) = (&scope.term.health, scope.name());
+        health.set(&name, Health::Syncing);
+        let mut end = Ok(End::Done);
+        if let Some(mut lane) = stop.run_until_cancelled(patiently(|| Self::load(&scope))).await {
+            end = stop.run_until_cancelled(lane.follow()).await.unwrap_or(end);
+            lane.recorder.settle().await;
+            lane.recorder.save().await;
+        }
+        health.remove(&name);
+        end
+    }
+
+    async fn load(scope: &Arc<Scope>) -> Result<Self, LogError> {
+        let checkpoint = Checkpoint::load(scope).await?;
+        let (index, synced) = (index::load(scope).await?, last_synced(scope).await?);
+        let log = scope.term.log.state().await?;
+        let state = match (&checkpoint, synced) {
+            (Some(checkpoint), _) => checkpoint
+                .obstacle(scope, &log)
+                .map_or_else(|| State::Resuming(checkpoint.position.clone(), "The bridge restarted."), State::Listing),
+            (None, Some((_, time))) => {
+                let since = Position { version: "0".to_owned(), time };
+                State::Listing(Relist { log_lost: true, ..Relist::after("The checkpoint was lost.", Some(since)) })
+            }
+            (None, None) => {
+                let reason = (!index.is_empty()).then_some("The first sync was interrupted.");
+                State::Listing(Relist { reason, first_sync: true, ..Relist::default() })
+            }
+        };
+        Ok(Self {
+            recorder: Recorder::new(scope.clone(), index, checkpoint),
+            renewal: Renewal::new(scope, synced),
+            scope: scope.clone(),
+            state,
+            listed_at: None,
+            backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(5)),
+        })
+    }
+
+    async fn follow(&mut self) -> Result<End, IdentityError> {
+        loop {
+            let attempt = match self.state.clone() {
+                State::Listing(relist) => self.list(&relist).await,
+                State::Resuming(position, reason) => self.resume(position, reason).await,
+                State::Watching(position) => self.watch(position, None).await,
+            };
+            let error = match attempt {
+                Ok(()) => continue,
+                Err(IdentityError::Api(error)) => error,
+                Err(other) => return Err(other),
+            };
+            let health = match error.code() {
+                Some(404) => return Ok(End::Done),
+                Some(403) if self.scope.namespace.is_none() && !self.scope.watch.filter.namespaces().is_empty() => {
+                    return Ok(End::TooWide);
+                }
+                Some(403) => Health::Forbidden(format!("{error}; grant `list` and `watch` on it")),
+                Some(410) if !matches!(self.state, State::Listing(_)) => {
+                    self.list_next("The watch expired.");
+                    continue;
+                }
+                _ => Health::Failing(error.to_string()),
+            };
+            self.scope.term.health.set(&self.scope.name(), health);
+            if let State::Watching(position) = &self.state {
+                self.state = State::Resuming(position.clone(), "The watch was interrupted.");
+            }
+            self.recorder.during(self.backoff.wait()).await;
+        }
+    }
+
+    fn list_next(&mut self, reason: &'static str) {
+        if let State::Watching(position) | State::Resuming(position, _) = &self.state {
+            let relist = Relist::after(reason, Some(position.clone()));
+            self.state = State::Listing(Relist { log_lost: self.recorder.overtaken, ..relist });
+        }
+    }
+
+    /// After any interruption, another cluster may answer at the same address.
+    async fn check_identity(&mut self) -> Result<(), IdentityError> {
+        let Term { cluster, cluster_uid, settings, .. } = &*self.scope.term;
+        match (cluster_uid.clone(), self.recorder.during(cluster.uid()).await?) {
+            (Some(known), Some(found)) if known != found => {
+                let (name, url) = (settings.cluster.to_string(), cluster.url().to_owned());
+                Err(IdentityError::OtherCluster { name, known, found, url })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn list(&mut self, relist: &Relist) -> Result<(), IdentityError> {
+        self.check_identity().await?;
+        let (scope, recorder) = (&*self.scope, &mut self.recorder);
+        recorder.settle().await;
+        if let Some(checkpoint) = recorder.checkpoint.as_mut().filter(|checkpoint| checkpoint.resumable) {
+            checkpoint.resumable = false;
+            patiently(|| checkpoint.save(scope)).await;
+        }
+        let log = patiently(|| scope.term.log.state()).await;
+        recorder.floor = log.last_sequence;
+        if recorder.overtaken {
+            recorder.index = patiently(|| index::load(scope)).await;
+            recorder.overtaken = false;
+        }
+        let position = listing::list(scope, recorder, relist).await?;
+        if let Some(reason) = relist.reason {
+            tracing::warn!("{}: {reason} The differences are stored as inferred events.", scope.name());
+            scope.say_span(Notice::Gap, relist.since.as_ref().map(|since| since.time), position.time, reason).await;
+        }
+        let synced = self.renewal.say_synced(scope, recorder).await;
+        recorder.checkpoint = Some(Checkpoint {
+            stream: log.id,
+            cluster_uid: scope.term.cluster_uid.clone(),
+            filters: scope.watch.filter.describe(),
+            position: position.clone(),
+            resumable: true,
+            floor: recorder.floor,
+            oldest: self.renewal.oldest(recorder),
+            newest: synced,
+        });
+        recorder.save().await;
+        (self.state, self.listed_at) = (State::Watching(position), Some(Instant::now()));
+        Ok(())
+    }
+
+    async fn resume(&mut self, position: Position, reason: &'static str) -> Result<(), IdentityError> {
+        self.check_identity().await?;
+        // A watch from a version that the server has not reached would stay silent.
+        let current = self.recorder.during(listing::current_version(&self.scope)).await?;
+        if Version::of(&current).is_before(Version::of(&position.version)) {
+            self.list_next("The cluster went back in time, as after a restore of etcd.");
+            return Ok(());
+        }
+        self.watch(position, Some(reason)).await
+    }
+
+    async fn watch(
+        &mut self,
+        mut position: Position,
+        mut interrupted: Option<&'static str>,
+    ) -> Result<(), IdentityError> {
+        let scope = self.scope.clone();
+        let mut stream = self.recorder.during(WatchStream::open(&scope, &position.version)).await?;
+        let opened = Instant::now();
+        if interrupted.is_none() {
+            scope.term.health.set(&scope.name(), Health::Watching);
+        }
+        let result = loop {
+            let seen = if let Some(reason) = interrupted.take() {
+                let first = self.recorder.during(tokio::time::timeout(VERDICT, stream.next(&scope))).await.ok();
+                let first = match first.transpose()? {
+                    Some(None) => return Err(ApiError::Unreachable("it ended the watch at once".to_owned()).into()),
+                    first => first,
+                };
+                scope.say_span(Notice::Resumed, Some(position.time), Timestamp::now(), reason).await;
+                scope.term.health.set(&scope.name(), Health::Watching);
+                first.map(Ok)
+            } else {
+                self.renewal.renew_until(&scope, &mut self.recorder, stream.next(&scope)).await
+            };
+            let at = |version: &str| Position { version: version.to_owned(), time: Timestamp::now() };
+            match seen {
+                Some(Ok(Some(Seen::Change(how, snapshot)))) => {
+                    position = at(snapshot.data.object.resource_version());
+                    self.recorder.submit(Job::seen(&scope, how, snapshot), Some(position.clone())).await;
+                }
+                Some(Ok(Some(Seen::Bookmark(version)))) => {
+                    position = at(&version);
+                    self.recorder.pass(position.clone());
+                }
+                Some(Ok(None)) if opened.elapsed() + VERDICT / 2 >= scope.term.settings.bridge.watch_timeout.0 => {
+                    break Ok(());
+                }
+                Some(Ok(None)) => break Err(ApiError::Unreachable("it ended the watch early".to_owned())),
+                Some(Err(error)) => break Err(error),
+                None => {}
+            }
+            if self.recorder.overtaken && self.listed_at.is_none_or(|at| at.elapsed() > LIST_AT_MOST_EVERY) {
+                self.state = State::Watching(position);
+                self.list_next("The log has dropped events that were still needed; raise `log.max_bytes`.");
+                return Ok(());
+            }
+        };
+        if opened.elapsed() > VERDICT {
+            self.backoff.reset();
+        }
+        self.state = State::Watching(position);
+        Ok(result?)
+    }
+}

@@ -1,0 +1,106 @@
+//! Lists a resource and stores how it differs from the log.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use wakeline_bus::cluster::{ApiError, parse};
+use wakeline_schemas::{Change, Object, text::url_part};
+
+use super::{
+    checkpoint::Position,
+    index::Version,
+    recorder::Recorder,
+    rules::How,
+    scope::Scope,
+    snapshot::{RawObject, Snapshot},
+    store::Job,
+};
+
+/// Pages are sized to about this, whatever the objects weigh.
+const PAGE_BYTES: usize = 2 << 20;
+const FIRST_PAGE: usize = 16;
+const LARGEST_PAGE: usize = 1000;
+
+/// Why a list is made.
+#[derive(Clone, Debug, Default)]
+pub struct Relist {
+    /// What the `gap` says. A first sync has none.
+    pub reason: Option<&'static str>,
+    /// The log was whole up to here.
+    pub since: Option<Position>,
+    pub first_sync: bool,
+    pub log_lost: bool,
+    pub filters_changed: bool,
+}
+
+impl Relist {
+    pub fn after(reason: &'static str, since: Option<Position>) -> Self {
+        Self { reason: Some(reason), since, ..Self::default() }
+    }
+
+    /// What to say of a listed object that the log does not know.
+    fn news(&self, scope: &Scope, object: &Object) -> Change {
+        let existed = self.since.as_ref().is_some_and(|since| {
+            // Creation times are cut to whole seconds.
+            let created_before = |created: Timestamp| since.time.duration_since(created) > SignedDuration::from_secs(1);
+            Version::of(&since.version).covers(Version::of(object.resource_version()))
+                || object.created().is_some_and(created_before)
+        });
+        if self.first_sync || (existed && self.log_lost) {
+            Change::Listed
+        } else if existed && (self.filters_changed || scope.watch.filter.depends_on_content()) {
+            Change::Entered
+        } else {
+            Change::Created
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: PageMetadata,
+    #[serde(borrow)]
+    items: Option<Vec<RawObject<'a>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PageMetadata {
+    resource_version: String,
+    #[serde(default)]
+    r#continue: String,
+}
+
+/// The server's present resourceVersion for a scope.
+pub async fn current_version(scope: &Scope) -> Result<String, ApiError> {
+    let body = scope.term.cluster.get_bytes(&format!("{}?limit=1", scope.path())).await?;
+    Ok(parse::<Page>(&body)?.metadata.resource_version)
+}
+
+/// Returns where to watch from, once every difference is stored. A list that fails on any page infers no deletion.
+pub async fn list(scope: &Scope, recorder: &mut Recorder, relist: &Relist) -> Result<Position, ApiError> {
+    recorder.index.values_mut().for_each(|entry| entry.listed = false);
+    let (time, mut token, mut limit) = (Timestamp::now(), String::new(), FIRST_PAGE);
+    let version = loop {
+        let path = format!("{}?limit={limit}&continue={}", scope.path(), url_part(&token));
+        let body = recorder.during(scope.term.cluster.get_bytes(&path)).await?;
+        let Page { metadata, items } = parse(&body)?;
+        let items = items.unwrap_or_default();
+        limit = (PAGE_BYTES * items.len() / body.len()).clamp(1, LARGEST_PAGE);
+        for item in items {
+            let snapshot = Snapshot::read(item, &scope.watch);
+            let how = How::InList(relist.news(scope, &snapshot.data.object));
+            recorder.submit(Job::seen(scope, how, snapshot), None).await;
+        }
+        token = metadata.r#continue;
+        if token.is_empty() {
+            break metadata.resource_version;
+        }
+    };
+    recorder.settle().await;
+    let gone: Vec<_> = recorder.index.iter().filter(|(_, entry)| !entry.listed).map(|(key, _)| key.clone()).collect();
+    for key in gone {
+        recorder.submit(Job::unseen(key, How::NotInList, Version::of(&version)), None).await;
+    }
+    recorder.settle().await;
+    Ok(Position { version, time })
+}

@@ -1,0 +1,198 @@
+//! Blanks secret values before filters, patches or the log see an object. Keys stay; no hash is left.
+
+use std::collections::BTreeSet;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+use wakeline_bus::{
+    cluster::Catalog,
+    settings::{BridgeSettings, FieldPath, ResourceName},
+};
+use wakeline_schemas::{Resource, text::push_pointer};
+
+/// An event could not be filed without these.
+const IDENTITY: [&str; 6] =
+    ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", "/metadata/uid", "/metadata/resourceVersion"];
+const CREDENTIAL_PARTS: [&str; 9] =
+    ["PASSWORD", "PASSWD", "PASSPHRASE", "SECRET", "TOKEN", "CREDENTIAL", "APIKEY", "PRIVATE", "CONNECTION"];
+const CREDENTIAL_ENDINGS: [&str; 8] = ["PASS", "PWD", "PW", "KEY", "AUTH", "DSN", "CREDS", "SALT"];
+/// Tools keep copies and digests of an object in annotations with these words in their keys.
+const COPY_WORDS: [&str; 10] =
+    ["applied", "original", "-hash", "/hash", "checksum", "digest", "sha1", "sha256", "md5", "token-secret"];
+/// A shorter value, such as `true`, would be found in annotations by chance.
+const SHORTEST_COPY: usize = 6;
+
+#[derive(Clone, Debug)]
+pub struct Redactor {
+    paths: Vec<FieldPath>,
+    env: bool,
+}
+
+impl Redactor {
+    pub fn new(settings: &BridgeSettings, resource: &Resource, catalog: &Catalog) -> Self {
+        // An ambiguous name hides values in each resource that it could mean.
+        let could_mean = |name: &ResourceName| {
+            Catalog::new([resource.clone()]).resolve(name).is_ok()
+                || catalog
+                    .resolve(name)
+                    .is_ok_and(|found| found.iter().any(|r| r.group_kind() == resource.group_kind()))
+        };
+        let rules = settings.redact.iter().filter(|rule| rule.resource.as_ref().is_none_or(could_mean));
+        let mut paths: Vec<FieldPath> = rules.flat_map(|rule| rule.paths.clone()).collect();
+        if resource.group.is_empty() && resource.kind == "Secret" {
+            paths.extend(["data", "stringData"].map(|field| FieldPath(vec![field.to_owned()])));
+        }
+        Self { paths, env: settings.redact_env }
+    }
+
+    /// Blanks `object`, and gives the pointers of the values that it changed.
+    pub fn apply(&self, object: &mut Value) -> Vec<String> {
+        let mut pass = Pass::default();
+        for path in &self.paths {
+            pass.follow(object, &path.0);
+        }
+        if self.env {
+            pass.find_env(object);
+        }
+        if !pass.blanked.is_empty() {
+            pass.blank_copies(object);
+        }
+        pass.blanked
+    }
+}
+
+#[derive(Default)]
+struct Pass {
+    pointer: String,
+    blanked: Vec<String>,
+    values: BTreeSet<String>,
+}
+
+impl Pass {
+    fn each_child(&mut self, value: &mut Value, mut visit: impl FnMut(&mut Self, &str, &mut Value)) {
+        let mut enter = |step: &str, child: &mut Value| {
+            let parent = self.pointer.len();
+            push_pointer(&mut self.pointer, step);
+            visit(self, step, child);
+            self.pointer.truncate(parent);
+        };
+        match value {
+            Value::Object(fields) => fields.iter_mut().for_each(|(key, child)| enter(key, child)),
+            Value::Array(items) => items.iter_mut().enumerate().for_each(|(i, child)| enter(&i.to_string(), child)),
+            _ => {}
+        }
+    }
+
+    fn follow(&mut self, value: &mut Value, steps: &[String]) {
+        let Some((wanted, rest)) = steps.split_first() else { return self.blank(value) };
+        // `containers.args` means the args of each container.
+        let implied = value.is_array() && wanted != "*" && wanted.parse::<usize>().is_err();
+        self.each_child(value, |pass, step, child| {
+            if implied {
+                pass.follow(child, steps);
+            } else if wanted == "*" || wanted == step {
+                pass.follow(child, rest);
+            }
+        });
+    }
+
+    fn blank(&mut self, value: &mut Value) {
+        match value {
+            Value::Object(_) | Value::Array(_) => return self.each_child(value, |pass, _, child| pass.blank(child)),
+            _ if value.is_null() || *value == "" || IDENTITY.contains(&self.pointer.as_str()) => return,
+            Value::String(text) => drop(self.values.insert(std::mem::take(text))),
+            _ => *value = Value::Null,
+        }
+        self.blanked.push(self.pointer.clone());
+    }
+
+    /// Looks everywhere, since custom resources embed containers at any depth.
+    fn find_env(&mut self, value: &mut Value) {
+        self.each_child(value, |pass, key, child| {
+            if child.is_array() && ["env", "extraEnv", "envVars", "mattermostEnv"].contains(&key) {
+                pass.each_child(child, |pass, _, variable| {
+                    if is_credential(variable) {
+                        pass.follow(variable, &["value".to_owned()]);
+                    }
+                });
+            } else {
+                pass.find_env(child);
+            }
+        });
+    }
+
+    fn blank_copies(&mut self, object: &mut Value) {
+        let Some(annotations) = object.pointer_mut("/metadata/annotations") else { return };
+        let mut values = std::mem::take(&mut self.values);
+        let decoded = values.iter().filter_map(|value| String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok());
+        values.extend(decoded.collect::<Vec<_>>());
+        self.pointer = "/metadata/annotations".to_owned();
+        self.each_child(annotations, |pass, key, annotation| {
+            let (name, text) = (key.to_lowercase(), annotation.as_str().unwrap_or(""));
+            let copies = |value: &String| value.len() >= SHORTEST_COPY && text.contains(value.as_str());
+            let suspect = COPY_WORDS.iter().any(|word| name.contains(word));
+            if !key.starts_with("wakeline.io/") && (suspect || values.iter().any(copies)) {
+                pass.blank(annotation);
+            }
+        });
+    }
+}
+
+fn is_credential(variable: &Value) -> bool {
+    let name = variable["name"].as_str().unwrap_or_default().to_uppercase();
+    let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
+    let url_with_password = |value: &str| {
+        let authority = value.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
+        authority.is_some_and(|(user, _)| user.contains(':'))
+    };
+    CREDENTIAL_PARTS.iter().any(|part| name.contains(part))
+        || words.any(|word| CREDENTIAL_ENDINGS.iter().any(|ending| word.ends_with(ending)))
+        || variable["value"].as_str().is_some_and(url_with_password)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn redactor(paths: &[&str]) -> Redactor {
+        Redactor { paths: paths.iter().map(|path| path.parse().unwrap()).collect(), env: true }
+    }
+
+    #[test]
+    fn env_values_that_look_like_credentials_go_at_any_depth() {
+        let secret = ["DB_PASSWORD", "apiKey", "GH_TOKEN", "PGPASS", "aws.access.key.id", "SENTRY_DSN"];
+        let mut env: Vec<Value> = secret.iter().map(|name| json!({"name": name, "value": "hunter2"})).collect();
+        env.push(json!({"name": "DB", "value": "postgres://app:hunter2@db/x"}));
+        env.push(json!({"name": "KEYBOARD_AUTHOR", "value": "https://example.com/a"}));
+        let mut object = json!({"spec": {"a": [{"env": env}]}});
+        assert_eq!(redactor(&[]).apply(&mut object).len(), 7);
+        assert!(!object.to_string().contains("hunter2"));
+        assert_eq!(object["spec"]["a"][0]["env"][7]["value"], "https://example.com/a");
+    }
+
+    #[test]
+    fn paths_blank_values_and_keep_keys_and_identity() {
+        let mut object =
+            json!({"metadata": {"name": "a", "labels": {"x/y": "z"}}, "spec": {"users": [{"pin": 1, "id": 2}]}});
+        let blanked = redactor(&["metadata", "spec.users.pin"]).apply(&mut object);
+        assert_eq!(blanked, ["/metadata/labels/x~1y", "/spec/users/0/pin"]);
+        let expected =
+            json!({"metadata": {"name": "a", "labels": {"x/y": ""}}, "spec": {"users": [{"pin": null, "id": 2}]}});
+        assert_eq!(object, expected);
+        assert!(redactor(&["metadata", "spec.users[*].pin"]).apply(&mut object).is_empty());
+    }
+
+    #[test]
+    fn copies_and_digests_in_annotations_go_too() {
+        let annotations = json!({"kapp.k14s.io/original": "{}", "a.io/data-hash": "ab12", "note": "is hunter22",
+            "team": "shop", "shard": "1", "wakeline.io/keep": "true"});
+        let mut object =
+            json!({"metadata": {"annotations": annotations}, "data": {"a": "aHVudGVyMjI=", "b": "dHJ1ZQ=="}});
+        redactor(&["data"]).apply(&mut object);
+        let expected = json!({"kapp.k14s.io/original": "", "a.io/data-hash": "", "note": "",
+            "team": "shop", "shard": "1", "wakeline.io/keep": "true"});
+        assert_eq!(object["metadata"]["annotations"], expected);
+    }
+}

@@ -1,0 +1,102 @@
+//! What the parts of an active bridge share, and what one lane covers.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::sync::watch;
+use wakeline_bus::{
+    LeaseGuard,
+    cluster::Cluster,
+    log::{Log, LogState},
+    patiently,
+    program::metrics::Counter,
+    settings::Settings,
+    sources::BRIDGE,
+};
+use wakeline_schemas::{Family, Notice, Span, Synced, Topic, token};
+
+use super::{cache::BodyCache, health::HealthBoard, wanted::Watch};
+
+static NOTICES: Counter<2> = Counter::new("bridge_notices", "`sys` events stored", ["resource", "what"]);
+
+/// Lives as long as one term of the lease on one stream.
+pub struct Term {
+    pub settings: Arc<Settings>,
+    pub log: Log,
+    pub cluster: Cluster,
+    pub cluster_uid: Option<String>,
+    pub lease: LeaseGuard,
+    /// Renewed every few seconds.
+    pub log_state: watch::Receiver<LogState>,
+    pub cache: BodyCache,
+    pub health: HealthBoard,
+}
+
+/// One resource, in all namespaces or in one.
+pub struct Scope {
+    pub term: Arc<Term>,
+    pub watch: Watch,
+    pub namespace: Option<String>,
+    /// The resource's full name.
+    pub resource: String,
+}
+
+impl Scope {
+    pub fn new(term: &Arc<Term>, watch: &Watch, namespace: Option<String>) -> Arc<Self> {
+        Arc::new(Self { term: term.clone(), watch: watch.clone(), namespace, resource: watch.resource.full_name() })
+    }
+
+    /// Its name for people.
+    pub fn name(&self) -> String {
+        match &self.namespace {
+            Some(namespace) => format!("{} in {namespace}", self.resource),
+            None => self.resource.clone(),
+        }
+    }
+
+    pub fn path(&self) -> String {
+        self.watch.resource.path(self.namespace.as_deref())
+    }
+
+    /// The topic of one of its objects.
+    pub fn topic(&self, key: &str) -> Topic {
+        Topic { family: Family::K8s, origin: self.term.settings.cluster.to_string(), key: key.to_owned() }
+    }
+
+    /// Matches all its events.
+    pub fn subjects(&self) -> String {
+        let namespace = self.namespace.as_deref().map_or_else(|| "*".to_owned(), token::escape);
+        self.topic(&format!("{}.{namespace}.*", self.watch.resource.group_kind().key())).filter()
+    }
+
+    pub fn system_topic(&self) -> Topic {
+        Topic::system(&self.term.settings.cluster, BRIDGE, &self.resource)
+    }
+
+    /// Says `synced`, and gives that event's sequence.
+    pub async fn say_synced(&self, objects: usize) -> u64 {
+        let (resource, filters) = (self.watch.resource.clone(), self.watch.filter.describe());
+        self.say(
+            Notice::Synced,
+            Synced { resource, filters, namespace: self.namespace.clone(), objects: objects as u64 },
+        )
+        .await
+    }
+
+    /// Says `gap` or `resumed`.
+    pub async fn say_span(&self, what: Notice, from: Option<Timestamp>, to: Timestamp, reason: &str) {
+        self.say(what, Span { from, to, reason: reason.to_owned(), namespace: self.namespace.clone() }).await;
+    }
+
+    async fn say(&self, what: Notice, data: impl Serialize) -> u64 {
+        let Term { log, lease, cluster_uid, .. } = &*self.term;
+        let notice = log.notice(&self.system_topic(), what, cluster_uid.as_deref(), data);
+        NOTICES.add([&self.resource, what.into()], 1);
+        patiently(|| async {
+            lease.confirmed().await;
+            log.publish(&notice).await
+        })
+        .await
+    }
+}

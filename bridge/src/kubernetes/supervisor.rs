@@ -1,0 +1,157 @@
+//! Runs one lane for each wanted resource, as CRDs and functions come and go.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use tokio::{sync::watch, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+use wakeline_bus::{
+    Backoff, LeaseGuard,
+    cluster::{Catalog, Cluster, IdentityError},
+    log::{Log, LogError, LogState},
+    patiently,
+    program::{Part, Program},
+    sources::{Health, sources_key},
+};
+use wakeline_schemas::{GroupKind, WatchFilter};
+
+use super::{
+    cache::BodyCache,
+    health::HealthBoard,
+    lane, renewal,
+    scope::Term,
+    wanted::{self, Wanted},
+};
+
+const RESOLVE_EVERY: Duration = Duration::from_secs(3);
+
+/// Leads until the program stops, or until the stream is replaced and everything must begin again.
+pub async fn lead(
+    program: &Program,
+    log: &Log,
+    cluster: &Cluster,
+    cluster_uid: Option<String>,
+    lease: LeaseGuard,
+    ready: &Part,
+) -> anyhow::Result<()> {
+    let Some(state) = program.stop.run_until_cancelled(patiently(|| log.state())).await else { return Ok(()) };
+    let (states, log_state) = watch::channel(state);
+    let settings = program.settings.clone();
+    let cache = BodyCache::new(settings.bridge.cache.0.try_into().unwrap_or(usize::MAX));
+    let (log, cluster, health) = (log.clone(), cluster.clone(), HealthBoard::default());
+    let term = Arc::new(Term { settings, log, cluster, cluster_uid, lease, log_state, cache, health });
+    let supervisor =
+        Supervisor { term: term.clone(), lanes: HashMap::new(), tasks: JoinSet::new(), unresolved: Vec::new() };
+    tokio::select! {
+        result = supervisor.run(&program.stop, ready) => result,
+        result = track_log(&term, &states) => result,
+        never = report_health(&term, ready) => never,
+    }
+}
+
+struct Supervisor {
+    term: Arc<Term>,
+    lanes: HashMap<GroupKind, (Vec<WatchFilter>, CancellationToken)>,
+    tasks: JoinSet<(GroupKind, Result<(), IdentityError>)>,
+    unresolved: Vec<String>,
+}
+
+impl Supervisor {
+    async fn run(mut self, stop: &CancellationToken, ready: &Part) -> anyhow::Result<()> {
+        let (term, mut catalog) = (self.term.clone(), Catalog::default());
+        let mut backoff = Backoff::default();
+        while let Some(wanted) = stop.run_until_cancelled(resolve(&term, &mut catalog)).await {
+            match wanted {
+                Ok(wanted) => {
+                    self.adjust(wanted, &catalog, stop);
+                    if self.lanes.is_empty() {
+                        ready.set(true);
+                    }
+                    backoff.reset();
+                    stop.run_until_cancelled(tokio::time::sleep(RESOLVE_EVERY)).await;
+                }
+                Err(error) => drop(stop.run_until_cancelled(backoff.after(error.to_string())).await),
+            }
+            while let Some(ended) = self.tasks.try_join_next() {
+                let (kind, result) = ended?;
+                self.lanes.remove(&kind);
+                result?;
+            }
+        }
+        self.tasks.join_all().await.into_iter().try_for_each(|(_, result)| Ok(result?))
+    }
+
+    fn adjust(&mut self, wanted: Wanted, catalog: &Catalog, stop: &CancellationToken) {
+        for (kind, (filters, lane_stop)) in &self.lanes {
+            // A lane whose CRD is going must still read its deletions; it ends by itself when the server says 404.
+            let outdated = match wanted.watches.get(kind) {
+                Some(watch) => watch.filter.describe() != *filters,
+                None => catalog.kind(kind).is_some(),
+            };
+            if outdated {
+                lane_stop.cancel();
+            }
+        }
+        for (kind, watch) in wanted.watches {
+            if !self.lanes.contains_key(&kind) {
+                let lane_stop = stop.child_token();
+                self.term.health.set(&watch.resource.full_name(), Health::Syncing);
+                self.lanes.insert(kind.clone(), (watch.filter.describe(), lane_stop.clone()));
+                let following = lane::follow(self.term.clone(), watch, lane_stop);
+                self.tasks.spawn(async { (kind, following.await) });
+            }
+        }
+        let health = &self.term.health;
+        let unresolved = wanted.unresolved;
+        self.unresolved.iter().filter(|name| !unresolved.contains_key(*name)).for_each(|name| health.remove(name));
+        unresolved.iter().for_each(|(name, problem)| health.set(name, Health::Missing(problem.to_string())));
+        self.unresolved = unresolved.into_keys().collect();
+    }
+}
+
+async fn resolve(term: &Term, catalog: &mut Catalog) -> anyhow::Result<Wanted> {
+    let consumers = term.log.function_consumers(&term.settings.cluster).await?;
+    let needs: Vec<_> = consumers.into_iter().flat_map(|consumer| consumer.registration.needs).collect();
+    catalog.refresh(&term.cluster).await?;
+    Ok(wanted::resolve(&term.settings.bridge, &needs, catalog))
+}
+
+/// Keeps the lanes' picture of the log current. Returns when the log is no longer the one that they know.
+async fn track_log(term: &Term, states: &watch::Sender<LogState>) -> anyhow::Result<()> {
+    loop {
+        let known = states.borrow().clone();
+        tokio::time::sleep(renewal::period(&known)).await;
+        term.log.check_version()?;
+        match term.log.state().await {
+            Ok(state) if state.id == known.id && state.last_sequence >= known.last_sequence => {
+                states.send_replace(state);
+            }
+            Ok(_) | Err(LogError::NoStream(_)) => {
+                tracing::warn!("the stream was deleted or has lost events; starting over");
+                return Ok(());
+            }
+            Err(_) => continue,
+        }
+        for bucket in [term.log.lease_bucket(), term.log.state_bucket()] {
+            if let Err(LogError::NoStream(name)) = bucket.get::<()>("_").await {
+                tracing::warn!("the bucket {name} was deleted; making it anew");
+                term.log.create_missing().await.ok();
+            }
+        }
+        let adopted = term.log.cluster_uid(&term.settings.cluster).await.ok().flatten();
+        if adopted.is_some() && term.cluster_uid.is_some() && adopted != term.cluster_uid {
+            return Ok(());
+        }
+    }
+}
+
+/// A source with a problem does not hold up readiness: the others go on.
+async fn report_health(term: &Term, ready: &Part) -> anyhow::Result<()> {
+    let (mut sources, key) = (term.health.subscribe(), sources_key(&term.settings.cluster));
+    loop {
+        sources.changed().await?;
+        let current = sources.borrow_and_update().clone();
+        ready.set(current.values().all(|health| *health != Health::Syncing));
+        let bucket = term.log.state_bucket();
+        patiently(|| bucket.put(&key, &current, None)).await;
+    }
+}

@@ -1,0 +1,21 @@
+use std::process::ExitCode;
+
+use clap::Parser;
+use wakeline_bus::program::{self, Flags};
+
+/// Publishes every change in Kubernetes as a CloudEvent on NATS JetStream.
+///
+/// Run two for a standby. `wakeline check` validates the settings and `wakeline status` shows each source.
+#[derive(Parser)]
+#[command(name = wakeline_bridge::PROGRAM, version)]
+struct Arguments {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+fn main() -> ExitCode {
+    program::main(&Arguments::parse().flags, async |program| match program.start(wakeline_bridge::PROGRAM).await? {
+        Some(log) => wakeline_bridge::run(&program, &log).await,
+        None => Ok(()),
+    })
+}
