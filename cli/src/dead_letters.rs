@@ -1,0 +1,80 @@
+//! `wakeline dead-letters`
+
+use anyhow::bail;
+use serde_json::json;
+use wakeline_bus::{
+    log::Log,
+    settings::{DnsLabel, Settings},
+};
+use wakeline_sdk::DeadLetter;
+
+use crate::{
+    PROGRAM, describe,
+    output::{self, Output},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show each open dead letter, with its id and why it failed
+    #[command(next_help_heading = None)]
+    List {
+        /// Only those of this function
+        #[arg(long, short, value_name = "NAME")]
+        function: Option<DnsLabel>,
+    },
+    /// Have the function handle them again; those that succeed are resolved
+    Retry(Choice),
+    /// Mark them resolved without handling them
+    Dismiss(Choice),
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = None)]
+#[group(required = true, multiple = true)]
+pub struct Choice {
+    /// The ids that `list` shows
+    #[arg(value_name = "ID", conflicts_with = "all")]
+    ids: Vec<u64>,
+    /// Those of this function
+    #[arg(long, short, value_name = "NAME")]
+    function: Option<DnsLabel>,
+    /// Every one
+    #[arg(long)]
+    all: bool,
+}
+
+pub async fn run(settings: &Settings, command: &Command, output: Output) -> anyhow::Result<()> {
+    let log = Log::connect(settings, PROGRAM).await?;
+    let (function, ids) = match command {
+        Command::List { function } => (function, &[][..]),
+        Command::Retry(choice) | Command::Dismiss(choice) => (&choice.function, choice.ids.as_slice()),
+    };
+    let mut letters = wakeline_sdk::dead_letters(&log, &settings.cluster, function.as_deref()).await?;
+    if let Some(id) = ids.iter().find(|id| letters.iter().all(|letter| letter.sequence != **id)) {
+        bail!("there is no open dead letter {id}; `wakeline dead-letters list` shows the ids");
+    }
+    letters.retain(|letter| ids.is_empty() || ids.contains(&letter.sequence));
+    if letters.is_empty() && output == Output::Text {
+        return Ok(output::line("No dead letters.")?);
+    }
+    if matches!(command, Command::List { .. }) && output == Output::Text {
+        return Ok(output::table(["ID", "FAILED", "FUNCTION", "TARGET", "REASON"], letters.iter().map(row))?);
+    }
+    for letter in &letters {
+        let done = match command {
+            Command::List { .. } => "open",
+            Command::Retry(_) => letter.retry(&log).await.map(|()| "sent again")?,
+            Command::Dismiss(_) => letter.resolve(&log, "It was dismissed.").await.map(|()| "dismissed")?,
+        };
+        let mut value = json!(letter.data);
+        (value["id"], value["time"], value["state"]) = (letter.sequence.into(), json!(letter.time), done.into());
+        let [id, _, function, target, _] = row(letter);
+        output.print(value, format!("{id} {done}: {function}, {target}"))?;
+    }
+    Ok(())
+}
+
+fn row(letter: &DeadLetter) -> [String; 5] {
+    let (data, target) = (letter.data.clone(), describe::object(&letter.data.target.object));
+    [letter.sequence.to_string(), describe::clock(letter.time), data.function, target, data.reason]
+}

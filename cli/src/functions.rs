@@ -1,0 +1,39 @@
+//! The functions that are built into `wakeline`.
+
+use schemars::SchemaGenerator;
+use serde_json::{Map, Value, json};
+use wakeline_bus::settings::{RuntimeSettings, Settings, SettingsError};
+use wakeline_schemas::json_schema;
+use wakeline_sdk::{Definition, Loaded};
+
+const BUILT_IN: [Definition; 1] = [Definition::of::<wakeline_node_labeller::NodeLabeller>()];
+
+/// The built-in functions that the settings turn on.
+pub fn load(settings: &Settings) -> Result<Vec<Loaded>, SettingsError> {
+    let tables = settings.functions()?.into_iter();
+    tables.filter_map(|table| Some(BUILT_IN.iter().find(|known| known.name == table.name)?.load(table))).collect()
+}
+
+/// The JSON Schema of the whole settings file.
+pub fn settings_schema() -> Value {
+    let mut generator = SchemaGenerator::default();
+    let runtime = <RuntimeSettings as schemars::JsonSchema>::json_schema(&mut generator).to_value();
+    let mut tables = Map::new();
+    for definition in BUILT_IN {
+        let mut table = definition.schema(&mut generator).to_value();
+        for (key, schema) in runtime["properties"].as_object().into_iter().flatten() {
+            table["properties"][key] = schema.clone();
+        }
+        table["type"] = json!(["object", "null"]);
+        tables.insert(definition.name.to_owned(), table);
+    }
+    let mut schema = generator.into_root_schema_for::<Settings>().to_value();
+    schema["$id"] = json_schema::id("settings").into();
+    schema["properties"]["functions"] = json!({
+        "description": schema["properties"]["functions"]["description"],
+        "type": "object",
+        "properties": tables,
+        "additionalProperties": {"type": "object", "required": ["external"]},
+    });
+    schema
+}

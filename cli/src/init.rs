@@ -1,0 +1,117 @@
+//! `wakeline init`
+
+use serde::Serialize;
+use wakeline_bus::{
+    cluster::{Catalog, Cluster, IdentityError},
+    log::Log,
+    settings::Settings,
+};
+use wakeline_sdk::{Loaded, Registered};
+
+use crate::{
+    PROGRAM, functions,
+    output::{Output, count},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = None)]
+pub struct Arguments {
+    /// Delete this cluster's consumers that the settings no longer name, with their pending work
+    #[arg(long)]
+    prune: bool,
+    /// Allow a lower retention, size or replica count, which can erase history
+    #[arg(long)]
+    shrink: bool,
+    /// Accept a rebuilt cluster under its old name, and drop the work that was pending for the old one
+    #[arg(long)]
+    adopt: bool,
+}
+
+/// One thing that `init` did or found.
+#[derive(Serialize)]
+pub struct Note {
+    what: &'static str,
+    name: String,
+    result: String,
+}
+
+impl std::fmt::Display for Note {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}: {}", self.what, self.name, self.result)
+    }
+}
+
+pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
+    let functions = functions::load(settings)?;
+    let log = Log::connect(settings, PROGRAM).await?;
+    for note in initialise(settings, &log, &functions, arguments).await? {
+        output.print(&note, note.to_string())?;
+    }
+    Ok(())
+}
+
+pub async fn initialise(
+    settings: &Settings,
+    log: &Log,
+    functions: &[Loaded],
+    arguments: &Arguments,
+) -> anyhow::Result<Vec<Note>> {
+    let name = &*settings.cluster;
+    let created = log.create_missing().await?;
+    let changes = log.resize(arguments.shrink).await?;
+    let result = match changes.as_slice() {
+        _ if created => "created".to_owned(),
+        [] => "unchanged".to_owned(),
+        changes => format!("changed {}", changes.join(", ")),
+    };
+    let mut notes = vec![Note { what: "stream", name: log.stream_name().to_owned(), result }];
+
+    let catalog = match check_cluster(settings, log, arguments.adopt, &mut notes).await {
+        Ok(catalog) => catalog,
+        Err(error) if arguments.adopt || matches!(error.downcast_ref(), Some(IdentityError::OtherCluster { .. })) => {
+            return Err(error);
+        }
+        Err(error) => {
+            notes.push(Note { what: "cluster", name: name.to_owned(), result: format!("not checked: {error}") });
+            Catalog::from_log(log, name).await?
+        }
+    };
+    for function in functions {
+        let result = match function.register(log, name, &catalog).await? {
+            Registered::Created => "created; it will look at every existing object",
+            Registered::Updated => "has new settings; it will look at every existing object",
+            Registered::Unchanged => "unchanged",
+        };
+        notes.push(Note { what: "consumer", name: function.table.consumer_name(name), result: result.to_owned() });
+    }
+
+    let wanted: Vec<String> = settings.functions()?.iter().map(|table| table.consumer_name(name)).collect();
+    for consumer in log.function_consumers(name).await?.iter().filter(|consumer| !wanted.contains(&consumer.info.name))
+    {
+        let pending = count(consumer.lag(), "pending event");
+        let result = if arguments.prune {
+            log.delete_consumer(&consumer.info.name).await?;
+            format!("deleted, with {pending}")
+        } else {
+            format!("not in the settings, but it has {pending} and collects more for when it is; --prune deletes it")
+        };
+        notes.push(Note { what: "consumer", name: consumer.info.name.clone(), result });
+    }
+    Ok(notes)
+}
+
+async fn check_cluster(settings: &Settings, log: &Log, adopt: bool, notes: &mut Vec<Note>) -> anyhow::Result<Catalog> {
+    let (name, cluster) = (&*settings.cluster, Cluster::connect(&settings.kubernetes, PROGRAM).await?);
+    match cluster.verified_uid(log, name).await {
+        Err(IdentityError::OtherCluster { found, .. }) if adopt => {
+            for consumer in log.function_consumers(name).await? {
+                log.delete_consumer(&consumer.info.name).await?;
+            }
+            log.adopt_cluster(name, &found).await?;
+            let result = format!("adopted the one at {}, and dropped the pending work", cluster.url());
+            notes.push(Note { what: "cluster", name: name.to_owned(), result });
+        }
+        checked => drop(checked?),
+    }
+    Ok(Catalog::discover(&cluster).await?)
+}

@@ -1,0 +1,98 @@
+//! The `wakeline` command. One module a subcommand.
+
+mod arguments;
+mod check;
+mod dead_letters;
+mod describe;
+mod functions;
+mod init;
+mod local_nats;
+mod output;
+mod status;
+mod tail;
+mod up;
+
+use std::{io::Write, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+use wakeline_bus::program::{self, Flags, Program};
+
+use crate::output::Output;
+
+const PROGRAM: &str = "wakeline";
+
+const EXAMPLES: &str = "Examples:
+  wakeline up                        Publish the changes of kubectl's current cluster
+  wakeline tail deploy/web -n shop   Follow one object
+  wakeline -c wakeline.toml check    Validate a settings file
+
+Exit status: 0 success, 1 failure, 2 misuse.";
+
+/// Publishes every change in Kubernetes as a CloudEvent on NATS, and runs small functions on those events.
+#[derive(Parser)]
+#[command(name = PROGRAM, version, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// `json` prints one JSON value a line
+    #[arg(long, short, global = true, value_enum, ignore_case = true, default_value_t, value_name = "FORMAT")]
+    output: Output,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run `init`, the bridge and the functions in one process
+    ///
+    /// With no NATS in the settings, it starts a local nats-server and keeps the log in your data folder.
+    Up(init::Arguments),
+    /// Create or update the stream and each function's consumer
+    ///
+    /// Run it after each change of the settings. A changed rule then reaches the objects that exist already.
+    Init(init::Arguments),
+    /// Validate the settings, without connecting to anything
+    Check(check::Arguments),
+    /// Show the sources, each function's lag, and dead letters
+    Status,
+    /// Follow events, one line each
+    Tail(tail::Arguments),
+    /// See the events that functions gave up on, and send them again
+    #[command(subcommand)]
+    DeadLetters(dead_letters::Command),
+    /// Print a completion script for a shell
+    #[command(after_help = "For bash: source <(wakeline completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, output, flags } = Arguments::parse();
+    // These two print what is built in, so broken settings must not stop them.
+    let needs_settings =
+        !matches!(command, Command::Completions { .. } | Command::Check(check::Arguments { schema: true }));
+    let flags = if needs_settings { flags } else { Flags::default() };
+    program::main(&flags, async |program| {
+        let (drains, follows) = (matches!(command, Command::Up(_)), matches!(command, Command::Tail(_)));
+        tokio::select! {
+            result = run(command, &program, output) => result,
+            () = program.stop.cancelled(), if !drains => if follows { Ok(()) } else { anyhow::bail!("interrupted") },
+        }
+    })
+}
+
+async fn run(command: Command, program: &Program, output: Output) -> anyhow::Result<()> {
+    let settings = &program.settings;
+    match command {
+        Command::Up(arguments) => up::run(program, &arguments).await,
+        Command::Init(arguments) => init::run(settings, &arguments, output).await,
+        Command::Check(arguments) => check::run(settings, &arguments, output),
+        Command::Status => status::run(settings, output).await,
+        Command::Tail(arguments) => tail::run(settings, &arguments, output).await,
+        Command::DeadLetters(command) => dead_letters::run(settings, &command, output).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), PROGRAM, &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! `wakeline status`
+
+use bytesize::ByteSize;
+use serde::Serialize;
+use serde_json::json;
+use wakeline_bus::{
+    Lease,
+    consumers::FunctionConsumer,
+    log::Log,
+    settings::{Period, Settings},
+    sources::{self, Health, Sources},
+};
+use wakeline_sdk::{DeadLetter, Loaded};
+
+use crate::{
+    PROGRAM, functions,
+    output::{self, Output, count},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct FunctionStatus {
+    name: String,
+    consumer: String,
+    dry_run: bool,
+    lag: u64,
+    /// Whether a replica is asking for work.
+    active: bool,
+    dead_letters: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<&'static str>,
+}
+
+pub async fn run(settings: &Settings, output: Output) -> anyhow::Result<()> {
+    let (cluster, log) = (&*settings.cluster, Log::connect(settings, PROGRAM).await?);
+    let state = log.state().await?;
+    let bridge = Lease::holder(&log, &sources::lease_key(cluster)).await?;
+    // What a bridge that has stopped last said is no longer true.
+    let said = log.state_bucket().get::<Sources>(&sources::sources_key(cluster)).await?.value;
+    let sources = said.filter(|_| bridge.is_some()).unwrap_or_default();
+    let letters = wakeline_sdk::dead_letters(&log, cluster, None).await?;
+    let functions = function_statuses(settings, &log.function_consumers(cluster).await?, &letters)?;
+
+    if output == Output::Json {
+        let stream = json!({"stream": log.stream_name(), "events": state.messages, "bytes": state.bytes,
+            "firstSequence": state.first_sequence, "lastSequence": state.last_sequence});
+        let status = json!({"cluster": cluster, "log": stream, "bridge": bridge, "sources": sources,
+            "functions": functions, "deadLetters": letters.len()});
+        return Ok(output::json(status)?);
+    }
+    let retention = state.retention.map_or_else(|| "ever".to_owned(), |time| Period(time).to_string());
+    let size = format!("{}, {}", count(state.messages, "event"), ByteSize(state.bytes));
+    output::line(format!("Cluster:  {cluster}"))?;
+    output::line(format!("Log:      {}, {size}, kept for {retention}", log.stream_name()))?;
+    output::line(format!(
+        "Bridge:   {}",
+        bridge.map_or_else(|| "not running".to_owned(), |holder| format!("active on {holder}"))
+    ))?;
+    if !sources.is_empty() {
+        output::line("")?;
+        output::table(["SOURCE", "STATE", "PROBLEM"], sources.into_iter().map(source_row))?;
+    }
+    if !functions.is_empty() {
+        output::line("")?;
+        output::table(
+            ["FUNCTION", "MODE", "STATE", "LAG", "DEAD LETTERS", "NOTE"],
+            functions.iter().map(function_row),
+        )?;
+    }
+    if !letters.is_empty() {
+        output::line("")?;
+        output::line(format!("{}: see `wakeline dead-letters list`.", count(letters.len(), "dead letter")))?;
+    }
+    Ok(())
+}
+
+fn function_statuses(
+    settings: &Settings,
+    consumers: &[FunctionConsumer],
+    letters: &[DeadLetter],
+) -> anyhow::Result<Vec<FunctionStatus>> {
+    let (cluster, loaded, tables) = (&*settings.cluster, functions::load(settings)?, settings.functions()?);
+    let mut statuses = Vec::new();
+    for consumer in consumers {
+        let (name, registration) = (&consumer.info.name, &consumer.registration);
+        let outdated =
+            |function: &Loaded| function.table.consumer_name(cluster) == *name && !function.is_in_force(registration);
+        statuses.push(FunctionStatus {
+            name: registration.function.clone(),
+            consumer: name.clone(),
+            dry_run: registration.dry_run,
+            lag: consumer.lag(),
+            active: consumer.info.num_waiting > 0,
+            dead_letters: letters
+                .iter()
+                .filter(|letter| !registration.dry_run && letter.data.function == registration.function)
+                .count(),
+            note: loaded.iter().any(outdated).then_some("other settings are in force; run `wakeline init`"),
+        });
+    }
+    for table in tables {
+        let (consumer, dry_run, note) =
+            (table.consumer_name(cluster), table.runtime.dry_run, Some("no consumer; run `wakeline init`"));
+        if !statuses.iter().any(|status| status.consumer == consumer) {
+            statuses.push(FunctionStatus {
+                name: table.name,
+                consumer,
+                dry_run,
+                lag: 0,
+                active: false,
+                dead_letters: 0,
+                note,
+            });
+        }
+    }
+    Ok(statuses)
+}
+
+fn source_row((name, health): (String, Health)) -> [String; 3] {
+    let (state, problem) = match health {
+        Health::Syncing => ("syncing", String::new()),
+        Health::Watching => ("watching", String::new()),
+        Health::Forbidden(problem) => ("forbidden", problem),
+        Health::Missing(problem) => ("missing", problem),
+        Health::Failing(problem) => ("failing", problem),
+    };
+    [name, state.to_owned(), problem]
+}
+
+fn function_row(status: &FunctionStatus) -> [String; 6] {
+    let mode = if status.dry_run { "dry run" } else { "live" };
+    let state = if status.active { "listening" } else { "not listening" };
+    let (lag, letters) = (status.lag.to_string(), status.dead_letters.to_string());
+    [&status.name, mode, state, &lag, &letters, status.note.unwrap_or_default()].map(str::to_owned)
+}

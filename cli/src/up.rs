@@ -1,0 +1,30 @@
+//! `wakeline up`
+
+use futures::{FutureExt, future::try_join_all};
+use wakeline_bus::{cluster::Cluster, program::Program};
+
+use crate::{PROGRAM, functions, init, local_nats::LocalNats};
+
+pub async fn run(program: &Program, arguments: &init::Arguments) -> anyhow::Result<()> {
+    let settings = &program.settings;
+    let functions = functions::load(settings)?;
+    // Before anything is started, so that a missing kubeconfig is the first thing said.
+    Cluster::connect(&settings.kubernetes, PROGRAM).await?;
+    let mut local = if settings.nats.is_configured() { None } else { LocalNats::start().await? };
+    let working = async {
+        let Some(log) = program.start(PROGRAM).await? else { return Ok(()) };
+        let initialising = init::initialise(settings, &log, &functions, arguments);
+        let Some(notes) = program.stop.run_until_cancelled(initialising).await else { return Ok(()) };
+        notes?.iter().for_each(|note| tracing::info!("{note}"));
+        let functions =
+            functions.iter().map(|function| wakeline_sdk::serve(program, &log, function.clone()).boxed_local());
+        try_join_all(functions.chain([wakeline_bridge::run(program, &log).boxed_local()])).await.map(drop)
+    };
+    let Some(server) = &mut local else { return working.await };
+    let result = tokio::select! {
+        result = working => result,
+        failure = server.failure() => Err(failure),
+    };
+    server.stop().await;
+    result
+}

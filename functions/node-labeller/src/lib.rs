@@ -1,0 +1,200 @@
+//! Labels interruptible Nodes, and sets labels and taints by rule.
+//!
+//! Whatever the event, the question is the same: what should this Node carry, given everything that the log holds now?
+
+mod hosts;
+mod marks;
+mod rules;
+mod spot;
+
+use std::collections::BTreeSet;
+
+use wakeline_sdk::prelude::*;
+
+use self::{
+    hosts::Host,
+    marks::{Claim, Marks},
+    rules::Rule,
+    spot::{INTERRUPTIBLE, Spot},
+};
+
+/// Labels interruptible Nodes, and sets labels and taints by rule.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeLabeller {
+    /// Give spot Nodes the label `cluster.x-k8s.io/interruptible`.
+    interruptible: bool,
+    /// Also label the Nodes of Cluster API's workload clusters, through each Cluster's kubeconfig Secret.
+    workload_clusters: bool,
+    /// Applied in order. A rule sees what earlier rules set, and the earlier of two that set one key wins.
+    rules: Vec<Rule>,
+    /// How many Nodes may get a `NoExecute` taint, which evicts Pods, in what time.
+    eviction_budget: Rate,
+}
+
+impl Default for NodeLabeller {
+    fn default() -> Self {
+        Self { interruptible: true, workload_clusters: false, rules: Vec::new(), eviction_budget: Rate::new(5, 300) }
+    }
+}
+
+fn node_kind() -> GroupKind {
+    GroupKind::new("", "Node")
+}
+
+fn provider_id(node: &Object) -> Option<&str> {
+    node.text("/spec/providerID")
+}
+
+fn nodes_by_provider_id() -> Index {
+    let values = |node: &Object| provider_id(node).map(str::to_owned).into_iter().collect();
+    Index { name: "nodes-by-provider-id", sources: vec![node_kind().into()], values }
+}
+
+impl Function for NodeLabeller {
+    const NAME: &str = "node-labeller";
+
+    fn validate(&self) -> Result<(), String> {
+        rules::validate(&self.rules)
+    }
+
+    fn triggers(&self) -> Vec<Trigger> {
+        let nodes = Trigger::on(node_kind());
+        // Heartbeats change a Node's status all the time, and should wake the function only if a rule looks there.
+        let mut triggers =
+            vec![if self.rules.iter().any(Rule::reads_status) { nodes.and(Change::StatusUpdated) } else { nodes }];
+        if self.interruptible {
+            triggers.extend(hosts::triggers(self.workload_clusters));
+        }
+        triggers
+    }
+
+    async fn decide(&self, event: &Event, view: &View) -> Result<Plan> {
+        let mut plan = Plan::new();
+        let Some(object) = event.object() else { return Ok(plan) };
+        if object.group_kind() == node_kind() {
+            if let Some(node) = view.current(event).await? {
+                self.plan_node(&node, view, &mut plan).await?;
+            }
+            return Ok(plan);
+        }
+        // The event's own object names the Nodes to look at, so that one whose paused Machine has gone is not missed.
+        let mut planned = BTreeSet::new();
+        for host in hosts::concerned_by(object, view).await? {
+            let spot = host.spot(view, &mut plan).await?;
+            let mut elsewhere = Vec::new();
+            for id in host.provider_ids() {
+                let nodes = view.find(&nodes_by_provider_id(), &id).await?;
+                if nodes.is_empty() {
+                    elsewhere.push(id);
+                }
+                for node in nodes.iter().filter(|node| planned.insert(node.name().to_owned())) {
+                    self.plan_node(node, view, &mut plan).await?;
+                }
+            }
+            if self.workload_clusters && !elsewhere.is_empty() && event.present_object().is_some() {
+                self.plan_remote_nodes(&host, &spot, &elsewhere, view, &mut plan).await?;
+            }
+        }
+        Ok(plan)
+    }
+}
+
+impl NodeLabeller {
+    async fn plan_node(&self, node: &Object, view: &View, plan: &mut Plan) -> Result<()> {
+        let owned = Marks::recorded_on(node, plan);
+        let mut wanted = Marks::default();
+        let mut paused = None;
+        if self.interruptible {
+            let spot;
+            (spot, paused) = judge(node, view, plan).await?;
+            wanted.want_interruptible(&spot, node, &owned);
+        }
+        rules::apply(&self.rules, node, &owned, &mut wanted);
+        self.write(node, &owned, wanted, paused, None, plan);
+        Ok(())
+    }
+
+    /// Rules are for this cluster's Nodes; a workload cluster's get only the one label.
+    async fn plan_remote_nodes(
+        &self,
+        host: &Host,
+        spot: &Spot,
+        ids: &[String],
+        view: &View,
+        plan: &mut Plan,
+    ) -> Result<()> {
+        let Some(kubeconfig) = host.kubeconfig() else { return Ok(()) };
+        let is_ours = |node: &Object| provider_id(node).is_some_and(|id| ids.iter().any(|wanted| wanted == id));
+        let mut nodes = match host.node_name() {
+            Some(name) => view.live(LiveRead::one(&node_kind().named(None, name)).through(&kubeconfig)).await?,
+            None => Vec::new(),
+        };
+        // Reading every Node is worth it only where one may lack the label.
+        if !nodes.iter().any(is_ours) && matches!(spot, Spot::Yes(_)) {
+            nodes = view.live(LiveRead::all(node_kind(), None).through(&kubeconfig)).await?;
+        }
+        for node in nodes.iter().filter(|node| is_ours(node)) {
+            let owned = Marks::recorded_on(node, plan);
+            let (spot, paused) = judge(node, view, plan).await?;
+            let mut wanted = owned.clone();
+            wanted.labels.remove(INTERRUPTIBLE);
+            wanted.want_interruptible(&spot, node, &owned);
+            self.write(node, &owned, wanted, paused, Some(&kubeconfig), plan);
+        }
+        Ok(())
+    }
+
+    fn write(
+        &self,
+        node: &Object,
+        owned: &Marks,
+        wanted: Marks,
+        paused: Option<String>,
+        kubeconfig: Option<&ObjectRef>,
+        plan: &mut Plan,
+    ) {
+        let target = Target { kubeconfig: kubeconfig.cloned(), ..node.into() };
+        let edit = marks::edit(node, owned, wanted);
+        if !edit.conflicts.is_empty() {
+            plan.refuse(target.clone(), edit.conflicts.join(" "));
+        }
+        let Some(patch) = edit.patch else { return };
+        let mut step = Step::patch(node, patch, edit.reasons.join(" ")).through(kubeconfig);
+        if edit.evicts {
+            step = step.within(Budget { setting: "eviction_budget", rate: self.eviction_budget });
+        }
+        match paused {
+            Some(paused) => plan.refuse(target, format!("{paused} is paused, so its Node is left as it is.")),
+            None => plan.push(step),
+        }
+    }
+}
+
+/// Whether a Node is interruptible, and what is paused of the objects behind it.
+async fn judge(node: &Object, view: &View, plan: &mut Plan) -> Result<(Spot, Option<String>)> {
+    let (mut spot, mut paused) = (spot::of_platform(node), None);
+    let hosts = match provider_id(node) {
+        Some(id) => hosts::of_provider_id(id, view).await?,
+        None => Vec::new(),
+    };
+    for host in hosts {
+        spot = spot.or(host.spot(view, plan).await?);
+        paused = paused.or(host.paused_by(view).await?);
+    }
+    Ok((spot, paused))
+}
+
+impl Marks {
+    fn want_interruptible(&mut self, spot: &Spot, node: &Object, owned: &Marks) {
+        let held = owned.labels.get(INTERRUPTIBLE).filter(|_| node.label(INTERRUPTIBLE).is_some());
+        let claim = match spot {
+            Spot::Yes(evidence) => Some(Claim::new("", evidence.source, &evidence.sentence)),
+            Spot::No => None,
+            Spot::Unknown => held.cloned(),
+            // A Machine that has gone does not make its Node any less interruptible.
+            Spot::NoWord => held.filter(|claim| claim.source == spot::FROM_MACHINE).cloned(),
+        };
+        self.labels.extend(claim.map(|claim| (INTERRUPTIBLE.to_owned(), claim)));
+    }
+}

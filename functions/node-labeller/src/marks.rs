@@ -1,0 +1,157 @@
+//! Labels and taints, and the record on each Node of which ones this function set. It removes no others.
+
+use std::collections::BTreeMap;
+
+use wakeline_sdk::prelude::*;
+
+/// Holds [`Marks`] as JSON.
+const RECORD: &str = "wakeline.io/node-labeller";
+/// The labels that Cluster API itself wants on a Node.
+const CLUSTER_API_RECORD: &str = "cluster.x-k8s.io/labels-from-machine";
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Marks {
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, Claim>,
+    /// By `key:effect`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub taints: BTreeMap<String, Claim>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Claim {
+    pub value: String,
+    /// `machine`, `platform` or `rule <name>`.
+    pub source: String,
+    #[serde(skip)]
+    because: String,
+}
+
+impl Claim {
+    pub fn new(value: &str, source: &str, because: &str) -> Self {
+        Self { value: value.to_owned(), source: source.to_owned(), because: because.to_owned() }
+    }
+}
+
+pub fn taint_id(key: &str, effect: &str) -> String {
+    format!("{key}:{effect}")
+}
+
+fn id_of(taint: &Value) -> String {
+    taint_id(taint["key"].as_str().unwrap_or_default(), taint["effect"].as_str().unwrap_or_default())
+}
+
+impl Marks {
+    /// What the function has set on `node`. A record that cannot be read claims nothing.
+    pub fn recorded_on(node: &Object, plan: &mut Plan) -> Self {
+        let Some(record) = node.annotation(RECORD) else { return Self::default() };
+        serde_json::from_str(record).unwrap_or_else(|_| {
+            plan.refuse(node, format!("Its annotation {RECORD} is malformed, so what it listed is not withdrawn."));
+            Self::default()
+        })
+    }
+
+    pub fn removed_from(&self, node: &Object) -> Value {
+        let mut bare = Value::clone(node);
+        if let Some(Value::Object(labels)) = bare.pointer_mut("/metadata/labels") {
+            labels.retain(|key, _| !self.labels.contains_key(key));
+        }
+        if let Some(Value::Array(taints)) = bare.pointer_mut("/spec/taints") {
+            taints.retain(|taint| !self.taints.contains_key(&id_of(taint)));
+        }
+        bare
+    }
+}
+
+/// What it takes to go from the marks that are owned to those that are wanted.
+#[derive(Default)]
+pub struct Edit {
+    pub patch: Option<Value>,
+    pub reasons: Vec<String>,
+    /// Marks that another writer has set differently.
+    pub conflicts: Vec<String>,
+    pub evicts: bool,
+}
+
+/// New values by key; `None` removes.
+type Changes = BTreeMap<String, Option<String>>;
+
+pub fn edit(node: &Object, owned: &Marks, mut wanted: Marks) -> Edit {
+    let mut edit = Edit::default();
+    let mut taints = node.items("/spec/taints").to_vec();
+    let taint_value = |id: &str| {
+        Some(node.items("/spec/taints").iter().find(|taint| id_of(taint) == id)?["value"].as_str().unwrap_or_default())
+    };
+    let cluster_api_wants =
+        |key: &str| node.annotation(CLUSTER_API_RECORD).is_some_and(|keys| keys.split(',').any(|its| its == key));
+
+    let mut owned_labels = owned.labels.clone();
+    owned_labels.retain(|key, _| {
+        !cluster_api_wants(key)
+            || wanted.labels.get(key).is_some_and(|claim| node.label(key).is_none_or(|value| value == claim.value))
+    });
+    let label_changes = edit.settle("label", &owned_labels, &mut wanted.labels, |key| node.label(key));
+    let taint_changes = edit.settle("taint", &owned.taints, &mut wanted.taints, taint_value);
+
+    let mut patch = json!({});
+    if !label_changes.is_empty() {
+        patch["metadata"]["labels"] = json!(label_changes);
+    }
+    if !taint_changes.is_empty() {
+        taints.retain(|taint| !taint_changes.contains_key(&id_of(taint)));
+        for (id, value) in &taint_changes {
+            let Some(((key, effect), value)) = id.rsplit_once(':').zip(value.as_ref()) else { continue };
+            edit.evicts |= effect == "NoExecute";
+            taints.push(json!({"key": key, "value": value, "effect": effect}));
+        }
+        patch["spec"]["taints"] = taints.into();
+    }
+    let record = json!(wanted);
+    if record != json!(owned) {
+        patch["metadata"]["annotations"][RECORD] =
+            if record == json!({}) { Value::Null } else { record.to_string().into() };
+        if edit.reasons.is_empty() {
+            edit.reasons.push("Brings the record of its own labels and taints up to date.".to_owned());
+        }
+    }
+    edit.patch = Some(patch).filter(|patch| *patch != json!({}));
+    edit
+}
+
+impl Edit {
+    /// Leaves in `wanted` only what the function owns afterwards.
+    fn settle<'a>(
+        &mut self,
+        what: &str,
+        owned: &BTreeMap<String, Claim>,
+        wanted: &mut BTreeMap<String, Claim>,
+        present: impl Fn(&str) -> Option<&'a str>,
+    ) -> Changes {
+        let mut changes = Changes::new();
+        for (key, claim) in owned.iter().filter(|(key, _)| !wanted.contains_key(*key)) {
+            // One that has another value by now is someone else's.
+            if present(key) == Some(&claim.value) {
+                self.reasons.push(format!("Removes the {what} {key}: its {} no longer calls for it.", claim.source));
+                changes.insert(key.clone(), None);
+            }
+        }
+        wanted.retain(|key, claim| match (present(key), owned.contains_key(key)) {
+            (Some(value), ours) if value == claim.value => ours,
+            (Some(value), false) => {
+                self.conflicts.push(format!(
+                    "Another writer has set the {what} {key} to {value:?}, so it is not set to {:?}.",
+                    claim.value
+                ));
+                false
+            }
+            _ => {
+                let because = if claim.because.is_empty() { "it was changed" } else { &claim.because };
+                self.reasons.push(format!("Sets the {what} {key}: {because}."));
+                changes.insert(key.clone(), Some(claim.value.clone()));
+                true
+            }
+        });
+        changes
+    }
+}

@@ -1,0 +1,136 @@
+//! Carries out a plan: each write is announced first, and made only if nothing stands against it.
+
+use jiff::Timestamp;
+use serde_json::json;
+use wakeline_bus::{LeaseGuard, log::Fence, patiently};
+use wakeline_schemas::{Event, Outcome, token};
+
+use super::{
+    Engine, Failure, Trouble,
+    outcomes::{Occasion, Statement},
+};
+use crate::{Error, Plan, Result, Step, function::contain, live::Written};
+
+pub enum Progress {
+    /// Nothing more can be done now; perhaps at this time.
+    Settled(Option<Timestamp>),
+    DecideAgain,
+}
+
+enum Taken {
+    Done,
+    Outdated,
+    HeldUntil(Timestamp),
+}
+
+impl Engine {
+    pub(super) async fn apply(
+        &self,
+        event: &Event,
+        plan: &Plan,
+        lease: Option<&LeaseGuard>,
+    ) -> Result<Progress, Trouble> {
+        let occasion = Occasion::from(event);
+        let (mut waits, mut failures, mut outage) = (Vec::new(), Vec::new(), None);
+        let mut all_done = true;
+        for step in &plan.steps {
+            match self.take(event, &occasion, step, lease).await {
+                Ok(Taken::Done) => continue,
+                Ok(Taken::Outdated) => return Ok(Progress::DecideAgain),
+                Ok(Taken::HeldUntil(time)) => waits.push(time),
+                Err(Error::Outage(cause)) => outage = Some(cause),
+                Err(Error::Refusal(reason)) => {
+                    self.refuse(&occasion, Statement { reason: &reason, ..statement(step) }).await?
+                }
+                Err(Error::Failure(cause)) => {
+                    let reason = format!("{} But {cause}.", step.reason);
+                    failures.push(Failure { target: step.target.clone(), actions: vec![step.action.clone()], reason });
+                }
+            }
+            all_done = false;
+            if plan.in_order || outage.is_some() {
+                break;
+            }
+        }
+        for refusal in &plan.refusals {
+            self.refuse(&occasion, Statement { target: &refusal.target, actions: &[], reason: &refusal.reason })
+                .await?;
+        }
+        match outage {
+            Some(cause) => Err(Trouble::Outage(cause)),
+            // Giving up on the event would also drop the steps that only wait.
+            None if !failures.is_empty() && waits.is_empty() => Err(Trouble::Failures(failures)),
+            None if plan.decide_again && all_done && !plan.steps.is_empty() && !self.function.table.runtime.dry_run => {
+                Ok(Progress::DecideAgain)
+            }
+            None => Ok(Progress::Settled(waits.into_iter().chain(plan.look_again).min())),
+        }
+    }
+
+    async fn refuse(&self, occasion: &Occasion, statement: Statement<'_>) -> Result<(), Trouble> {
+        self.say_once(Outcome::Refused, occasion, statement).await.map_err(|error| Trouble::Outage(error.to_string()))
+    }
+
+    async fn take(&self, event: &Event, occasion: &Occasion, step: &Step, lease: Option<&LeaseGuard>) -> Result<Taken> {
+        let statement = statement(step);
+        if self.function.table.runtime.dry_run {
+            self.say_once(Outcome::Planned, occasion, statement).await?;
+            return Ok(Taken::Done);
+        }
+        // Events with different work keys can lead to the same object.
+        let _turn = self.targets.lock(&step.target.object.key()).await;
+        if self.world.is_outdated(step) {
+            return Ok(Taken::Outdated);
+        }
+        let write = token::digest(json!([step.target, step.action]).to_string());
+        if let Some((until, reason)) = self.obstacle(event, step, &write).await? {
+            self.say_once(Outcome::Refused, occasion, Statement { reason: &reason, ..statement }).await?;
+            return Ok(Taken::HeldUntil(until));
+        }
+
+        let version = step.seen.as_ref().map_or("", |seen| seen.resource_version());
+        self.publish(&self.outcome(Outcome::Started, occasion, statement, version, Fence::Id), statement).await?;
+        if let Some(lease) = lease {
+            lease.confirmed().await;
+        }
+        match &step.effect {
+            Some(effect) => contain(effect.apply()).await?,
+            None if self.world.write(step).await? == Written::Conflict => return Ok(Taken::Outdated),
+            None => {}
+        }
+        self.breaker.note(write);
+        // The next delivery would find nothing to do, so this is the only chance to say it.
+        let applied = self.outcome(Outcome::Applied, occasion, statement, version, Fence::Id);
+        patiently(|| self.publish(&applied, statement)).await;
+        let letter = self.letters().about(&applied.subject.topic);
+        if let Some(letter) = letter {
+            letter.resolve(self.log(), "A later write succeeded.").await?;
+        }
+        Ok(Taken::Done)
+    }
+
+    /// Until when the write must wait, and why.
+    async fn obstacle(&self, event: &Event, step: &Step, write: &str) -> Result<Option<(Timestamp, String)>> {
+        if let Some(pause) = self.breaker.pause(write) {
+            let limit = self.function.table.runtime.fight_limit;
+            let same_object = event.object().is_some_and(|object| object.reference() == step.target.object);
+            let rival = event.manager.as_ref().filter(|name| same_object && !name.starts_with("wakeline-"));
+            let rival = rival
+                .map_or_else(|| "Another controller".to_owned(), |name| format!("Another controller, perhaps {name},"));
+            let reason = format!(
+                "{rival} keeps undoing this write ({limit}), so it is paused for {}. Change one of the two.",
+                limit.per
+            );
+            return Ok(Some((Timestamp::now() + pause, reason)));
+        }
+        let Some(budget) = step.budget else { return Ok(None) };
+        let free_at = self.budgets.spend(self.log(), &self.consumer_name(), budget, write).await?;
+        Ok(free_at.map(|time| {
+            (time, format!("`{}` ({}) is used up, so this waits: {}", budget.setting, budget.rate, step.reason))
+        }))
+    }
+}
+
+fn statement(step: &Step) -> Statement<'_> {
+    Statement { target: &step.target, actions: std::slice::from_ref(&step.action), reason: &step.reason }
+}

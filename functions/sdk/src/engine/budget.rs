@@ -1,0 +1,46 @@
+//! Budgets that all replicas share, as sliding windows in the state bucket.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use tokio::sync::Mutex;
+use wakeline_bus::log::{Log, LogError};
+use wakeline_schemas::token;
+
+use crate::Budget;
+
+#[derive(Default)]
+pub struct Budgets {
+    /// Spares this replica's workers from racing each other for the same revision.
+    turn: Mutex<()>,
+}
+
+impl Budgets {
+    /// Takes a place for `write`, or says when one comes free. Asking again for the same write costs no more.
+    pub async fn spend(
+        &self,
+        log: &Log,
+        consumer: &str,
+        budget: Budget,
+        write: &str,
+    ) -> Result<Option<Timestamp>, LogError> {
+        let _turn = self.turn.lock().await;
+        let (bucket, key) = (log.state_bucket(), format!("budget.{consumer}.{}", token::escape(budget.setting)));
+        loop {
+            let stored = bucket.get::<BTreeMap<String, Timestamp>>(&key).await?;
+            let (now, mut window) = (Timestamp::now(), stored.value.unwrap_or_default());
+            window.retain(|_, spent| *spent + budget.rate.per.0 > now);
+            if window.contains_key(write) {
+                return Ok(None);
+            }
+            if window.len() >= budget.rate.count {
+                return Ok(window.values().min().map(|oldest| *oldest + budget.rate.per.0));
+            }
+            window.insert(write.to_owned(), now);
+            match bucket.put(&key, &window, Some(stored.revision)).await {
+                Err(LogError::Fenced) => {}
+                result => return result.map(|_| None),
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The two `sys` events that a function acts on: `resync` sweeps every object, `retry` takes up a dead letter.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Mutex,
+    time::Duration,
+};
+
+use futures::StreamExt;
+use wakeline_bus::log::Start;
+use wakeline_schemas::{Change, Data, Event, Resync, Retry, Subject, Topic};
+
+use super::{Engine, SOON, Verdict};
+use crate::{Result, World, trigger::sweep_filters};
+
+/// For each unfinished sweep, the objects that asked for more time. Another replica would just visit all again.
+#[derive(Default)]
+pub struct Sweeps(Mutex<HashMap<u64, Vec<Topic>>>);
+
+impl Engine {
+    pub(super) async fn sweep(&self, event: &Event, resync: &Resync) -> Result<Verdict> {
+        let latest = self.log().latest(&event.subject.to_string()).await?.event();
+        if latest.is_some_and(|latest| latest.sequence > event.sequence) {
+            self.sweeps.0.lock().expect("nothing panics under this lock").remove(&event.sequence);
+            return Ok(Verdict::Done);
+        }
+        if resync.settings != self.function.hash {
+            return Ok(Verdict::Later(SOON));
+        }
+        let unfinished = self.sweeps.0.lock().expect("nothing panics under this lock").remove(&event.sequence);
+        let topics = match unfinished {
+            Some(topics) => topics,
+            None => self.existing().await?,
+        };
+        let visits = futures::stream::iter(topics).map(|topic| self.visit(topic, event.sequence));
+        let visits = visits.buffer_unordered(self.function.table.runtime.concurrency);
+        let (topics, waits): (Vec<Topic>, Vec<Duration>) = visits.filter_map(std::future::ready).unzip().await;
+        let Some(wait) = waits.into_iter().min() else { return Ok(Verdict::Done) };
+        self.sweeps.0.lock().expect("nothing panics under this lock").insert(event.sequence, topics);
+        Ok(Verdict::Later(wait))
+    }
+
+    async fn existing(&self) -> Result<Vec<Topic>> {
+        let filters = sweep_filters(&self.function.triggers, self.world.cluster(), &*self.world.catalog().await?);
+        let (mut cursor, mut topics) = (self.log().cursor(filters, Start::LastOfEach).headers_only(), BTreeSet::new());
+        while let Some(message) = cursor.next_stored().await? {
+            match message.checked_subject() {
+                Ok(Subject { topic, last }) if last.parse().is_ok_and(|change: Change| !change.is_present()) => {
+                    topics.remove(&topic)
+                }
+                Ok(Subject { topic, .. }) => topics.insert(topic),
+                Err(_) => continue,
+            };
+        }
+        Ok(topics.into_iter().collect())
+    }
+
+    /// Gives the topic back if it needs another visit.
+    async fn visit(&self, topic: Topic, sweep: u64) -> Option<(Topic, Duration)> {
+        if self.stop.is_cancelled() {
+            return Some((topic, Duration::ZERO));
+        }
+        if self.letters().caused_by(&topic).iter().any(|letter| letter.sequence > sweep) {
+            return None;
+        }
+        let verdict = match self.world.latest(&topic).await {
+            Ok(Some(event)) if event.change().is_none_or(Change::is_present) => self.handle_change(&event).await,
+            Ok(_) => Verdict::Done,
+            Err(_) => Verdict::Later(SOON),
+        };
+        match verdict {
+            Verdict::Later(wait) => Some((topic, wait)),
+            Verdict::Done | Verdict::Failed => None,
+        }
+    }
+
+    pub(super) async fn retry(&self, retry: &Retry) -> Result<Verdict> {
+        let event = match (self.log().message(retry.cause.sequence).await?, retry.cause.subject.parse::<Subject>()) {
+            (Some(message), _) => match self.log().open(&message).await? {
+                Ok(event) => Some(event),
+                Err(unfit) => return Ok(self.set_aside(&message, &unfit).await),
+            },
+            (None, Ok(subject)) => self.world.latest(&subject.topic).await?,
+            (None, Err(_)) => None,
+        };
+        let ours = |event: &Event| {
+            event.topic().origin == self.world.cluster() && !matches!(event.data, Data::Resync(_) | Data::Retry(_))
+        };
+        if let Some(event) = event.filter(ours) {
+            return Ok(self.handle_change(&event).await);
+        }
+        let letter = self.letters().about(&self.outcome_topic(&retry.target));
+        if let Some(letter) = letter {
+            letter.resolve(self.log(), "Its event and its object are no longer in the log.").await?;
+        }
+        Ok(Verdict::Done)
+    }
+}

@@ -1,0 +1,262 @@
+//! Handles one event from decision to outcome, and knows nothing of how it was delivered.
+
+mod apply;
+mod breaker;
+mod budget;
+mod commands;
+mod gate;
+mod locks;
+mod outcomes;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use hashlink::LruCache;
+use jiff::Timestamp;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use wakeline_bus::{Backoff, Lease, LeaseGuard, log::Log, program::metrics::Counter};
+use wakeline_schemas::{Action, Data, Event, Target, token};
+
+use self::{
+    apply::Progress, breaker::Breaker, budget::Budgets, commands::Sweeps, gate::Gate, locks::KeyLocks,
+    outcomes::Occasion,
+};
+use crate::{Error, LiveWorld, Loaded, Plan, View, World, letters::Letters};
+
+static HANDLED: Counter<2> = Counter::new("function_events", "Events handled", ["function", "verdict"]);
+
+/// Decisions on one delivery. An object that keeps changing under it gives way to the others for a moment.
+const MOST_ROUNDS: usize = 8;
+const SOON: Duration = Duration::from_secs(1);
+const AFTER_FAILURE: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(300));
+const AFTER_OUTAGE: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
+
+/// What to do with a delivery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It is dealt with.
+    Done,
+    /// Deliver it again after this long.
+    Later(Duration),
+    /// It is a dead letter now; do not deliver it again.
+    Failed,
+}
+
+/// One failed decision or write.
+struct Failure {
+    target: Target,
+    actions: Vec<Action>,
+    reason: String,
+}
+
+enum Trouble {
+    Outage(String),
+    Failures(Vec<Failure>),
+}
+
+/// Deliveries also grow with every wait, so the engine counts by itself.
+#[derive(Clone, Copy, Default)]
+struct Tries {
+    failures: u32,
+    outages: u32,
+}
+
+/// Runs one function.
+pub struct Engine {
+    function: Loaded,
+    world: Arc<LiveWorld>,
+    stop: CancellationToken,
+    workers: Semaphore,
+    keys: KeyLocks,
+    targets: KeyLocks,
+    gate: Gate,
+    breaker: Breaker,
+    budgets: Budgets,
+    sweeps: Sweeps,
+    tries: Mutex<LruCache<u64, Tries>>,
+    letters: Mutex<Letters>,
+}
+
+impl Engine {
+    /// `stop` cuts sweeps short; they are delivered again.
+    pub fn new(function: Loaded, world: LiveWorld, stop: CancellationToken) -> Self {
+        Self {
+            workers: Semaphore::new(function.table.runtime.concurrency),
+            breaker: Breaker::new(function.table.runtime.fight_limit),
+            function,
+            world: Arc::new(world),
+            stop,
+            keys: KeyLocks::default(),
+            targets: KeyLocks::default(),
+            gate: Gate::default(),
+            budgets: Budgets::default(),
+            sweeps: Sweeps::default(),
+            tries: Mutex::new(LruCache::new(100_000)),
+            letters: Mutex::default(),
+        }
+    }
+
+    /// Handles an event of the log: a change, or a `resync` or `retry` for this function.
+    pub async fn handle(&self, event: &Event) -> Verdict {
+        let result = match &event.data {
+            Data::Resync(resync) => self.sweep(event, resync).await,
+            Data::Retry(retry) => self.retry(retry).await,
+            _ => return self.handle_change(event).await,
+        };
+        result.unwrap_or_else(|error| self.wait_out(event.sequence, &error.to_string()))
+    }
+
+    async fn handle_change(&self, event: &Event) -> Verdict {
+        let verdict = match self.in_turn(event).await {
+            Ok(None) => self.finish(event).await,
+            Ok(Some(wait)) => Verdict::Later(wait),
+            Err(Trouble::Outage(cause)) => self.wait_out(event.sequence, &cause),
+            Err(Trouble::Failures(failures)) => self.count_failure(event, &failures).await,
+        };
+        let label = match verdict {
+            Verdict::Done => "done",
+            Verdict::Later(_) => "later",
+            Verdict::Failed => "failed",
+        };
+        HANDLED.add([self.function.name(), label], 1);
+        verdict
+    }
+
+    /// Takes the work key, then a worker. Gives how long to wait, if the event is not done.
+    async fn in_turn(&self, event: &Event) -> Result<Option<Duration>, Trouble> {
+        let trouble = |error| Trouble::of(error, event);
+        let key = self.function.key(event).await.map_err(trouble)?;
+        let _turn = self.keys.lock(&key).await;
+        let _worker = self.workers.acquire().await;
+        if !self.gate.belongs_here(&self.world, event).await.map_err(trouble)? {
+            return Ok(None);
+        }
+        if !self.function.exclusive {
+            return self.converge(event, None).await;
+        }
+        let name = format!("work.{}.{}", self.consumer_name(), token::digest(&key));
+        let lease = Lease::try_acquire(self.log(), &name).await.map_err(|error| trouble(error.into()))?;
+        let Some(lease) = lease else { return Ok(Some(SOON)) };
+        let guard = lease.guard();
+        let result = tokio::select! {
+            result = self.converge(event, Some(&guard)) => result,
+            () = guard.lost() => Ok(Some(SOON)),
+        };
+        lease.release().await;
+        result
+    }
+
+    async fn converge(&self, event: &Event, lease: Option<&LeaseGuard>) -> Result<Option<Duration>, Trouble> {
+        let trouble = |error| Trouble::of(error, event);
+        let first = self.decide(event, View::trusting(self.world.clone(), event)).await;
+        if first.as_ref().is_ok_and(Plan::is_empty) {
+            return Ok(None);
+        }
+        let Some(whole_since) = self.gate.whole_since(&self.world, &self.function).await.map_err(trouble)? else {
+            return Ok(Some(SOON / 2));
+        };
+        let latest = self.world.latest(event.topic()).await.map_err(trouble)?;
+        let well_founded =
+            whole_since <= event.sequence && latest.is_none_or(|latest| latest.sequence == event.sequence);
+        let mut first = well_founded.then_some(first);
+        for _ in 0..MOST_ROUNDS {
+            let plan = match first.take() {
+                Some(plan) => plan,
+                None => self.decide(event, View::new(self.world.clone(), event.sequence.max(whole_since))).await,
+            };
+            if let Progress::Settled(look_again) = self.apply(event, &plan.map_err(trouble)?, lease).await? {
+                return Ok(look_again.map(|time| Timestamp::now().duration_until(time).try_into().unwrap_or_default()));
+            }
+        }
+        Ok(Some(SOON))
+    }
+
+    async fn decide(&self, event: &Event, view: View) -> Result<Plan, Error> {
+        match self.function.decide(event, &view).await {
+            Err(Error::Refusal(reason)) => {
+                let mut plan = Plan::new();
+                plan.refuse(target_of(event), reason);
+                Ok(plan)
+            }
+            decided => decided,
+        }
+    }
+
+    async fn finish(&self, event: &Event) -> Verdict {
+        self.tries().remove(&event.sequence);
+        let letters = self.letters().caused_by(event.topic());
+        for letter in letters.iter().filter(|letter| letter.data.cause.sequence <= event.sequence) {
+            if let Err(error) = letter.resolve(self.log(), "It was handled again, and did not fail.").await {
+                return self.wait_out(event.sequence, &error.to_string());
+            }
+        }
+        Verdict::Done
+    }
+
+    pub(crate) fn wait_out(&self, sequence: u64, cause: &str) -> Verdict {
+        wakeline_bus::report_outage(&format!("{}: {cause}", self.function.name()));
+        Verdict::Later(AFTER_OUTAGE.delay(self.note_try(sequence, |tries| tries.outages += 1).outages - 1))
+    }
+
+    async fn count_failure(&self, event: &Event, failures: &[Failure]) -> Verdict {
+        let count = self.note_try(event.sequence, |tries| tries.failures += 1).failures;
+        if count < self.function.table.runtime.attempts {
+            tracing::debug!(function = self.function.name(), "failure {count}: {}", failures[0].reason);
+            return Verdict::Later(AFTER_FAILURE.delay(count - 1));
+        }
+        for failure in failures {
+            if let Err(error) = self.give_up(&Occasion::from(event), failure).await {
+                return self.wait_out(event.sequence, &error.to_string());
+            }
+        }
+        self.tries().remove(&event.sequence);
+        Verdict::Failed
+    }
+
+    fn note_try(&self, sequence: u64, count: impl FnOnce(&mut Tries)) -> Tries {
+        let mut all = self.tries();
+        let mut tries = all.get(&sequence).copied().unwrap_or_default();
+        count(&mut tries);
+        all.insert(sequence, tries);
+        tries
+    }
+
+    fn tries(&self) -> MutexGuard<'_, LruCache<u64, Tries>> {
+        self.tries.lock().expect("nothing panics under this lock")
+    }
+
+    pub(crate) fn letters(&self) -> MutexGuard<'_, Letters> {
+        self.letters.lock().expect("nothing panics under this lock")
+    }
+
+    pub(crate) fn world(&self) -> &LiveWorld {
+        &self.world
+    }
+
+    fn log(&self) -> &Log {
+        &self.world.log
+    }
+
+    fn consumer_name(&self) -> String {
+        self.function.table.consumer_name(self.world.cluster())
+    }
+}
+
+impl Trouble {
+    fn of(error: Error, event: &Event) -> Self {
+        match error {
+            Error::Outage(cause) => Self::Outage(cause),
+            Error::Failure(cause) | Error::Refusal(cause) => {
+                let reason = format!("No decision could be made: {cause}.");
+                Self::Failures(vec![Failure { target: target_of(event), actions: Vec::new(), reason }])
+            }
+        }
+    }
+}
+
+fn target_of(event: &Event) -> Target {
+    event.object().map_or_else(|| Target::message(event.sequence), Target::from)
+}

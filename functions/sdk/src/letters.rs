@@ -1,0 +1,102 @@
+//! Dead letters: `failed` outcomes that no `resolved` has followed.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use jiff::Timestamp;
+use wakeline_bus::log::{Fence, Log, LogError, Start};
+use wakeline_schemas::{Envelope, Event, Notice, Outcome, OutcomeData, Retry, Topic, token};
+
+/// An event that a function gave up on.
+#[derive(Clone, Debug)]
+pub struct DeadLetter {
+    /// The sequence of its `failed` outcome.
+    pub sequence: u64,
+    /// When it failed.
+    pub time: Timestamp,
+    /// The function, the target, the reason and the causing event.
+    pub data: OutcomeData,
+    topic: Topic,
+    cluster_uid: Option<String>,
+}
+
+/// The open dead letters of a cluster, oldest first: of one function, or of all.
+pub async fn dead_letters(log: &Log, cluster: &str, function: Option<&str>) -> Result<Vec<DeadLetter>, LogError> {
+    let (mut letters, mut cursor) =
+        (Letters::default(), log.cursor(Letters::filters(cluster, function), Start::LastOfEach));
+    while let Some(message) = cursor.next_stored().await? {
+        log.open_or_set_aside(&message).await?.iter().for_each(|event| letters.note(event));
+    }
+    let mut open: Vec<DeadLetter> = letters.open.into_values().collect();
+    open.sort_by_key(|letter| letter.sequence);
+    Ok(open)
+}
+
+impl DeadLetter {
+    /// Asks its function to handle the causing event again.
+    pub async fn retry(&self, log: &Log) -> Result<(), LogError> {
+        let retry = Retry { target: self.data.target.clone(), cause: self.data.cause.clone() };
+        let topic = Topic::system(&self.topic.origin, &self.data.function, "");
+        log.publish(&log.notice(&topic, Notice::Retry, self.cluster_uid.as_deref(), retry)).await.map(drop)
+    }
+
+    /// Says that it is no longer a dead letter.
+    pub async fn resolve(&self, log: &Log, reason: &str) -> Result<(), LogError> {
+        let subject = self.topic.subject(Outcome::Resolved);
+        let data = OutcomeData { reason: reason.to_owned(), actions: Vec::new(), ..self.data.clone() };
+        let id = token::digest(format!("{subject} {}", self.sequence));
+        let mut envelope = Envelope::new(&subject, id, Timestamp::now(), data);
+        envelope.clusteruid.clone_from(&self.cluster_uid);
+        let envelope = envelope.about(&self.data.target.object, self.data.target.uid.as_deref());
+        log.publish(&log.prepare(subject, envelope, Fence::Id, None)).await.map(drop)
+    }
+
+    fn cause_topic(&self) -> &str {
+        self.data.cause.subject.rsplit_once('.').map_or("", |(topic, _)| topic)
+    }
+}
+
+/// Open dead letters, by their target's topic and by their cause's.
+#[derive(Default)]
+pub(crate) struct Letters {
+    open: BTreeMap<Topic, DeadLetter>,
+    by_cause: HashMap<String, BTreeSet<Topic>>,
+}
+
+impl Letters {
+    pub fn filters(cluster: &str, function: Option<&str>) -> Vec<String> {
+        let function = function.map_or_else(|| "*".to_owned(), token::escape);
+        [Outcome::Failed, Outcome::Resolved].map(|outcome| format!("fn.{cluster}.{function}.*.*.*.*.{outcome}")).into()
+    }
+
+    /// Takes in a `failed` or `resolved` outcome.
+    pub fn note(&mut self, event: &Event) {
+        let Some((outcome, data)) = event.outcome() else { return };
+        let topic = event.topic().clone();
+        if let Some(closed) = self.open.remove(&topic)
+            && self.by_cause.get_mut(closed.cause_topic()).is_some_and(|set| set.remove(&topic) && set.is_empty())
+        {
+            self.by_cause.remove(closed.cause_topic());
+        }
+        if outcome == Outcome::Failed {
+            let (sequence, time, cluster_uid) = (event.sequence, event.time, event.clusteruid.clone());
+            let letter = DeadLetter { sequence, time, data: data.clone(), topic: topic.clone(), cluster_uid };
+            self.by_cause.entry(letter.cause_topic().to_owned()).or_default().insert(topic.clone());
+            self.open.insert(topic, letter);
+        }
+    }
+
+    pub fn about(&self, target: &Topic) -> Option<DeadLetter> {
+        self.open.get(target).cloned()
+    }
+
+    pub fn caused_by(&self, cause: &Topic) -> Vec<DeadLetter> {
+        if self.open.is_empty() {
+            return Vec::new();
+        }
+        self.by_cause.get(&cause.to_string()).into_iter().flatten().filter_map(|topic| self.about(topic)).collect()
+    }
+
+    pub fn len(&self) -> usize {
+        self.open.len()
+    }
+}

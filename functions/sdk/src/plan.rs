@@ -1,0 +1,164 @@
+//! What a function wants done, as data.
+
+use std::{fmt, sync::Arc};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde_json::Value;
+use wakeline_bus::settings::{Rate, Secret};
+use wakeline_schemas::{Action, Object, ObjectRef, Propagation, Target};
+
+use crate::Result;
+
+/// A function's decision. The empty plan means that all is as it should be.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Writes, tried in this order. One that fails does not hold up the rest, unless [`Self::in_order`] says so.
+    pub steps: Vec<Step>,
+    /// What it declines to do. Each is said once, however often it is decided.
+    pub refusals: Vec<Refusal>,
+    /// When to decide on the same event again.
+    pub look_again: Option<Timestamp>,
+    /// Stop at the first step that is not applied.
+    pub in_order: bool,
+    /// Decide on the same event again as soon as the steps are applied.
+    pub decide_again: bool,
+}
+
+/// Something left undone on purpose.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// What it is about.
+    pub target: Target,
+    /// Why, in a sentence for a person.
+    pub reason: String,
+}
+
+impl Plan {
+    /// The empty plan.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a write.
+    pub fn push(&mut self, step: Step) {
+        self.steps.push(step);
+    }
+
+    /// Adds a refusal. Several about one target become one.
+    pub fn refuse(&mut self, target: impl Into<Target>, reason: impl Into<String>) {
+        let (target, reason) = (target.into(), reason.into());
+        match self.refusals.iter_mut().find(|refusal| refusal.target == target) {
+            Some(earlier) if earlier.reason.contains(&reason) => {}
+            Some(earlier) => earlier.reason = format!("{} {reason}", earlier.reason),
+            None => self.refusals.push(Refusal { target, reason }),
+        }
+    }
+
+    /// Asks for the event again at `time`, or earlier if that was asked already. The wait holds no memory or replica.
+    pub fn look_again_at(&mut self, time: Timestamp) {
+        self.look_again = Some(self.look_again.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// Whether there is nothing to do, say or wait for.
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty() && self.refusals.is_empty() && self.look_again.is_none()
+    }
+}
+
+impl From<Step> for Plan {
+    fn from(step: Step) -> Self {
+        Self { steps: vec![step], ..Self::default() }
+    }
+}
+
+/// A limit on writes of one sort, shared by all replicas. Writes past it wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Budget {
+    /// The name of the setting that holds `rate`.
+    pub setting: &'static str,
+    /// How many targets may be written to in what time.
+    pub rate: Rate,
+}
+
+/// A write to something other than Kubernetes.
+#[async_trait]
+pub trait Effect: fmt::Debug + Send + Sync {
+    /// A verb, and details that hold no secret: what the log says of it.
+    fn describe(&self) -> (String, Value);
+
+    /// Makes the write. It is never called in a dry run, and may be called again after a crash.
+    async fn apply(&self) -> Result<()>;
+}
+
+/// One write.
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// What is written to.
+    pub target: Target,
+    /// The write, as the log will show it.
+    pub action: Action,
+    /// Why, in a sentence for a person.
+    pub reason: String,
+    /// What the write counts against.
+    pub budget: Option<Budget>,
+    /// The object as the decision saw it. If it has changed since, the function decides again.
+    pub(crate) seen: Option<Object>,
+    pub(crate) secret: Option<Secret<Value>>,
+    pub(crate) effect: Option<Arc<dyn Effect>>,
+}
+
+impl Step {
+    fn new(target: Target, action: Action, seen: Option<&Object>, reason: impl Into<String>) -> Self {
+        Self { target, action, reason: reason.into(), budget: None, seen: seen.cloned(), secret: None, effect: None }
+    }
+
+    /// Applies a JSON merge patch to `object`. A list in it replaces the whole list.
+    pub fn patch(object: &Object, patch: Value, reason: impl Into<String>) -> Self {
+        Self::new(object.into(), Action::Patch { patch, subresource: None }, Some(object), reason)
+    }
+
+    /// Applies a JSON merge patch to the `status` subresource of `object`.
+    pub fn patch_status(object: &Object, status: Value, reason: impl Into<String>) -> Self {
+        let action = Action::Patch { patch: serde_json::json!({"status": status}), subresource: Some("status".into()) };
+        Self::new(object.into(), action, Some(object), reason)
+    }
+
+    /// Creates `object`, which needs a name.
+    pub fn create(object: impl Into<Object>, reason: impl Into<String>) -> Self {
+        let object = object.into();
+        Self::new(object.reference().into(), Action::Create { object }, None, reason)
+    }
+
+    /// Deletes `object`, and no other of its name. Take it from a live read.
+    pub fn delete(object: &Object, propagation: Propagation, reason: impl Into<String>) -> Self {
+        Self::new(object.into(), Action::Delete { propagation }, Some(object), reason)
+    }
+
+    /// A write outside Kubernetes.
+    pub fn external(target: impl Into<Target>, effect: impl Effect + 'static, reason: impl Into<String>) -> Self {
+        let (name, details) = effect.describe();
+        Self {
+            effect: Some(Arc::new(effect)),
+            ..Self::new(target.into(), Action::External { name, details }, None, reason)
+        }
+    }
+
+    /// Counts the write against `budget`.
+    pub fn within(mut self, budget: Budget) -> Self {
+        self.budget = Some(budget);
+        self
+    }
+
+    /// Writes to the workload cluster whose kubeconfig is in this Secret, under the key `value`.
+    pub fn through(mut self, kubeconfig: Option<&ObjectRef>) -> Self {
+        self.target.kubeconfig = kubeconfig.cloned();
+        self
+    }
+
+    /// Merges `fields` into the patch or the new object as it is sent. They reach no outcome and no error.
+    pub fn with_secret(mut self, fields: Value) -> Self {
+        self.secret = Some(Secret::new(fields));
+        self
+    }
+}

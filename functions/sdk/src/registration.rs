@@ -1,0 +1,96 @@
+//! Records a function's settings on its consumer, and asks for a sweep when they are new.
+
+use wakeline_bus::{
+    cluster::{Catalog, Cluster},
+    consumers::{Need, Registration},
+    log::{Log, LogError},
+    settings::Settings,
+};
+use wakeline_schemas::{Notice, Resync, Topic};
+
+use crate::{Loaded, trigger::wake_filters};
+
+const SUPERSEDED_KEPT: usize = 16;
+
+/// What registering did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Registered {
+    /// The consumer is new. It starts at the end of the log, with a sweep.
+    Created,
+    /// The settings are new, and a sweep is asked for.
+    Updated,
+    /// Nothing.
+    Unchanged,
+}
+
+/// The cluster's catalog where it can be reached, or else the log's.
+pub async fn best_catalog(settings: &Settings, log: &Log) -> Result<Catalog, LogError> {
+    if let Ok(cluster) = Cluster::connect(&settings.kubernetes, "wakeline").await
+        && let Ok(catalog) = Catalog::discover(&cluster).await
+    {
+        return Ok(catalog);
+    }
+    Catalog::from_log(log, &settings.cluster).await
+}
+
+impl Loaded {
+    /// What the bridge must watch for it.
+    pub fn needs(&self) -> Vec<Need> {
+        self.triggers.iter().map(|trigger| trigger.need()).collect()
+    }
+
+    /// Whether these are the settings that `registration` has in force.
+    pub fn is_in_force(&self, registration: &Registration) -> bool {
+        registration.settings == self.hash
+    }
+
+    pub(crate) fn system_topic(&self, cluster: &str) -> Topic {
+        Topic::system(cluster, &self.table.component(), "")
+    }
+
+    /// Creates or updates its consumer. Safe to repeat, also after a crash halfway.
+    pub async fn register(&self, log: &Log, cluster: &str, catalog: &Catalog) -> Result<Registered, LogError> {
+        let name = self.table.consumer_name(cluster);
+        let mut filters = wake_filters(&self.triggers, cluster, catalog);
+        filters
+            .extend([Notice::Resync, Notice::Retry].map(|what| self.system_topic(cluster).subject(what).to_string()));
+
+        let existing = log.function_consumer(&name).await?;
+        let mut superseded = Vec::new();
+        if let Some(existing) = &existing {
+            let prefixed = filters.iter().map(|filter| log.prefixed(filter));
+            if self.is_in_force(&existing.registration) && prefixed.eq(existing.info.config.filter_subjects.clone()) {
+                return Ok(Registered::Unchanged);
+            }
+            let Registration { settings, superseded: earlier, .. } = &existing.registration;
+            let others = [settings].into_iter().chain(earlier).filter(|hash| !hash.is_empty() && **hash != self.hash);
+            superseded = others.take(SUPERSEDED_KEPT).cloned().collect();
+        }
+        let mut registration = Registration {
+            cluster: cluster.to_owned(),
+            function: self.name().to_owned(),
+            dry_run: self.table.runtime.dry_run,
+            // Set only once the sweep is stored, so that a crash in between is made up for by the next attempt.
+            settings: String::new(),
+            superseded,
+            needs: self.needs(),
+        };
+        log.put_consumer(&name, &filters, &registration).await?;
+        let reason = if existing.is_some() { "The settings changed." } else { "The function is new." };
+        self.ask_for_sweep(log, cluster, &self.hash, reason).await?;
+        registration.settings.clone_from(&self.hash);
+        log.put_consumer(&name, &filters, &registration).await?;
+        Ok(if existing.is_some() { Registered::Updated } else { Registered::Created })
+    }
+
+    pub(crate) async fn ask_for_sweep(
+        &self,
+        log: &Log,
+        cluster: &str,
+        settings: &str,
+        reason: &str,
+    ) -> Result<(), LogError> {
+        let resync = Resync { settings: settings.to_owned(), reason: reason.to_owned() };
+        log.publish(&log.notice(&self.system_topic(cluster), Notice::Resync, None, resync)).await.map(drop)
+    }
+}

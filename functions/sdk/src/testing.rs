@@ -1,0 +1,333 @@
+//! Tries a function's decisions with no server: a cluster and its log in memory.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use async_trait::async_trait;
+use futures::FutureExt;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use wakeline_bus::{cluster::Catalog, settings::FunctionTable};
+use wakeline_schemas::{Action, Change, Data, Envelope, Event, Object, ObjectRef, Resource, Subject, Topic};
+
+use crate::{
+    Definition, Function, Index, LiveRead, Loaded, Plan, Result, Step, View, World,
+    trigger::{sweep_filters, wake_filters},
+};
+
+const CLUSTER: &str = "test";
+
+/// One function with its settings, and the objects that it sees. Misuse panics, as a test should.
+pub struct Sandbox {
+    function: Loaded,
+    world: Arc<Memory>,
+}
+
+struct Memory(Mutex<State>);
+
+struct State {
+    now: Timestamp,
+    events: Vec<Event>,
+    /// What live reads see. It runs ahead of the log after [`Sandbox::put_unlogged`].
+    objects: BTreeMap<ObjectRef, Object>,
+    resources: Vec<Resource>,
+    version: u64,
+    /// Events that are not done, each with the time from which it is due.
+    pending: Vec<(Timestamp, Event)>,
+    writes: Vec<Step>,
+}
+
+impl Sandbox {
+    /// An empty cluster, and `F` with these settings.
+    pub fn new<F: Function>(settings: Value) -> Self {
+        let now = "2026-01-01T00:00:00Z".parse().expect("a valid time");
+        let state = State {
+            now,
+            events: Vec::new(),
+            objects: BTreeMap::new(),
+            resources: Vec::new(),
+            version: 0,
+            pending: Vec::new(),
+            writes: Vec::new(),
+        };
+        Self { function: Self::load::<F>(settings).expect("valid settings"), world: Arc::new(Memory(state.into())) }
+    }
+
+    /// `F` with these settings, or what is wrong with them.
+    pub fn load<F: Function>(settings: Value) -> Result<Loaded, String> {
+        let table = serde_json::from_value(settings).map_err(|error| error.to_string())?;
+        FunctionTable::new(F::NAME, table)
+            .and_then(|table| Definition::of::<F>().load(table))
+            .map_err(|error| error.to_string())
+    }
+
+    /// Changes the settings, which makes each object due again as in a sweep.
+    pub fn reconfigure<F: Function>(&mut self, settings: Value) {
+        self.function = Self::load::<F>(settings).expect("valid settings");
+        let mut state = self.world.state();
+        let filters = sweep_filters(&self.function.triggers, CLUSTER, &state.catalog());
+        let existing = filters.iter().flat_map(|filter| state.latest_of_each(filter));
+        let due: Vec<_> = existing
+            .filter(|event| event.change().is_none_or(Change::is_present))
+            .map(|event| (state.now, event))
+            .collect();
+        state.pending.extend(due);
+    }
+
+    /// Creates or replaces an object, and gives its event.
+    pub fn put(&self, object: Value) -> Event {
+        let (change, object) = self.world.state().store(object);
+        self.record(change, object, false)
+    }
+
+    /// Like [`Self::put`], with the log lagging: only live reads see it.
+    pub fn put_unlogged(&self, object: Value) {
+        self.world.state().store(object);
+    }
+
+    /// Applies a merge patch to the object of an earlier event.
+    pub fn patch(&self, of: &Event, patch: Value) -> Event {
+        let mut object = self.get(of).expect("the object exists").into_value();
+        json_patch::merge(&mut object, &patch);
+        self.put(object)
+    }
+
+    /// Deletes the object of an earlier event, as seen by a watch.
+    pub fn delete(&self, of: &Event) -> Event {
+        self.remove(&reference(of), false)
+    }
+
+    /// Deletes the object of an earlier event, as found out from a list.
+    pub fn delete_inferred(&self, of: &Event) -> Event {
+        self.remove(&reference(of), true)
+    }
+
+    /// The object of an earlier event, as it is now.
+    pub fn get(&self, of: &Event) -> Option<Object> {
+        self.world.state().objects.get(&reference(of)).cloned()
+    }
+
+    /// Every object.
+    pub fn objects(&self) -> Vec<Object> {
+        self.world.state().objects.values().cloned().collect()
+    }
+
+    /// Every write that [`Self::settle`] has made.
+    pub fn writes(&self) -> Vec<Step> {
+        self.world.state().writes.clone()
+    }
+
+    /// Moves the clock.
+    pub fn advance(&self, seconds: i64) {
+        self.world.state().now += SignedDuration::from_secs(seconds);
+    }
+
+    /// A view of the sandbox.
+    pub fn view(&self) -> View {
+        View::new(self.world.clone(), u64::MAX)
+    }
+
+    /// The function's decision, with nothing applied.
+    pub fn decide(&self, event: &Event) -> Plan {
+        let view = self.view();
+        self.function.decide(event, &view).now_or_never().expect("only the view is awaited").expect("a decision")
+    }
+
+    /// Handles the events that wake the function, in order, and applies its plans until none is due.
+    pub fn settle(&self) {
+        self.run(|_| Some((0, false)));
+    }
+
+    /// Like [`Self::settle`] at its worst: in any order, and some events twice. Stops after `most` deliveries.
+    pub fn deliver_shuffled(&self, random: &mut fastrand::Rng, most: usize) {
+        let mut left = 0..most;
+        self.run(|due| left.next().map(|_| (random.usize(..due), random.u8(..4) == 0)));
+    }
+
+    /// `pick` chooses among so many due events, and says whether that one will come again.
+    fn run(&self, mut pick: impl FnMut(usize) -> Option<(usize, bool)>) {
+        for _ in 0..100_000 {
+            let event = {
+                let mut state = self.world.state();
+                let due: Vec<usize> = (0..state.pending.len()).filter(|at| state.pending[*at].0 <= state.now).collect();
+                let Some((chosen, again)) = (!due.is_empty()).then(|| pick(due.len())).flatten() else { return };
+                if again { state.pending[due[chosen]].1.clone() } else { state.pending.remove(due[chosen]).1 }
+            };
+            // As in the runtime, an event whose own object calls for nothing is done.
+            let trusting = View::trusting(self.world.clone(), &event);
+            if self
+                .function
+                .decide(&event, &trusting)
+                .now_or_never()
+                .is_some_and(|plan| plan.is_ok_and(|plan| plan.is_empty()))
+            {
+                continue;
+            }
+            let plan = self.decide(&event);
+            let applied = plan.steps.iter().all(|step| self.apply(step));
+            let mut state = self.world.state();
+            let at_once = (!applied || (plan.decide_again && !plan.steps.is_empty())).then_some(state.now);
+            state.pending.extend(at_once.or(plan.look_again).map(|time| (time, event)));
+        }
+        panic!("{} does not converge", self.function.name());
+    }
+
+    /// False on a conflict.
+    fn apply(&self, step: &Step) -> bool {
+        let current = self.world.state().objects.get(&step.target.object).cloned();
+        if current != step.seen && step.effect.is_none() {
+            return false;
+        }
+        match (&step.action, current) {
+            (Action::Patch { patch, .. }, Some(current)) => {
+                let mut object = current.into_value();
+                json_patch::merge(&mut object, patch);
+                self.put(object);
+            }
+            (Action::Create { object }, _) => drop(self.put(Value::clone(object))),
+            (Action::Delete { .. }, _) => drop(self.remove(&step.target.object, false)),
+            _ => {}
+        }
+        self.world.state().writes.push(step.clone());
+        true
+    }
+
+    fn remove(&self, object: &ObjectRef, inferred: bool) -> Event {
+        let object = self.world.state().objects.remove(object).expect("the object exists");
+        self.record(Change::Deleted, object, inferred)
+    }
+
+    fn record(&self, change: Change, object: Object, inferred: bool) -> Event {
+        let subject = Topic::object(CLUSTER, &object.reference()).subject(change);
+        self.publish(
+            subject,
+            |envelope| {
+                envelope.inferred = inferred.then(|| "true".to_owned());
+                *envelope = envelope.clone().about_state(&object);
+            },
+            Data::Change(object.clone().into()),
+        )
+    }
+
+    fn publish(&self, subject: Subject, finish: impl FnOnce(&mut Envelope<Data>), data: Data) -> Event {
+        let mut state = self.world.state();
+        let sequence = state.events.len() as u64 + 1;
+        let mut envelope = Envelope::new(&subject, sequence.to_string(), state.now, data);
+        finish(&mut envelope);
+        let event = Event { sequence, subject, envelope };
+        let wakes = wake_filters(&self.function.triggers, CLUSTER, &state.catalog());
+        if wakes.iter().any(|filter| Subject::covers(filter, &event.subject.to_string())) {
+            let now = state.now;
+            state.pending.push((now, event.clone()));
+        }
+        state.events.push(event.clone());
+        event
+    }
+}
+
+fn reference(event: &Event) -> ObjectRef {
+    event.object().expect("an event about an object").reference()
+}
+
+impl State {
+    /// Does what an API server would.
+    fn store(&mut self, mut object: Value) -> (Change, Object) {
+        self.version += 1;
+        let shape = Object::from(object.clone());
+        let old = self.objects.get(&shape.reference());
+        let stamps = old.map_or_else(
+            || json!({"uid": format!("uid-{}", self.version), "creationTimestamp": self.now}),
+            |old| json!({"uid": old.uid(), "creationTimestamp": old["metadata"]["creationTimestamp"]}),
+        );
+        json_patch::merge(&mut object["metadata"], &stamps);
+        object["metadata"]["resourceVersion"] = self.version.to_string().into();
+        let without_status = |object: &Value| {
+            let mut rest = object.clone();
+            json_patch::merge(&mut rest, &json!({"status": null, "metadata": {"resourceVersion": null}}));
+            rest
+        };
+        let change = match old {
+            None => Change::Created,
+            Some(old) if without_status(old) == without_status(&object) => Change::StatusUpdated,
+            Some(_) => Change::Updated,
+        };
+        if self.catalog().kind(&shape.group_kind()).is_none() {
+            self.resources.push(resource_of(&shape));
+        }
+        let object = Object::from(object);
+        self.objects.insert(shape.reference(), object.clone());
+        (change, object)
+    }
+
+    fn catalog(&self) -> Catalog {
+        Catalog::new(self.resources.clone())
+    }
+
+    fn latest_of_each(&self, filter: &str) -> Vec<Event> {
+        let matching = self.events.iter().filter(|event| Subject::covers(filter, &event.subject.to_string()));
+        matching.map(|event| (event.topic(), event)).collect::<BTreeMap<_, _>>().into_values().cloned().collect()
+    }
+}
+
+fn resource_of(object: &Object) -> Resource {
+    let (kind, singular) = (object.group_kind(), object.kind().to_lowercase());
+    let plural = format!("{singular}{}", if singular.ends_with('s') { "es" } else { "s" });
+    let version = object.api_version().rsplit('/').next().unwrap_or_default().to_owned();
+    let (short_names, categories, namespaced) = (Vec::new(), Vec::new(), object.namespace().is_some());
+    Resource { group: kind.group, version, kind: kind.kind, plural, singular, short_names, categories, namespaced }
+}
+
+impl Memory {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().expect("an earlier panic has failed the test")
+    }
+}
+
+#[async_trait]
+impl World for Memory {
+    fn cluster(&self) -> &str {
+        CLUSTER
+    }
+
+    fn now(&self) -> Timestamp {
+        self.state().now
+    }
+
+    async fn latest(&self, topic: &Topic) -> Result<Option<Event>> {
+        Ok(self.state().events.iter().rfind(|event| event.topic() == topic).cloned())
+    }
+
+    async fn latest_of_each(&self, filter: &str) -> Result<Vec<Event>> {
+        Ok(self.state().latest_of_each(filter))
+    }
+
+    async fn history(&self, topic: &Topic) -> Result<Vec<Event>> {
+        Ok(self.state().events.iter().filter(|event| event.topic() == topic).cloned().collect())
+    }
+
+    async fn lookup(&self, index: &Index, value: &str, _sequence: u64) -> Result<Vec<Topic>> {
+        let state = self.state();
+        let filters = crate::trigger::without_overlap(
+            index.sources.iter().flat_map(|source| source.filters(CLUSTER, &state.catalog())),
+        );
+        let events = filters.iter().flat_map(|filter| state.latest_of_each(filter));
+        let holds = |object: &Object| (index.values)(object).iter().any(|held| held == value);
+        Ok(events.filter(|event| event.present_object().is_some_and(holds)).map(|event| event.subject.topic).collect())
+    }
+
+    async fn catalog(&self) -> Result<Arc<Catalog>> {
+        Ok(self.state().catalog().into())
+    }
+
+    async fn live(&self, read: &LiveRead) -> Result<Vec<Object>> {
+        let wanted = |object: &&Object| {
+            object.group_kind() == read.kind
+                && read.namespace.as_deref().is_none_or(|namespace| object.namespace() == Some(namespace))
+                && read.name.as_deref().is_none_or(|name| object.name() == name)
+                && read.selector.matches(&object["metadata"]["labels"])
+        };
+        Ok(self.state().objects.values().filter(wanted).cloned().collect())
+    }
+}

@@ -1,0 +1,164 @@
+//! etcd and kube-apiserver, and on request the controller manager and scheduler. There is no kubelet.
+
+use std::{
+    fs,
+    io::Write,
+    path::PathBuf,
+    process::{Command, Stdio},
+    sync::{Arc, LazyLock, Mutex},
+};
+
+use serde_json::{Value, json};
+
+use crate::{Folder, Process, free_port, http_get, installed};
+
+const CONTROLLERS: &str = "garbagecollector,namespace,deployment,replicaset,replicationcontroller,job,cronjob,\
+                           statefulset,daemonset,disruption,serviceaccount";
+
+pub struct ControlPlane {
+    api_server: Mutex<Option<Process>>,
+    others: Vec<Process>,
+    etcd_port: u16,
+    port: u16,
+    token: String,
+    folder: Folder,
+}
+
+impl ControlPlane {
+    /// One for all tests of this process that keep to namespaces of their own.
+    pub fn shared() -> Arc<Self> {
+        static SHARED: LazyLock<Arc<ControlPlane>> = LazyLock::new(|| ControlPlane::start().with_controllers().into());
+        SHARED.clone()
+    }
+
+    pub fn start() -> Self {
+        let (folder, etcd_port, token) = (Folder::default(), free_port(), random_token());
+        let key = rcgen::KeyPair::generate().expect("a key");
+        folder.write("accounts.key", key.serialize_pem());
+        folder.write("accounts.pub", key.public_key_pem());
+        folder.write("tokens.csv", format!("{token},admin,admin,system:masters\n"));
+
+        let (client, peer) = (format!("http://127.0.0.1:{etcd_port}"), format!("http://127.0.0.1:{}", free_port()));
+        let mut command = installed("etcd");
+        command.current_dir(&*folder).args(["--unsafe-no-fsync", "--initial-cluster", &format!("default={peer}")]);
+        command.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
+        command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
+        let mut etcd = Process::start(&mut command, folder.join("etcd.log"));
+        etcd.wait_until(|| http_get(etcd_port, "/health").is_some_and(|(status, _)| status == 200));
+
+        let plane = Self { api_server: None.into(), others: vec![etcd], etcd_port, port: free_port(), token, folder };
+        plane.start_api_server();
+        plane
+    }
+
+    pub fn with_controllers(mut self) -> Self {
+        let (mut manager, mut scheduler) = (installed("kube-controller-manager"), installed("kube-scheduler"));
+        manager.args(["--controllers", CONTROLLERS, "--flex-volume-plugin-dir", "flex", "--kube-api-qps", "200"]);
+        for (command, log) in [(&mut scheduler, "scheduler.log"), (&mut manager, "controller-manager.log")] {
+            command.current_dir(&*self.folder).args([
+                "--kubeconfig",
+                "kubeconfig",
+                "--secure-port",
+                "0",
+                "--leader-elect=false",
+            ]);
+            self.others.push(Process::start(command, self.folder.join(log)));
+        }
+        let mut asking = self.kubectl_command(&["get", "serviceaccount", "default"]);
+        self.others.last_mut().expect("just started").wait_until(|| succeeds(&mut asking));
+        self
+    }
+
+    /// `kill -9`. Watches from before it can no longer be resumed.
+    pub fn stop_api_server(&self) {
+        *self.api_server.lock().expect("no test panicked here") = None;
+    }
+
+    pub fn start_api_server(&self) {
+        let mut command = installed("kube-apiserver");
+        command.current_dir(&*self.folder).args([
+            &format!("--etcd-servers=http://127.0.0.1:{}", self.etcd_port),
+            &format!("--secure-port={}", self.port),
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--cert-dir=certs",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-key-file=accounts.pub",
+            "--service-account-signing-key-file=accounts.key",
+            "--service-account-issuer=https://lab.invalid",
+            "--service-cluster-ip-range=10.0.0.0/16",
+            "--disable-admission-plugins=ServiceAccount",
+        ]);
+        let mut server = Process::start(&mut command, self.folder.join("api-server.log"));
+        self.folder.write("kubeconfig", self.kubeconfig_value().to_string());
+        server.wait_until(|| std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok());
+        let mut asking = self.kubectl_command(&["get", "--raw", "/readyz"]);
+        server.wait_until(|| succeeds(&mut asking));
+        *self.api_server.lock().expect("no test panicked here") = Some(server);
+    }
+
+    /// An administrator's.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder.join("kubeconfig")
+    }
+
+    /// For a user who has only the rights that the test grants.
+    pub fn kubeconfig_as(&self, user: &str) -> PathBuf {
+        let mut kubeconfig = self.kubeconfig_value();
+        kubeconfig["users"][0]["user"]["as"] = user.into();
+        self.folder.write(&format!("{user}.kubeconfig"), kubeconfig.to_string())
+    }
+
+    pub fn certificate(&self) -> Vec<u8> {
+        fs::read(self.folder.join("certs/apiserver.crt")).expect("the API server wrote its certificate")
+    }
+
+    pub fn kubeconfig_value(&self) -> Value {
+        let (server, authority) = (format!("https://127.0.0.1:{}", self.port), self.folder.join("certs/apiserver.crt"));
+        kubeconfig(json!({"server": server, "certificate-authority": authority}), json!({"token": self.token}))
+    }
+
+    /// Runs kubectl with `input` on its standard input, and gives what it prints.
+    pub fn kubectl(&self, arguments: &[&str], input: &str) -> String {
+        let mut command = self.kubectl_command(arguments);
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("kubectl runs");
+        child.stdin.take().expect("piped").write_all(input.as_bytes()).expect("kubectl reads its input");
+        let output = child.wait_with_output().expect("kubectl ends");
+        assert!(output.status.success(), "kubectl {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    fn kubectl_command(&self, arguments: &[&str]) -> Command {
+        let mut command = installed("kubectl");
+        command
+            .arg("--kubeconfig")
+            .arg(self.kubeconfig())
+            .arg("--cache-dir")
+            .arg(self.folder.join("cache"))
+            .args(arguments);
+        command
+    }
+}
+
+pub(crate) fn kubeconfig(cluster: Value, user: Value) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "lab",
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "lab", "user": user}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+    })
+}
+
+fn succeeds(command: &mut Command) -> bool {
+    command.output().is_ok_and(|output| output.status.success())
+}
+
+fn random_token() -> String {
+    let mut bytes = [0; 16];
+    std::io::Read::read_exact(&mut fs::File::open("/dev/urandom").expect("/dev/urandom"), &mut bytes)
+        .expect("random bytes");
+    format!("{:032x}", u128::from_le_bytes(bytes))
+}

@@ -1,0 +1,53 @@
+//! The lab: real servers on free loopback ports, which end with the process that started them.
+//!
+//! Everything here panics on failure, with the server's own log in the message.
+
+mod api;
+mod control_plane;
+mod events;
+mod nats;
+mod process;
+mod proxy;
+mod rig;
+
+use std::{fmt::Debug, time::Duration};
+
+pub use api::Api;
+pub use control_plane::ControlPlane;
+pub use events::{Logged, check_chains};
+pub use nats::{Nats, http_get};
+pub use process::{Folder, Process, built, free_port, installed, lab_folder};
+pub use proxy::{Fault, Proxy};
+pub use rig::Rig;
+use tokio::time::Instant;
+
+/// Generous, since it only bounds how long a failing test takes.
+const DEADLINE: Duration = Duration::from_secs(90);
+
+/// Polls until `check` gives `Ok`. Past the deadline it panics with the last `Err`.
+pub async fn eventually<T, E: Debug>(what: &str, mut check: impl AsyncFnMut() -> Result<T, E>) -> T {
+    let (deadline, mut pause) = (Instant::now() + DEADLINE, Duration::from_millis(20));
+    loop {
+        match check().await {
+            Ok(value) => return value,
+            Err(last) => assert!(Instant::now() < deadline, "gave up waiting until {what}: {last:?}"),
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(250));
+    }
+}
+
+/// Polls until `check` holds.
+pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
+    eventually(what, async || check().await.then_some(()).ok_or("it never did")).await;
+}
+
+/// A DNS label that no other test has.
+pub fn unique(stem: &str) -> String {
+    format!("{stem}-{:06x}", fastrand::u32(..1 << 24))
+}
+
+fn install_tls() {
+    #[allow(deprecated, reason = "ring is the one TLS provider in the build")]
+    rustls::crypto::ring::default_provider().install_default().ok();
+}

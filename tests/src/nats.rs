@@ -1,0 +1,106 @@
+//! nats-server with JetStream: one, or a cluster.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    net::{Ipv4Addr, TcpStream},
+    path::Path,
+};
+
+use crate::{Folder, Process, free_port, installed};
+
+pub struct Nats {
+    servers: Vec<Server>,
+    folder: Folder,
+}
+
+struct Server {
+    port: u16,
+    monitor_port: u16,
+    process: Option<Process>,
+}
+
+impl Nats {
+    pub fn start(count: usize) -> Self {
+        Self::with_config(count, "")
+    }
+
+    /// `config` is added to each server's configuration file.
+    pub fn with_config(count: usize, config: &str) -> Self {
+        let folder = Folder::default();
+        let route_ports: Vec<u16> = (0..count).map(|_| free_port()).collect();
+        let routes: Vec<String> = route_ports.iter().map(|port| format!("nats://127.0.0.1:{port}")).collect();
+        let mut servers = Vec::new();
+        for (index, route_port) in route_ports.iter().enumerate() {
+            let (port, monitor_port, store) = (free_port(), free_port(), folder.join(index.to_string()));
+            let mut text = format!(
+                "server_name: n{index}\nlisten: 127.0.0.1:{port}\nhttp: 127.0.0.1:{monitor_port}\n\
+                 jetstream {{ store_dir: {store:?} }}\n{config}\n"
+            );
+            if count > 1 {
+                text += &format!("cluster {{ name: lab, listen: 127.0.0.1:{route_port}, routes: {routes:?} }}\n");
+            }
+            folder.write(&format!("{index}.conf"), text);
+            servers.push(Server { port, monitor_port, process: None });
+        }
+        let mut nats = Self { servers, folder };
+        nats.start_stopped();
+        nats
+    }
+
+    pub fn count(&self) -> usize {
+        self.servers.len()
+    }
+
+    pub fn port(&self) -> u16 {
+        self.servers[0].port
+    }
+
+    pub fn url(&self) -> String {
+        self.servers.iter().map(|server| format!("nats://127.0.0.1:{}", server.port)).collect::<Vec<_>>().join(",")
+    }
+
+    /// `kill -9` for one server.
+    pub fn kill(&mut self, index: usize) {
+        self.servers[index].process = None;
+    }
+
+    /// SIGTERM for all.
+    pub async fn stop(&mut self) {
+        futures::future::join_all(
+            self.servers.iter_mut().filter_map(|server| server.process.take()).map(Process::terminate),
+        )
+        .await;
+    }
+
+    /// Starts each server that is not running, and blocks until all are healthy.
+    pub fn start_stopped(&mut self) {
+        for (index, server) in self.servers.iter_mut().enumerate().filter(|(_, server)| server.process.is_none()) {
+            let (config, log) = (self.folder.join(format!("{index}.conf")), self.folder.join(format!("{index}.log")));
+            server.process = Some(Process::start(installed("nats-server").arg("-c").arg(config), log));
+        }
+        for Server { monitor_port, process, .. } in &mut self.servers {
+            let healthy = || http_get(*monitor_port, "/healthz").is_some_and(|(status, _)| status == 200);
+            process.as_mut().expect("just started").wait_until(healthy);
+        }
+    }
+
+    /// Whether any file of any server holds `text`.
+    pub fn stores(&self, text: &str) -> bool {
+        fn search(path: &Path, text: &str) -> bool {
+            match fs::read_dir(path) {
+                Ok(entries) => entries.flatten().any(|entry| search(&entry.path(), text)),
+                Err(_) => String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).contains(text),
+            }
+        }
+        search(&self.folder, text)
+    }
+}
+
+/// The status and body of a plain GET on loopback.
+pub fn http_get(port: u16, path: &str) -> Option<(u16, String)> {
+    let (mut connection, mut answer) = (TcpStream::connect((Ipv4Addr::LOCALHOST, port)).ok()?, String::new());
+    write!(connection, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
+    connection.read_to_string(&mut answer).ok()?;
+    Some((answer.split(' ').nth(1)?.parse().ok()?, answer.split_once("\r\n\r\n")?.1.to_owned()))
+}

@@ -1,0 +1,203 @@
+//! Child processes and scratch folders that go away even when their owner is killed.
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs::{self, File},
+    net::{Ipv4Addr, TcpListener},
+    ops::Deref,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+/// A program that `cargo build` put beside this one.
+pub fn built(program: &str) -> Command {
+    let this = env::current_exe().expect("this program has a path");
+    let path = this.ancestors().skip(1).take(2).map(|folder| folder.join(program)).find(|path| path.is_file());
+    let mut command = Command::new(path.unwrap_or_else(|| panic!("{program} is not built: run scripts/test")));
+    // The user's own settings and cluster must play no part.
+    env::vars().filter(|(name, _)| name.starts_with("WAKELINE_")).for_each(|(name, _)| _ = command.env_remove(name));
+    command.env("KUBECONFIG", "/nonexistent");
+    command
+}
+
+/// A server, from PATH or from where `scripts/install-lab` puts it.
+pub fn installed(program: &str) -> Command {
+    Command::new(find(program).unwrap_or_else(|| panic!("{program} is not installed: run scripts/install-lab")))
+}
+
+pub(crate) fn find(program: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path)
+        .chain([lab_folder().join("bin")])
+        .map(|folder| folder.join(program))
+        .find(|file| file.is_file())
+}
+
+/// Where `scripts/install-lab` puts things.
+pub fn lab_folder() -> PathBuf {
+    let cache =
+        env::var_os("XDG_CACHE_HOME").map_or_else(|| env::home_dir().unwrap_or_default().join(".cache"), PathBuf::from);
+    cache.join("wakeline/lab")
+}
+
+/// From below the range of outgoing connections, so that it stays free while its server restarts.
+pub fn free_port() -> u16 {
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(..12_000).into());
+    let ports = std::iter::repeat_with(|| 20_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 12_000) as u16);
+    ports.take(12_000).find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).expect("a free port")
+}
+
+/// Runs `script` with `argument` as `$0` once this process has gone, or has closed the watchdog's input.
+fn watchdog(script: &str, argument: impl AsRef<OsStr>) -> Child {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", &format!("read -r _; {script}")]).arg(argument).process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("/bin/sh runs")
+}
+
+/// A scratch folder.
+pub struct Folder {
+    path: PathBuf,
+    watchdog: Child,
+}
+
+impl Default for Folder {
+    fn default() -> Self {
+        let path = tempfile::Builder::new().prefix("wakeline-").tempdir().expect("a scratch folder").keep();
+        Self { watchdog: watchdog("sleep 1; rm -rf \"$0\"", &path), path }
+    }
+}
+
+impl Folder {
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path.join(name);
+        fs::write(&path, content).expect("the scratch folder is writable");
+        path
+    }
+}
+
+impl Deref for Folder {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        fs::remove_dir_all(&self.path).ok();
+        self.watchdog.kill().ok();
+        self.watchdog.wait().ok();
+    }
+}
+
+/// A running program. Dropping it is `kill -9`.
+pub struct Process {
+    child: Child,
+    watchdog: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    /// Appends its output to `log`.
+    pub fn start(command: &mut Command, log: PathBuf) -> Self {
+        let output = || File::options().create(true).append(true).open(&log).expect("the log is writable");
+        let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).process_group(0).spawn();
+        let child = child.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
+        Self { watchdog: watchdog("kill -9 \"$0\"", child.id().to_string()), child, log }
+    }
+
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    /// Blocks until `ready`.
+    pub(crate) fn wait_until(&mut self, mut ready: impl FnMut() -> bool) {
+        let deadline = Instant::now() + crate::DEADLINE;
+        while !ready() {
+            assert!(self.is_running() && Instant::now() < deadline, "it did not come up:\n{}", self.last_lines());
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    pub async fn says(&self, text: &str) {
+        crate::eventually(&format!("it says {text:?}"), async || {
+            self.output().contains(text).then_some(()).ok_or_else(|| self.last_lines())
+        })
+        .await;
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().expect("the child can be asked").is_none()
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        crate::until("it exits", async || !self.is_running()).await;
+        self.child.wait().expect("it has exited")
+    }
+
+    /// SIGTERM.
+    pub async fn terminate(mut self) -> ExitStatus {
+        self.signal(Signal::TERM);
+        self.exit().await
+    }
+
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+    }
+
+    pub fn thaw(&self) {
+        self.signal(Signal::CONT);
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Time on a processor, over all threads that are alive.
+    pub fn cpu(&self) -> Duration {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id())).expect("Linux's /proc").flatten();
+        let nanoseconds = |thread: fs::DirEntry| {
+            fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+        };
+        Duration::from_nanos(threads.filter_map(nanoseconds).sum())
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).expect("Linux's /proc");
+        let kilobytes =
+            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<u64>().ok());
+        kilobytes.expect("the process is running") * 1024
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).expect("the child takes signals");
+    }
+
+    fn last_lines(&self) -> String {
+        let output = self.output();
+        let lines: Vec<String> = output.lines().rev().take(25).map(|line| line.chars().take(400).collect()).collect();
+        lines.into_iter().rev().collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        for child in [&mut self.watchdog, &mut self.child] {
+            child.kill().ok();
+            child.wait().ok();
+        }
+        if std::thread::panicking() && self.log.to_string_lossy().contains("/wakeline.") {
+            eprintln!("--- {}\n{}", self.log.display(), self.last_lines());
+        }
+    }
+}

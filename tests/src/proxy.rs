@@ -1,0 +1,91 @@
+//! Stands between a program and the real API server, to count its requests and to inject faults.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use axum::{Router, body::Body, extract::Request, response::Response};
+use futures::StreamExt;
+use http_body_util::BodyExt;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::json;
+
+use crate::{Folder, control_plane::kubeconfig};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// Answers with this status, and does not ask the server.
+    Status(u16),
+    /// Sends the server's headers, and then nothing, for ever.
+    Silence,
+}
+
+type Rule = Box<dyn Fn(&str) -> Option<Fault> + Send>;
+
+pub struct Proxy {
+    state: Arc<State>,
+    folder: Folder,
+}
+
+#[derive(Default)]
+struct State {
+    requests: Mutex<Vec<String>>,
+    rule: Mutex<Option<Rule>>,
+}
+
+impl Proxy {
+    pub async fn start(upstream: &Path) -> Self {
+        crate::install_tls();
+        let file = Kubeconfig::read_from(upstream).expect("a kubeconfig");
+        let mut config =
+            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.expect("a kubeconfig");
+        config.default_retry = false;
+        let (client, state) = (kube::Client::try_from(config).expect("a client"), Arc::<State>::default());
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a free port");
+        let (server, folder) = (format!("http://{}", listener.local_addr().expect("an address")), Folder::default());
+        folder.write("kubeconfig", kubeconfig(json!({"server": server}), json!({})).to_string());
+        let shared = state.clone();
+        let routes = Router::new().fallback(move |request| forward(client.clone(), shared.clone(), request));
+        tokio::spawn(axum::serve(listener, routes).into_future());
+        Self { state, folder }
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder.join("kubeconfig")
+    }
+
+    /// Each request so far, as `METHOD /path?query`.
+    pub fn requests(&self) -> Vec<String> {
+        self.state.requests.lock().expect("no panic").clone()
+    }
+
+    /// `rule` sees each later request in that form.
+    pub fn inject(&self, rule: impl Fn(&str) -> Option<Fault> + Send + 'static) {
+        *self.state.rule.lock().expect("no panic") = Some(Box::new(rule));
+    }
+
+    pub fn heal(&self) {
+        self.inject(|_| None);
+    }
+}
+
+async fn forward(client: kube::Client, state: Arc<State>, request: Request) -> Response {
+    let line = format!("{} {}", request.method(), request.uri());
+    let fault = state.rule.lock().expect("no panic").as_ref().and_then(|rule| rule(&line));
+    state.requests.lock().expect("no panic").push(line);
+    let failure = |status: u16| Response::builder().status(status).body("injected".into()).expect("a valid status");
+    if let Some(Fault::Status(status)) = fault {
+        return failure(status);
+    }
+    let (mut head, body) = request.into_parts();
+    head.headers.remove(http::header::HOST);
+    let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    match client.send(Request::from_parts(head, body.into())).await {
+        Ok(response) if fault == Some(Fault::Silence) => {
+            response.map(|_| Body::from_stream(futures::stream::pending::<Vec<u8>>().map(Ok::<_, std::io::Error>)))
+        }
+        Ok(response) => response.map(Body::new),
+        Err(_) => failure(502),
+    }
+}

@@ -1,0 +1,127 @@
+//! One installation of Wakeline: a NATS of its own, a cluster, a namespace, a settings file and the built programs.
+
+use std::{
+    path::{Path, PathBuf},
+    process::{Command, Output},
+    sync::Arc,
+    time::Duration,
+};
+
+use async_nats::jetstream;
+use serde_json::{Value, json};
+use wakeline_schemas::Object;
+
+use crate::{Api, ControlPlane, Folder, Logged, Nats, Process, built, events, eventually, unique};
+
+pub struct Rig {
+    pub api: Api,
+    pub namespace: String,
+    pub jetstream: jetstream::Context,
+    pub nats: Nats,
+    pub plane: Arc<ControlPlane>,
+    pub folder: Folder,
+}
+
+impl Rig {
+    /// On the shared control plane, with so many NATS servers.
+    pub async fn new(servers: usize) -> Self {
+        Self::on(ControlPlane::shared(), servers).await
+    }
+
+    pub async fn on(plane: Arc<ControlPlane>, servers: usize) -> Self {
+        let (nats, api) = (Nats::start(servers), Api::connect(&plane.kubeconfig()).await);
+        let mut jetstream = jetstream::new(async_nats::connect(nats.url()).await.expect("NATS is up"));
+        jetstream.set_timeout(Duration::from_secs(3));
+        let rig = Self { namespace: api.namespace().await, api, jetstream, nats, plane, folder: Folder::default() };
+        rig.configure("");
+        rig
+    }
+
+    /// Writes the settings. The cluster is named `lab`, and `NAMESPACE` stands for the rig's namespace.
+    pub fn configure(&self, settings: &str) {
+        self.folder
+            .write("wakeline.toml", format!("cluster = \"lab\"\n{}", settings.replace("NAMESPACE", &self.namespace)));
+    }
+
+    pub fn settings_file(&self) -> PathBuf {
+        self.folder.join("wakeline.toml")
+    }
+
+    /// A program with the rig's settings, as the cluster's administrator.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = built(program);
+        command.env("WAKELINE_CONFIG", self.settings_file()).env("KUBECONFIG", self.plane.kubeconfig());
+        command.env("WAKELINE_NATS__URL", self.nats.url()).env("WAKELINE_LOG__REPLICAS", self.nats.count().to_string());
+        command
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> Process {
+        Process::start(command, self.folder.join(format!("wakeline.{}.log", unique("run"))))
+    }
+
+    pub fn start(&self, program: &str) -> Process {
+        self.spawn(&mut self.command(program))
+    }
+
+    pub fn start_with(&self, program: &str, kubeconfig: &Path) -> Process {
+        self.spawn(self.command(program).env("KUBECONFIG", kubeconfig))
+    }
+
+    pub fn up(&self) -> Process {
+        self.spawn(self.command("wakeline").arg("up"))
+    }
+
+    /// Runs `wakeline` to its end.
+    pub async fn try_cli(&self, arguments: &[&str]) -> Output {
+        tokio::process::Command::from(self.command("wakeline")).args(arguments).output().await.expect("wakeline runs")
+    }
+
+    /// What `wakeline` prints. It must succeed.
+    pub async fn cli(&self, arguments: &[&str]) -> String {
+        let output = self.try_cli(arguments).await;
+        assert!(output.status.success(), "wakeline {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    /// The events under `wakeline.<filter>`.
+    pub async fn events(&self, filter: &str) -> Vec<Logged> {
+        eventually("the log can be read", async || events::read(&self.jetstream, &format!("wakeline.{filter}")).await)
+            .await
+    }
+
+    /// Waits until there are at least `count` such events, and gives all.
+    pub async fn wait_for(&self, count: usize, filter: &str) -> Vec<Logged> {
+        eventually(&format!("there are {count} of {filter}"), async || {
+            let events = self.events(filter).await;
+            if events.len() >= count { Ok(events) } else { Err((events.len(), events.last().cloned())) }
+        })
+        .await
+    }
+
+    /// Waits until the bridge has listed a resource, given as its subject token.
+    pub async fn synced(&self, resource: &str) {
+        self.wait_for(1, &format!("sys.lab.bridge.{resource}.synced")).await;
+    }
+
+    /// Events that a consumer has not finished: what KEDA scales on.
+    pub async fn lag(&self, consumer: &str) -> u64 {
+        let stream = self.jetstream.get_stream_no_info("WAKELINE").await.expect("no request is made");
+        let info = eventually("the consumer exists", async || stream.consumer_info(consumer).await).await;
+        info.num_pending + info.num_ack_pending as u64
+    }
+
+    pub async fn idle(&self, consumer: &str) {
+        crate::until(&format!("{consumer} has no lag"), async || self.lag(consumer).await == 0).await;
+    }
+
+    /// Creates an object in the rig's namespace. `rest` holds its other fields, and may add to its metadata.
+    pub async fn create(&self, api_version: &str, kind: &str, name: &str, mut rest: Value) -> Object {
+        (rest["apiVersion"], rest["kind"]) = (api_version.into(), kind.into());
+        (rest["metadata"]["name"], rest["metadata"]["namespace"]) = (name.into(), self.namespace.as_str().into());
+        self.api.create(rest).await
+    }
+
+    pub async fn config_map(&self, name: &str, value: &str) -> Object {
+        self.create("v1", "ConfigMap", name, json!({"data": {"value": value}})).await
+    }
+}
