@@ -67,10 +67,8 @@ impl Claim {
 impl Lease {
     /// Takes the lease, unless another replica holds it.
     pub async fn try_acquire(log: &Log, key: &str) -> Result<Option<Self>, LogError> {
-        // The same in every attempt of a process, so that a claim whose answer was lost is recognised.
-        static PROCESS: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| fastrand::u32(..));
-        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "localhost".to_owned());
-        let holder = format!("{host} (process {}, {:08x})", std::process::id(), *PROCESS);
+        // The same in every attempt on a connection, so that a claim whose answer was lost is recognised.
+        let holder = log.client_name().to_owned();
         let claim = Claim { bucket: log.lease_bucket(), key: key.to_owned(), holder };
         let until = match claim.assert().await {
             Ok(Some(until)) => until,

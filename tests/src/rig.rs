@@ -30,7 +30,8 @@ impl Rig {
 
     pub async fn on(plane: Arc<ControlPlane>, servers: usize) -> Self {
         let (nats, api) = (Nats::start(servers), Api::connect(&plane.kubeconfig()).await);
-        let mut jetstream = jetstream::new(async_nats::connect(nats.url()).await.expect("NATS is up"));
+        let mut jetstream =
+            jetstream::new(async_nats::connect(nats.url().split(',').collect::<Vec<_>>()).await.expect("NATS is up"));
         jetstream.set_timeout(Duration::from_secs(3));
         let rig = Self { namespace: api.namespace().await, api, jetstream, nats, plane, folder: Folder::default() };
         rig.configure("");

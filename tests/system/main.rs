@@ -1,1 +1,89 @@
-fn main() {}
+//! System tests: the built programs against a real nats-server, etcd and kube-apiserver.
+
+mod bridge_content;
+mod bridge_faults;
+mod bridge_sources;
+mod cli;
+mod connection;
+mod labeller;
+mod runtime;
+
+use std::{io::Write, path::PathBuf};
+
+use futures::StreamExt;
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, MutexGuard};
+use wakeline_lab::{Logged, Rig, check_chains};
+use wakeline_schemas::Object;
+
+const BRIDGE: &str = "wakeline-bridge";
+const WATCH_CONFIG_MAPS: &str = "[bridge]\nwatch = [{ resource = 'cm', namespaces = ['NAMESPACE'] }]\n";
+const CONFIG_MAPS: &str = "k8s.lab.core.configmap.>";
+
+/// Runs each scenario with one NATS server and with three.
+#[macro_export]
+macro_rules! on_one_and_three_servers {
+    ($($scenario:ident),* $(,)?) => {$(
+        mod $scenario {
+            #[tokio::test]
+            async fn one_server() {
+                super::$scenario(1).await;
+            }
+
+            #[tokio::test]
+            async fn three_servers() {
+                super::$scenario(3).await;
+            }
+        }
+    )*};
+}
+
+fn apply_patch(object: &mut Value, patch: &Value) {
+    json_patch::patch(object, &serde_json::from_value::<json_patch::Patch>(patch.clone()).unwrap()).unwrap();
+}
+
+#[track_caller]
+fn assert_chains(events: &[Logged]) {
+    check_chains(events, apply_patch).unwrap();
+}
+
+/// `<action> <name>`, with `?` after what was inferred.
+fn summary(events: &[Logged]) -> Vec<String> {
+    let line =
+        |event: &Logged| format!("{}{} {}", event.action(), if event.is_inferred() { "?" } else { "" }, event.name());
+    events.iter().map(line).collect()
+}
+
+fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+    items.sort();
+    items
+}
+
+async fn concurrently<T>(work: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
+    futures::stream::iter(work).buffered(16).collect().await
+}
+
+/// Says that a test did not run, past the harness's capture of its output.
+fn skipped(test: &str, why: &str) {
+    writeln!(std::io::stderr(), "SKIPPED {test}: {why}").unwrap();
+}
+
+/// A third party's schema, from `UPSTREAM_SCHEMAS` or `../shared/upstream`. The project holds none of them.
+fn upstream(file: &str) -> Option<PathBuf> {
+    let beside = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../shared/upstream");
+    Some(std::env::var_os("UPSTREAM_SCHEMAS").map_or_else(beside, PathBuf::from).join(file))
+        .filter(|path| path.exists())
+}
+
+/// Nodes belong to no namespace, so tests that need some take turns on the shared cluster and begin with none.
+async fn own_the_nodes(rig: &Rig) -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let turn = TURN.lock().await;
+    rig.api.cluster.write(http::Method::DELETE, "/api/v1/nodes", &json!({})).await.unwrap();
+    turn
+}
+
+async fn node(rig: &Rig, name: &str, mut rest: Value) -> Object {
+    (rest["apiVersion"], rest["kind"], rest["metadata"]["name"]) = ("v1".into(), "Node".into(), name.into());
+    rig.api.create(rest).await
+}

@@ -63,7 +63,9 @@ impl Log {
             }
         })?;
         let jetstream = jetstream::new(client.clone());
-        let log = Self { client, jetstream, settings: Arc::new(settings.log.clone()), reconnected };
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "localhost".to_owned());
+        let client_name = format!("{host} (process {}, {:08x})", std::process::id(), fastrand::u32(..)).into();
+        let log = Self { client, jetstream, settings: Arc::new(settings.log.clone()), reconnected, client_name };
         log.check_version()?;
         Ok(log)
     }

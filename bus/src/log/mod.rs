@@ -59,11 +59,17 @@ pub struct Log {
     jetstream: jetstream::Context,
     settings: Arc<LogSettings>,
     reconnected: watch::Receiver<()>,
+    client_name: Arc<str>,
 }
 
 impl Log {
     pub fn client(&self) -> &Client {
         &self.client
+    }
+
+    /// Tells this connection from every other, for people too.
+    pub(crate) fn client_name(&self) -> &str {
+        &self.client_name
     }
 
     pub fn stream_name(&self) -> &str {

@@ -156,16 +156,15 @@ impl Replica<'_> {
             filters.clear();
         }
         filters.push(self.function.system_topic(self.cluster()).subject(Notice::Resync).to_string());
-        let head = patiently(|| self.log.head(&filters)).await;
         let (mut cursor, mut backoff) = (self.log.cursor(filters, Start::LastOfEach), Backoff::default());
         loop {
-            if resyncs.borrow().is_none() && cursor.position() >= head {
-                resyncs.send_replace(Some(0));
-            }
-            match cursor.next().await.map(|message| message.decode()) {
-                Ok(Ok(event)) if event.outcome().is_some() => self.engine.letters().note(&event),
-                Ok(Ok(event)) if resyncs.borrow().is_some() => drop(resyncs.send_replace(Some(event.sequence))),
-                Ok(_) => {}
+            let caught_up = resyncs.borrow().is_some();
+            let message = if caught_up { cursor.next().await.map(Some) } else { cursor.next_stored().await };
+            match message.map(|message| message.map(|message| message.decode())) {
+                Ok(None) => drop(resyncs.send_replace(Some(0))),
+                Ok(Some(Ok(event))) if event.outcome().is_some() => self.engine.letters().note(&event),
+                Ok(Some(Ok(event))) if caught_up => drop(resyncs.send_replace(Some(event.sequence))),
+                Ok(Some(_)) => {}
                 Err(LogError::Replaced | LogError::NoStream(_)) => return,
                 Err(error) => backoff.after(error.to_string()).await,
             }

@@ -1,0 +1,64 @@
+use std::process::Command;
+
+fn wakeline(arguments: &[&str]) -> (Option<i32>, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_wakeline")).args(arguments).env_clear().output().unwrap();
+    (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+fn check(settings: &str) -> (Option<i32>, String) {
+    let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
+    std::fs::write(&file, settings).unwrap();
+    wakeline(&["--config", file.path().to_str().unwrap(), "check"])
+}
+
+#[test]
+fn the_checked_in_settings_schema_is_current() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../schemas/json/settings.json");
+    let (_, schema) = wakeline(&["check", "--schema"]);
+    if std::env::var_os("UPDATE_GENERATED").is_some() {
+        std::fs::write(file, &schema).unwrap();
+    }
+    assert!(std::fs::read_to_string(file).unwrap() == schema, "it has drifted: run the tests with UPDATE_GENERATED=1");
+}
+
+#[test]
+fn every_settings_example_in_the_docs_is_valid() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let pages = std::fs::read_dir(root.join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain([root.join("README.md")]);
+    let mut examples = 0;
+    for page in pages {
+        for block in std::fs::read_to_string(&page).unwrap().split("```toml\n").skip(1) {
+            let (code, printed) = check(block.split("```").next().unwrap());
+            assert_eq!(code, Some(0), "{}: {printed}", page.display());
+            examples += 1;
+        }
+    }
+    assert!(examples >= 3);
+}
+
+#[test]
+fn check_validates_each_functions_own_settings() {
+    let (code, printed) = check("[[functions.node-labeller.rules]]\nname = 'a'\nlabels = { 'a b' = 'c' }");
+    assert!(code == Some(1) && printed.contains("\"a b\" is not a valid key"), "{printed}");
+    let (code, printed) = check("dry_run = true\n[functions.node-labeller]");
+    assert!(code == Some(0) && printed.contains("node-labeller (dry run)"), "{printed}");
+}
+
+#[test]
+fn misuse_exits_with_2() {
+    for arguments in
+        [&["tial"][..], &["tail", "--since", "yesterday"], &["tail", "a/b/c"], &["dead-letters", "retry"], &[]]
+    {
+        assert_eq!(wakeline(arguments).0, Some(2), "{arguments:?}");
+    }
+}
+
+#[test]
+fn completions_know_the_subcommands() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(wakeline(&["completions", shell]).1.contains("dead-letters"));
+    }
+}

@@ -1,0 +1,124 @@
+//! Measures the bridge beside kopf: both watch the same writes at the same time, and store each in JetStream.
+
+use std::{process::Command, sync::Arc, time::Duration};
+
+use async_nats::jetstream::stream;
+use futures::StreamExt;
+use serde_json::json;
+use wakeline_lab::{ControlPlane, Process, Rig, lab_folder, until};
+use wakeline_schemas::Object;
+
+const ROUNDS: usize = 3;
+const PACED: usize = 500;
+const BURST: usize = 2000;
+const MEGABYTE: f64 = 1e6;
+
+/// One line of the report: Wakeline's figure and the peer's, for each round.
+type Rows = Vec<(String, Vec<[f64; 2]>)>;
+
+#[tokio::main]
+async fn main() {
+    let (plane, mut rows) = (Arc::new(ControlPlane::start()), Rows::new());
+    for round in 1..=ROUNDS {
+        eprintln!("round {round} of {ROUNDS}");
+        measure_bridges(Rig::on(plane.clone(), 1).await, &mut rows).await;
+    }
+    println!("| Median (lowest to highest) of {ROUNDS} rounds | Wakeline | kopf | Ratio |\n|---|---|---|---|");
+    for (name, rounds) in rows {
+        let column = |figure: fn(&[f64; 2]) -> f64, digits: usize| {
+            let mut figures: Vec<f64> = rounds.iter().map(figure).collect();
+            figures.sort_by(f64::total_cmp);
+            format!("{:.digits$} ({:.digits$} to {:.digits$})", figures[ROUNDS / 2], figures[0], figures[ROUNDS - 1])
+        };
+        let digits = usize::from(name.contains("MB"));
+        let ratio = column(|[ours, theirs]| ours / theirs, 2);
+        println!("| {name} | {} | {} | {ratio} |", column(|pair| pair[0], digits), column(|pair| pair[1], digits));
+    }
+}
+
+fn record(rows: &mut Rows, name: &str, figures: [f64; 2]) {
+    match rows.iter_mut().find(|(known, _)| known == name) {
+        Some((_, rounds)) => rounds.push(figures),
+        None => rows.push((name.to_owned(), vec![figures])),
+    }
+}
+
+struct Contest {
+    rig: Rig,
+    bridges: [Process; 2],
+}
+
+async fn measure_bridges(rig: Rig, rows: &mut Rows) {
+    rig.configure("[bridge]\nwatch = [{ resource = 'configmaps', namespaces = ['NAMESPACE'] }]");
+    let config = stream::Config { name: "KOPF".into(), subjects: vec!["kopf.>".into()], ..Default::default() };
+    rig.jetstream.create_stream(config).await.expect("a stream for the peer");
+    let mut kopf = Command::new(lab_folder().join("peers/bin/kopf"));
+    kopf.args(["run", "--standalone", "--quiet", "--namespace", &rig.namespace]);
+    kopf.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/peers/kopf_bridge.py"));
+    kopf.env("KUBECONFIG", rig.plane.kubeconfig()).env("NATS_URL", rig.nats.url()).env("PYTHONDONTWRITEBYTECODE", "1");
+    let contest = Contest { bridges: [rig.start("wakeline-bridge"), rig.spawn(&mut kopf)], rig };
+    let rig = &contest.rig;
+    rig.config_map("first", "").await;
+    rig.synced("configmaps").await;
+    contest.until_stored([1, 1]).await;
+    record(rows, "Idle memory, MB", contest.memory().await);
+
+    for (load, count, pause) in
+        [("at 100 a second", PACED, Duration::from_millis(10)), ("in a burst", BURST, Duration::ZERO)]
+    {
+        let create = async |n: usize| rig.create("v1", "ConfigMap", &format!("c-{count}-{n}"), body(n)).await;
+        let (objects, cost) = contest.cost(count, pause, create).await;
+        record(rows, &format!("CPU per create {load}, µs"), cost);
+        let update = async |n: usize| rig.api.patch(&objects[n], json!({"data": {"key-0": "changed"}})).await;
+        record(rows, &format!("CPU per update {load}, µs"), contest.cost(count, pause, update).await.1);
+    }
+    record(rows, "Memory after those 5,000 events, MB", contest.memory().await);
+    let all = format!("/api/v1/namespaces/{}/configmaps", rig.namespace);
+    drop(contest.bridges);
+    rig.api.cluster.write(http::Method::DELETE, &all, &json!({})).await.ok();
+}
+
+/// About 2 KB of JSON as the server sends it.
+fn body(n: usize) -> serde_json::Value {
+    let data: serde_json::Map<_, _> = (0..16).map(|key| (format!("key-{key}"), format!("{n:080}").into())).collect();
+    json!({"metadata": {"labels": {"app": "bench", "tier": "web"}}, "data": data})
+}
+
+impl Contest {
+    async fn stored(&self) -> [u64; 2] {
+        let messages = async |name: &str| {
+            self.rig.jetstream.get_stream(name).await.map_or(0, |found| found.cached_info().state.messages)
+        };
+        [messages("WAKELINE").await, messages("KOPF").await]
+    }
+
+    async fn until_stored(&self, wanted: [u64; 2]) {
+        until("both have stored every event", async || {
+            self.stored().await.iter().zip(wanted).all(|(have, want)| *have >= want)
+        })
+        .await;
+    }
+
+    async fn memory(&self) -> [f64; 2] {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        self.bridges.each_ref().map(|bridge| bridge.resident_bytes() as f64 / MEGABYTE)
+    }
+
+    /// Makes `count` writes, and gives each bridge's microseconds of CPU for one.
+    async fn cost(
+        &self,
+        count: usize,
+        pause: Duration,
+        write: impl AsyncFn(usize) -> Object,
+    ) -> (Vec<Object>, [f64; 2]) {
+        let (stored, start) = (self.stored().await, tokio::time::Instant::now());
+        let before = self.bridges.each_ref().map(Process::cpu);
+        let writes = futures::stream::iter(0..count).map(async |n| {
+            tokio::time::sleep_until(start + pause * n as u32).await;
+            write(n).await
+        });
+        let objects = writes.buffered(32).collect().await;
+        self.until_stored(stored.map(|messages| messages + count as u64)).await;
+        (objects, [0, 1].map(|which| (self.bridges[which].cpu() - before[which]).as_secs_f64() * 1e6 / count as f64))
+    }
+}

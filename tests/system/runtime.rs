@@ -1,0 +1,398 @@
+//! Promises 3 to 6, with a function that does what each ConfigMap tells it to.
+
+use std::sync::{Arc, Mutex};
+
+use tokio_util::sync::CancellationToken;
+use wakeline_bus::{
+    log::Log,
+    program::{Program, Readiness},
+    settings::Settings,
+};
+use wakeline_lab::{Fault, Logged, Process, Proxy, Rig, eventually, unique, until};
+use wakeline_sdk::{Definition, Effect, prelude::*};
+
+use crate::{BRIDGE, concurrently, summary};
+
+const CONSUMER: &str = "lab_stamper";
+
+/// Labels ConfigMaps with `stamp`.
+#[derive(Deserialize, JsonSchema)]
+struct Stamper {
+    namespace: String,
+    stamp: String,
+}
+
+impl Function for Stamper {
+    const NAME: &str = "stamper";
+
+    fn triggers(&self) -> Vec<Trigger> {
+        vec![Trigger::on(GroupKind::new("", "ConfigMap")).within([&self.namespace])]
+    }
+
+    async fn decide(&self, event: &Event, view: &View) -> Result<Plan> {
+        let object = view.current(event).await?.filter(|object| object.label("stamp") != Some(&self.stamp));
+        let Some(object) = object else { return Ok(Plan::new()) };
+        let stamp = Step::patch(&object, json!({"metadata": {"labels": {"stamp": self.stamp}}}), "It lacks the stamp.");
+        let mut plan = Plan::new();
+        match object.text("/data/value").unwrap_or_default() {
+            "panic" => panic!("as it was told"),
+            "refuse" => plan.refuse(&object, "It says no."),
+            "budget" => plan.push(stamp.within(Budget { setting: "budget", rate: Rate::new(2, 3600) })),
+            "secret" => plan.push(stamp.with_secret(json!({"metadata": {"labels": {"bad": "s3cret value"}}}))),
+            "delete" => plan.push(Step::delete(&object, Propagation::Background, "It asks to go.")),
+            time if time.parse().is_ok_and(|time: Timestamp| view.now() < time) => {
+                plan.look_again_at(time.parse().unwrap())
+            }
+            _ => plan.push(stamp),
+        }
+        Ok(plan)
+    }
+}
+
+/// A replica in this process, through the same `serve` as every function's program.
+struct Replica {
+    stop: CancellationToken,
+    task: tokio::task::JoinHandle<()>,
+}
+
+impl Replica {
+    async fn of<F: Function>(rig: &Rig, table: &str, kubeconfig: Option<std::path::PathBuf>) -> Self {
+        let text = format!(
+            "cluster = 'lab'\n[functions.{}]\nexternal = true\nnamespace = '{}'\n{table}",
+            F::NAME,
+            rig.namespace
+        );
+        let file = rig.folder.write(&format!("{}.toml", unique("replica")), text);
+        let kubeconfig = kubeconfig.unwrap_or_else(|| rig.plane.kubeconfig()).display().to_string();
+        let settings =
+            Settings::load(Some(&file), [], [("nats.url", rig.nats.url()), ("kubernetes.kubeconfig", kubeconfig)])
+                .unwrap();
+        let function = Definition::of::<F>().load(settings.functions().unwrap().remove(0)).unwrap();
+        let log = Log::connect(&settings, "test").await.unwrap();
+        let stop = CancellationToken::new();
+        let program = Program { settings: Arc::new(settings), stop: stop.clone(), readiness: Readiness::default() };
+        Self { stop, task: tokio::spawn(async move { wakeline_sdk::serve(&program, &log, function).await.unwrap() }) }
+    }
+
+    async fn start(rig: &Rig, table: &str) -> Self {
+        Self::of::<Stamper>(rig, table, None).await
+    }
+
+    async fn stop(self) {
+        self.stop.cancel();
+        self.task.await.unwrap();
+    }
+}
+
+async fn bridged(servers: usize, settings: &str) -> (Rig, Process) {
+    let rig = Rig::new(servers).await;
+    rig.configure(&format!("[bridge]\nwatch = ['configmaps']\n{settings}"));
+    let bridge = rig.start(BRIDGE);
+    rig.synced("configmaps").await;
+    (rig, bridge)
+}
+
+async fn stamped(rig: &Rig, object: &Object, stamp: &str) {
+    rig.api.once("it is stamped", object, |object| object.label("stamp") == Some(stamp)).await;
+}
+
+async fn outcomes(rig: &Rig, name: &str) -> Vec<Logged> {
+    rig.events(&format!("fn.lab.*.core.configmap.*.{name}.*")).await
+}
+
+fn actions(events: &[Logged]) -> Vec<&str> {
+    events.iter().map(Logged::action).collect()
+}
+
+crate::on_one_and_three_servers!(each_write_is_announced_first_and_two_replicas_make_it_once);
+
+async fn each_write_is_announced_first_and_two_replicas_make_it_once(servers: usize) {
+    let (rig, _bridge) = bridged(servers, "").await;
+    let old = rig.config_map("old", "").await;
+    let _replicas = [Replica::start(&rig, "stamp = 'a'").await, Replica::start(&rig, "stamp = 'a'").await];
+    stamped(&rig, &old, "a").await;
+    concurrently((0..30).map(async |n| rig.config_map(&format!("c-{n}"), "").await)).await;
+    rig.wait_for(31, "fn.lab.stamper.*.*.*.*.applied").await;
+    rig.wait_for(31, &format!("k8s.lab.core.configmap.{}.*.updated", rig.namespace)).await;
+    rig.idle(CONSUMER).await;
+    assert_eq!(rig.events("fn.lab.stamper.*.*.*.*.applied").await.len(), 31);
+
+    let (changes, said) =
+        (rig.events(&format!("k8s.lab.core.configmap.{}.c-7.*", rig.namespace)).await, outcomes(&rig, "c-7").await);
+    assert_eq!((actions(&changes), actions(&said)), (vec!["created", "updated"], vec!["started", "applied"]));
+    assert!(said[0].sequence < changes[1].sequence);
+    assert_eq!((&said[1]["causationid"], &changes[1]["manager"]), (&changes[0]["id"], &json!("wakeline-stamper")));
+    assert_eq!(
+        said[1]["data"]["actions"],
+        json!([{"verb": "patch", "patch": {"metadata": {"labels": {"stamp": "a"}}}}])
+    );
+}
+
+#[tokio::test]
+async fn a_deletion_decided_on_an_old_state_spares_what_has_changed_since() {
+    let (rig, bridge) = bridged(1, "").await;
+    Replica::start(&rig, "stamp = 'a'").await.stop_once_idle(&rig).await;
+    let (edited, replaced, doomed) = (
+        rig.config_map("edited", "delete").await,
+        rig.config_map("replaced", "delete").await,
+        rig.config_map("doomed", "delete").await,
+    );
+    rig.wait_for(3, &format!("k8s.lab.core.configmap.{}.>", rig.namespace)).await;
+    bridge.terminate().await;
+    rig.api.patch(&edited, json!({"data": {"value": ""}})).await;
+    rig.api.delete(&replaced).await;
+    rig.config_map("replaced", "").await;
+
+    let _replica = Replica::start(&rig, "stamp = 'a'").await;
+    stamped(&rig, &edited, "a").await;
+    stamped(&rig, &replaced, "a").await;
+    until("the other has gone", async || rig.api.get(&doomed).await.is_none()).await;
+}
+
+impl Replica {
+    async fn stop_once_idle(self, rig: &Rig) {
+        rig.wait_for(1, "sys.lab.stamper._.resync").await;
+        rig.idle(CONSUMER).await;
+        self.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn a_panic_or_a_malformed_message_is_one_dead_letter_and_blocks_nothing() {
+    let (rig, _bridge) = bridged(1, "").await;
+    let _replica = Replica::start(&rig, "stamp = 'a'\nattempts = 2").await;
+    rig.wait_for(1, "sys.lab.stamper._.resync").await;
+    rig.idle(CONSUMER).await;
+    let subject = format!("wakeline.k8s.lab.core.configmap.{}.junk.created", rig.namespace);
+    let junk = rig.jetstream.publish(subject, "{".into()).await.unwrap().await.unwrap().sequence;
+    let bad = rig.config_map("bad", "panic").await;
+    stamped(&rig, &rig.config_map("good", "").await, "a").await;
+    let letters = rig.wait_for(2, "fn.lab.stamper.*.*.*.*.failed").await;
+    assert_eq!(letters[0].subject, format!("wakeline.fn.lab.stamper.wakeline.message._.{junk}.failed"));
+    assert!(letters[1].name() == "bad" && letters[1].reason().contains("panicked"));
+    rig.idle(CONSUMER).await;
+
+    rig.api.patch(&bad, json!({"data": {"value": "refuse"}})).await;
+    rig.wait_for(1, "fn.lab.stamper.core.configmap.*.bad.resolved").await;
+    rig.cli(&["dead-letters", "dismiss", &letters[0].sequence.to_string()]).await;
+    assert_eq!(rig.cli(&["dead-letters", "list"]).await, "No dead letters.\n");
+}
+
+#[tokio::test]
+async fn a_dead_letter_can_be_sent_again() {
+    let ((rig, _bridge), user) = (bridged(1, "").await, unique("function"));
+    let object = rig.config_map("a", "").await;
+    let _replica =
+        Replica::of::<Stamper>(&rig, "stamp = 'a'\nattempts = 2", Some(rig.plane.kubeconfig_as(&user))).await;
+    rig.wait_for(1, "fn.lab.stamper.*.*.*.*.failed").await;
+    rig.idle(CONSUMER).await;
+    let listed = rig.cli(&["dead-letters", "list"]).await;
+    assert!(listed.contains("configmap/a") && listed.contains("cannot patch resource"), "{listed}");
+
+    rig.cli(&["dead-letters", "retry", "--all"]).await;
+    rig.wait_for(2, "fn.lab.stamper.*.*.*.*.failed").await;
+    assert_eq!(rig.cli(&["dead-letters", "list", "-o", "json"]).await.lines().count(), 1);
+
+    rig.api.grant(&user, None, &["patch"], &["configmaps"]).await;
+    rig.cli(&["dead-letters", "retry", "--function", "stamper"]).await;
+    stamped(&rig, &object, "a").await;
+    rig.wait_for(1, "fn.lab.stamper.*.*.*.*.resolved").await;
+    assert_eq!(rig.cli(&["dead-letters", "list", "-o", "json"]).await, "");
+}
+
+#[tokio::test]
+async fn outages_and_waits_make_no_dead_letters() {
+    let (mut rig, _bridge) = bridged(1, "").await;
+    let proxy = Proxy::start(&rig.plane.kubeconfig()).await;
+    proxy.inject(|request| request.starts_with("PATCH").then_some(Fault::Status(503)));
+    let _replica = Replica::of::<Stamper>(&rig, "stamp = 'a'\nattempts = 1", Some(proxy.kubeconfig())).await;
+    let due = Timestamp::now() + SignedDuration::from_secs(8);
+    let (now, later) = (rig.config_map("now", "").await, rig.config_map("later", &due.to_string()).await);
+    until("it has tried thrice", async || proxy.requests().iter().filter(|r| r.starts_with("PATCH")).count() >= 3)
+        .await;
+    rig.nats.stop().await;
+    proxy.heal();
+    rig.nats.start_stopped();
+    stamped(&rig, &now, "a").await;
+    stamped(&rig, &later, "a").await;
+    assert!(outcomes(&rig, "later").await[0]["time"].as_str().unwrap().parse::<Timestamp>().unwrap() >= due);
+    assert!(rig.events("fn.lab.stamper.*.*.*.*.failed").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_refusal_is_said_once() {
+    let (rig, _bridge) = bridged(1, "").await;
+    let (object, _replica) = (rig.config_map("a", "refuse").await, Replica::start(&rig, "stamp = 'a'").await);
+    for round in 0..3 {
+        rig.api.patch(&object, json!({"data": {"round": round.to_string()}})).await;
+    }
+    rig.wait_for(4, &format!("k8s.lab.core.configmap.{}.>", rig.namespace)).await;
+    rig.wait_for(1, "fn.>").await;
+    rig.idle(CONSUMER).await;
+    assert_eq!(actions(&outcomes(&rig, "a").await), ["refused"]);
+}
+
+#[tokio::test]
+async fn a_fight_is_stopped_and_reported() {
+    let (rig, _bridge) = bridged(1, "").await;
+    let (object, _replica) =
+        (rig.config_map("a", "").await, Replica::start(&rig, "stamp = 'a'\nfight_limit = '3/h'").await);
+    for _ in 0..3 {
+        stamped(&rig, &object, "a").await;
+        rig.api.patch(&object, json!({"metadata": {"labels": null}})).await;
+    }
+    let refused = rig.wait_for(1, "fn.lab.stamper.*.*.*.*.refused").await;
+    assert!(refused[0].reason().contains("keeps undoing this write"), "{refused:?}");
+    stamped(&rig, &rig.config_map("other", "").await, "a").await;
+    assert_eq!(rig.api.get(&object).await.unwrap().label("stamp"), None);
+}
+
+#[tokio::test]
+async fn replicas_share_one_budget() {
+    let (rig, _bridge) = bridged(1, "").await;
+    let _replicas = [Replica::start(&rig, "stamp = 'a'").await, Replica::start(&rig, "stamp = 'a'").await];
+    concurrently((0..10).map(async |n| rig.config_map(&format!("c-{n}"), "budget").await)).await;
+    assert!(
+        rig.wait_for(8, "fn.lab.stamper.*.*.*.*.refused").await[0].reason().contains("`budget` (2 in 1h) is used up")
+    );
+    assert_eq!(rig.wait_for(2, "fn.lab.stamper.*.*.*.*.applied").await.len(), 2);
+    assert!(rig.lag(CONSUMER).await > 0);
+}
+
+#[tokio::test]
+async fn secret_fields_reach_no_outcome_even_when_the_server_quotes_them() {
+    let (rig, _bridge) = bridged(1, "").await;
+    let (_object, _replica) =
+        (rig.config_map("a", "secret").await, Replica::start(&rig, "stamp = 'a'\nattempts = 1").await);
+    assert!(rig.wait_for(1, "fn.lab.stamper.*.*.*.*.failed").await[0].reason().contains("422"));
+    assert!(!rig.nats.stores("s3cret"));
+}
+
+#[tokio::test]
+async fn in_a_rolling_upgrade_the_new_rule_reaches_every_object_and_the_old_replica_stands_by() {
+    let (rig, _bridge) = bridged(1, "").await;
+    let objects = concurrently((0..20).map(async |n| rig.config_map(&format!("c-{n}"), "").await)).await;
+    let old = Replica::start(&rig, "stamp = 'old'").await;
+    concurrently(objects.iter().map(|object| stamped(&rig, object, "old"))).await;
+    let new = Replica::start(&rig, "stamp = 'new'").await;
+    concurrently(objects.iter().map(|object| stamped(&rig, object, "new"))).await;
+    rig.idle(CONSUMER).await;
+    new.stop().await;
+
+    // Nor does an old replica that restarts take the settings back.
+    old.stop().await;
+    let _restarted = Replica::start(&rig, "stamp = 'old'").await;
+    let late = rig.config_map("late", "").await;
+    until("the event waits", async || rig.lag(CONSUMER).await > 0).await;
+    let _new = Replica::start(&rig, "stamp = 'new'").await;
+    stamped(&rig, &late, "new").await;
+    rig.wait_for(1, "fn.lab.stamper.*.*.*.late.applied").await;
+    assert_eq!(actions(&outcomes(&rig, "late").await), ["started", "applied"]);
+}
+
+#[tokio::test]
+async fn a_dry_run_needs_no_rights_and_leaves_nothing_for_a_live_run() {
+    let (rig, _bridge) = bridged(1, "").await;
+    let (object, _bad) = (rig.config_map("a", "").await, rig.config_map("bad", "panic").await);
+    let no_rights = Some(rig.plane.kubeconfig_as(&unique("nobody")));
+    let _dry = Replica::of::<Stamper>(&rig, "stamp = 'a'\ndry_run = true\nattempts = 1", no_rights).await;
+    rig.wait_for(2, "fn.>").await;
+    rig.idle("lab_stamper_dry-run").await;
+    assert_eq!(crate::sorted(summary(&rig.events("fn.>").await)), ["planned a", "refused bad"]);
+    assert_eq!(rig.api.get(&object).await, Some(object));
+    assert!(rig.events("sys.lab.stamper.>").await.is_empty());
+    assert!(rig.jetstream.get_stream("WAKELINE").await.unwrap().consumer_info(CONSUMER).await.is_err());
+}
+
+#[tokio::test]
+async fn a_function_that_the_log_has_overtaken_says_gap_and_sweeps() {
+    let (rig, _bridge) = bridged(1, "[log]\nretention = '6s'").await;
+    Replica::start(&rig, "stamp = 'a'").await.stop_once_idle(&rig).await;
+    let object = rig.config_map("missed", "").await;
+    let created = format!("k8s.lab.core.configmap.{}.missed.created", rig.namespace);
+    rig.wait_for(1, &created).await;
+    until("its event has expired", async || rig.events(&created).await.is_empty()).await;
+    let _replica = Replica::start(&rig, "stamp = 'a'").await;
+    rig.wait_for(1, "sys.lab.stamper._.gap").await;
+    stamped(&rig, &object, "a").await;
+
+    // One that keeps up says nothing, though the log moves on past its last event.
+    let gap = rig.events("sys.lab.stamper._.gap").await.remove(0);
+    eventually("the gap has expired", async || match rig.events("sys.lab.stamper._.gap").await.as_slice() {
+        [] => Ok(()),
+        gaps => Err(assert_eq!(gaps.last().unwrap().sequence, gap.sequence)),
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_deleted_consumer_is_made_anew() {
+    let (rig, _bridge) = bridged(1, "").await;
+    let _replica = Replica::start(&rig, "stamp = 'a'").await;
+    stamped(&rig, &rig.config_map("before", "").await, "a").await;
+    rig.jetstream.delete_consumer_from_stream(CONSUMER, "WAKELINE").await.unwrap();
+    stamped(&rig, &rig.config_map("after", "").await, "a").await;
+}
+
+/// How many bookings are in progress, and the most that ever were.
+static BOOKING: Mutex<(u32, u32)> = Mutex::new((0, 0));
+
+/// Books each ConfigMap in a system that has no preconditions, and only then stamps it.
+#[derive(Deserialize, JsonSchema)]
+struct Booker {
+    namespace: String,
+}
+
+#[derive(Debug)]
+struct Booking;
+
+#[async_trait::async_trait]
+impl Effect for Booking {
+    fn describe(&self) -> (String, Value) {
+        ("book".to_owned(), json!({"seats": 1}))
+    }
+
+    async fn apply(&self) -> Result<()> {
+        BOOKING.lock().map(|mut count| *count = (count.0 + 1, count.1.max(count.0 + 1))).unwrap();
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        BOOKING.lock().unwrap().0 -= 1;
+        Ok(())
+    }
+}
+
+impl Function for Booker {
+    const NAME: &str = "booker";
+    const EXCLUSIVE: bool = true;
+
+    fn triggers(&self) -> Vec<Trigger> {
+        vec![Trigger::on(GroupKind::new("", "ConfigMap")).within([&self.namespace])]
+    }
+
+    fn key(&self, _: &Event) -> String {
+        "the one system".to_owned()
+    }
+
+    async fn decide(&self, event: &Event, view: &View) -> Result<Plan> {
+        let mut plan = Plan { in_order: true, ..Plan::new() };
+        if let Some(object) = view.current(event).await?.filter(|object| object.label("stamp").is_none()) {
+            plan.push(Step::external(&object, Booking, "It is not booked."));
+            plan.push(Step::patch(&object, json!({"metadata": {"labels": {"stamp": "booked"}}}), "It is booked."));
+        }
+        Ok(plan)
+    }
+}
+
+#[tokio::test]
+async fn an_exclusive_key_has_one_holder_across_replicas() {
+    let (rig, _bridge) = bridged(1, "").await;
+    let _replicas = [Replica::of::<Booker>(&rig, "", None).await, Replica::of::<Booker>(&rig, "", None).await];
+    rig.wait_for(1, "sys.lab.booker._.resync").await;
+    rig.idle("lab_booker").await;
+    concurrently((0..10).map(async |n| stamped(&rig, &rig.config_map(&format!("c-{n}"), "").await, "booked").await))
+        .await;
+    assert_eq!(BOOKING.lock().unwrap().1, 1);
+    assert_eq!(
+        outcomes(&rig, "c-3").await[0]["data"]["actions"],
+        json!([{"verb": "external", "name": "book", "details": {"seats": 1}}])
+    );
+}
