@@ -1,7 +1,9 @@
 //! Publishes every change of its sources to the log. One module a source.
 
+mod ageing;
 pub mod diff;
 mod kubernetes;
+pub mod plugins;
 
 use wakeline_bus::{log::Log, program::Program};
 

@@ -1,8 +1,12 @@
-//! How each source of the bridge is doing, kept in the state bucket for `wakeline status`.
+//! How each source of events is doing, kept in the state bucket.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use wakeline_schemas::{PLUGIN_AGENT, token};
+
+use crate::log::{Log, LogError};
 
 /// The bridge's component token in `sys` subjects.
 pub const BRIDGE: &str = "bridge";
@@ -28,4 +32,23 @@ pub fn sources_key(cluster: &str) -> String {
 /// The key of the lease that picks a cluster's active bridge.
 pub fn lease_key(cluster: &str) -> String {
     format!("{BRIDGE}.{cluster}")
+}
+
+/// How often a plugin agent says that it is there. It counts as gone after three times this.
+pub const HEARTBEAT: Duration = Duration::from_secs(30);
+
+impl Log {
+    /// Notes that a node's plugin agent is running, or with `false`, that it is stopping.
+    pub async fn beat(&self, cluster: &str, node: &str, running: bool) -> Result<(), LogError> {
+        self.state_bucket().put(&heartbeat_key(cluster, node), &running.then(Timestamp::now), None).await.map(drop)
+    }
+
+    pub async fn has_plugin_agent(&self, cluster: &str, node: &str) -> Result<bool, LogError> {
+        let beat = self.state_bucket().get::<Timestamp>(&heartbeat_key(cluster, node)).await?.value;
+        Ok(beat.is_some_and(|time| time + 3 * HEARTBEAT > Timestamp::now()))
+    }
+}
+
+fn heartbeat_key(cluster: &str, node: &str) -> String {
+    format!("{PLUGIN_AGENT}.{cluster}.{}", token::escape(node))
 }

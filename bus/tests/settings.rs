@@ -101,7 +101,12 @@ fn input_past_the_limits_is_refused() {
     assert_refused("a.toml", &"#".repeat(2 << 20), "limit of 1 MiB");
     assert_refused("a.toml", &format!("a = {}", "[".repeat(100_000)), "not valid TOML");
     assert_refused("a.yaml", &format!("a: {}", "[".repeat(100_000)), "not valid YAML");
-    assert!(format!("{}true{}", "(".repeat(1000), ")".repeat(1000)).parse::<Condition>().is_err());
+    let nested = |depth: usize| format!("{}true{}", "[".repeat(depth), "][0]".repeat(depth)).parse::<Condition>();
+    assert!(nested(10).is_ok() && nested(500).is_err());
+    for chain in ["+1", ".a", "[0]"] {
+        let chained = |length: usize| format!("object.a{} == 1", chain.repeat(length)).parse::<Condition>();
+        assert!(!chained(10).unwrap().holds(&json!({})) && chained(400).is_err(), "{chain}");
+    }
     assert!("a".repeat(5000).parse::<Condition>().unwrap_err().contains("limit"));
     assert!("1000000y".parse::<Period>().unwrap_err().contains("limit"));
     assert!("0/1m".parse::<Rate>().is_err());

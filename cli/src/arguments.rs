@@ -31,6 +31,13 @@ impl FromStr for ObjectArgument {
 }
 
 impl ObjectArgument {
+    /// For a command that needs the name.
+    pub fn parse_one(text: &str) -> Result<Self, String> {
+        Some(text.parse::<Self>()?)
+            .filter(|object| object.name.is_some())
+            .ok_or_else(|| "write KIND/NAME, such as `deploy/web`".into())
+    }
+
     /// By what the log says is watched, so that no cluster is needed.
     pub async fn watched(&self, log: &Log, settings: &Settings) -> anyhow::Result<Vec<Resource>> {
         match Catalog::from_log(log, &settings.cluster).await?.resolve(&self.resource) {

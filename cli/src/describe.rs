@@ -18,6 +18,10 @@ pub fn line(event: &Event, with_cluster: bool) -> String {
     let (about, detail) = match &event.data {
         Data::Change(data) => (object(&data.object.reference()), change(event, data)),
         Data::Outcome(data) => (object(&data.target.object), format!("{}: {}", data.function, data.reason)),
+        Data::Plugin(plugin) => {
+            let detail = format!("{} {}", plugin.socket, plugin.problem.as_deref().unwrap_or_default());
+            (format!("{} {} on {}", plugin.r#type, plugin.name, plugin.node), detail)
+        }
         Data::Synced(synced) => (component(), count(synced.objects, "object")),
         Data::Span(span) => {
             let from = span.from.map_or_else(|| "an unknown time".to_owned(), clock);

@@ -6,7 +6,12 @@ use wakeline_bus::settings::{RuntimeSettings, Settings, SettingsError};
 use wakeline_schemas::json_schema;
 use wakeline_sdk::{Definition, Loaded};
 
-const BUILT_IN: [Definition; 1] = [Definition::of::<wakeline_node_labeller::NodeLabeller>()];
+const BUILT_IN: [Definition; 4] = [
+    Definition::of::<wakeline_node_labeller::NodeLabeller>(),
+    Definition::of::<wakeline_cascade_cleaner::CascadeCleaner>(),
+    Definition::of::<wakeline_toleration_patcher::TolerationPatcher>(),
+    Definition::of::<wakeline_plugin_registrar::PluginRegistrar>(),
+];
 
 /// The built-in functions that the settings turn on.
 pub fn load(settings: &Settings) -> Result<Vec<Loaded>, SettingsError> {

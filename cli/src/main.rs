@@ -1,7 +1,9 @@
 //! The `wakeline` command. One module a subcommand.
 
 mod arguments;
+mod cascade;
 mod check;
+mod crds;
 mod dead_letters;
 mod describe;
 mod functions;
@@ -46,7 +48,7 @@ enum Command {
     /// Run `init`, the bridge and the functions in one process
     ///
     /// With no NATS in the settings, it starts a local nats-server and keeps the log in your data folder.
-    Up(init::Arguments),
+    Up(up::Arguments),
     /// Create or update the stream and each function's consumer
     ///
     /// Run it after each change of the settings. A changed rule then reaches the objects that exist already.
@@ -60,6 +62,12 @@ enum Command {
     /// See the events that functions gave up on, and send them again
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
+    /// Show all that deleting an object would take, and what would stay; --delete takes it
+    ///
+    /// It asks the cluster itself, by the rules of [functions.cascade-cleaner], and needs no NATS.
+    Cascade(cascade::Arguments),
+    /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
+    Crds,
     /// Print a completion script for a shell
     #[command(after_help = "For bash: source <(wakeline completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -67,9 +75,11 @@ enum Command {
 
 fn main() -> ExitCode {
     let Arguments { command, output, flags } = Arguments::parse();
-    // These two print what is built in, so broken settings must not stop them.
-    let needs_settings =
-        !matches!(command, Command::Completions { .. } | Command::Check(check::Arguments { schema: true }));
+    // These print what is built in, so broken settings must not stop them.
+    let needs_settings = !matches!(
+        command,
+        Command::Completions { .. } | Command::Crds | Command::Check(check::Arguments { schema: true })
+    );
     let flags = if needs_settings { flags } else { Flags::default() };
     program::main(&flags, async |program| {
         let (drains, follows) = (matches!(command, Command::Up(_)), matches!(command, Command::Tail(_)));
@@ -89,6 +99,8 @@ async fn run(command: Command, program: &Program, output: Output) -> anyhow::Res
         Command::Status => status::run(settings, output).await,
         Command::Tail(arguments) => tail::run(settings, &arguments, output).await,
         Command::DeadLetters(command) => dead_letters::run(settings, &command, output).await,
+        Command::Cascade(arguments) => cascade::run(settings, &arguments, output).await,
+        Command::Crds => crds::run(output),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), PROGRAM, &mut script);

@@ -1,15 +1,27 @@
 //! `wakeline up`
 
 use futures::{FutureExt, future::try_join_all};
+use wakeline_bridge::plugins::Agent;
 use wakeline_bus::{cluster::Cluster, program::Program};
 
 use crate::{PROGRAM, functions, init, local_nats::LocalNats};
 
-pub async fn run(program: &Program, arguments: &init::Arguments) -> anyhow::Result<()> {
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = None, mut_arg("node", |node| node.required(false).help("Also run the plugin agent, for the node of this name")))]
+pub struct Arguments {
+    #[command(flatten)]
+    init: init::Arguments,
+    #[command(flatten)]
+    agent: Option<Agent>,
+}
+
+pub async fn run(program: &Program, Arguments { init: arguments, agent }: &Arguments) -> anyhow::Result<()> {
     let settings = &program.settings;
     let functions = functions::load(settings)?;
     // Before anything is started, so that a missing kubeconfig is the first thing said.
     Cluster::connect(&settings.kubernetes, PROGRAM).await?;
+    agent.iter().try_for_each(Agent::check)?;
     let mut local = if settings.nats.is_configured() { None } else { LocalNats::start().await? };
     let working = async {
         let Some(log) = program.start(PROGRAM).await? else { return Ok(()) };
@@ -18,7 +30,8 @@ pub async fn run(program: &Program, arguments: &init::Arguments) -> anyhow::Resu
         notes?.iter().for_each(|note| tracing::info!("{note}"));
         let functions =
             functions.iter().map(|function| wakeline_sdk::serve(program, &log, function.clone()).boxed_local());
-        try_join_all(functions.chain([wakeline_bridge::run(program, &log).boxed_local()])).await.map(drop)
+        let agent = agent.iter().map(|agent| agent.run(program, &log).boxed_local());
+        try_join_all(functions.chain(agent).chain([wakeline_bridge::run(program, &log).boxed_local()])).await.map(drop)
     };
     let Some(server) = &mut local else { return working.await };
     let result = tokio::select! {

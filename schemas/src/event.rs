@@ -5,8 +5,8 @@ use std::ops::Deref;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Cause, Change, ChangeData, Envelope, Family, Notice, Object, Outcome, OutcomeData, Resync, Retry, Span, Subject,
-    Synced, Topic,
+    Cause, Change, ChangeData, Envelope, Family, Notice, Object, Outcome, OutcomeData, PluginChange, PluginData,
+    Resync, Retry, Span, Subject, Synced, Topic,
 };
 
 /// Why a message is set aside. No variant quotes the message, which anyone may have written.
@@ -45,6 +45,7 @@ impl From<serde_json::Error> for Unfit {
 pub enum Data {
     Change(ChangeData),
     Outcome(Box<OutcomeData>),
+    Plugin(Box<PluginData>),
     Synced(Box<Synced>),
     Span(Span),
     Resync(Resync),
@@ -70,6 +71,7 @@ impl Event {
         let envelope = match subject.topic.family {
             Family::K8s if last.parse::<Change>().is_ok() => read(payload, Data::Change)?,
             Family::Fn if last.parse::<Outcome>().is_ok() => read(payload, Data::Outcome)?,
+            Family::Plugin if last.parse::<PluginChange>().is_ok() => read(payload, Data::Plugin)?,
             Family::Sys => match last.parse().map_err(|_| Unfit::Unknown)? {
                 Notice::Synced => read(payload, Data::Synced)?,
                 Notice::Resumed | Notice::Gap => read(payload, Data::Span)?,
@@ -102,6 +104,7 @@ impl Event {
                 Topic::object(origin, &object)
             }
             Data::Outcome(data) => Topic::outcome(origin, &data.function, &data.target.object),
+            Data::Plugin(data) => data.topic(origin),
             _ => return Ok(()),
         };
         Unfit::unless_all([("data", topic == self.subject.topic)])
@@ -127,6 +130,13 @@ impl Event {
     /// The object, unless this event says that it is gone or no longer watched.
     pub fn present_object(&self) -> Option<&Object> {
         self.object().filter(|_| self.change().is_some_and(Change::is_present))
+    }
+
+    pub fn plugin(&self) -> Option<&PluginData> {
+        match &self.envelope.data {
+            Data::Plugin(data) => Some(data),
+            _ => None,
+        }
     }
 
     pub fn outcome(&self) -> Option<(Outcome, &OutcomeData)> {

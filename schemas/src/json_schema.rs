@@ -4,7 +4,10 @@ use schemars::{JsonSchema, schema_for};
 use serde_json::Value;
 use strum::VariantArray;
 
-use crate::{Change, ChangeData, Envelope, Family, Notice, Outcome, OutcomeData, Resync, Retry, Span, Synced};
+use crate::{
+    Change, ChangeData, Envelope, Family, Notice, Outcome, OutcomeData, PluginChange, PluginData, Resync, Retry, Span,
+    Synced,
+};
 
 /// The versioned id of a schema: an event's `dataschema`.
 pub fn id(name: &str) -> String {
@@ -28,6 +31,7 @@ pub fn all() -> Vec<(String, Value)> {
     let mut schemas = vec![("envelope".to_owned(), of::<Envelope<Value>>("envelope"))];
     schemas.extend(Change::VARIANTS.iter().map(|change| data::<ChangeData>(Family::K8s, change.into())));
     schemas.extend(Outcome::VARIANTS.iter().map(|outcome| data::<OutcomeData>(Family::Fn, outcome.into())));
+    schemas.extend(PluginChange::VARIANTS.iter().map(|change| data::<PluginData>(Family::Plugin, change.into())));
     schemas.extend(Notice::VARIANTS.iter().map(|notice| match notice {
         Notice::Synced => data::<Synced>(Family::Sys, notice.into()),
         Notice::Resumed | Notice::Gap => data::<Span>(Family::Sys, notice.into()),

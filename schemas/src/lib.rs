@@ -3,11 +3,13 @@
 //! Nothing here does I/O.
 
 mod change;
+pub mod crds;
 mod envelope;
 mod event;
 pub mod json_schema;
 mod object;
 mod outcome;
+mod plugin;
 mod resource;
 mod subject;
 mod system;
@@ -17,8 +19,9 @@ pub mod token;
 pub use change::{Change, ChangeData, PatchOp};
 pub use envelope::{CONTENT_TYPE, Envelope};
 pub use event::{Data, Event, Unfit};
-pub use object::{GroupKind, Object, ObjectRef};
+pub use object::{GroupKind, Object, ObjectRef, Owner};
 pub use outcome::{Action, Cause, Outcome, OutcomeData, Propagation, Target};
+pub use plugin::{PLUGIN_AGENT, PluginChange, PluginData, SocketState};
 pub use resource::Resource;
 pub use subject::{Family, Subject, Topic};
 pub use system::{Notice, Resync, Retry, Span, Synced, WatchFilter};

@@ -84,6 +84,15 @@ impl fmt::Display for ObjectRef {
     }
 }
 
+/// An owner reference.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    /// In the dependent's namespace. A reference does not say whether its kind has namespaces.
+    pub object: ObjectRef,
+    pub uid: String,
+    pub is_controller: bool,
+}
+
 /// A Kubernetes object, with `apiVersion` and `kind`.
 // Cheap to clone. Index it like JSON: a missing field reads as null.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -91,6 +100,9 @@ impl fmt::Display for ObjectRef {
 pub struct Object(#[schemars(with = "serde_json::Map<String, Value>")] Arc<Value>);
 
 impl Object {
+    /// Where kubectl keeps a copy of an object, secrets and all. Wakeline drops it.
+    pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
     pub fn api_version(&self) -> &str {
         self["apiVersion"].as_str().unwrap_or_default()
     }
@@ -150,6 +162,19 @@ impl Object {
     /// The list at a JSON Pointer; empty where there is none.
     pub fn items(&self, pointer: &str) -> &[Value] {
         self.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
+    /// Each of its `ownerReferences`.
+    pub fn owners(&self) -> impl Iterator<Item = Owner> {
+        self.items("/metadata/ownerReferences").iter().map(|owner| {
+            let field = |name: &str| owner[name].as_str().unwrap_or_default();
+            let object = GroupKind::of(field("apiVersion"), field("kind")).named(self.namespace(), field("name"));
+            Owner { object, uid: field("uid").to_owned(), is_controller: owner["controller"] == true }
+        })
+    }
+
+    pub fn controller(&self) -> Option<Owner> {
+        self.owners().find(|owner| owner.is_controller)
     }
 
     pub fn reference(&self) -> ObjectRef {

@@ -18,10 +18,15 @@ pub enum Notice {
     Retry,
 }
 
-/// The log holds every watched object of a resource.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// The log holds every watched object of a resource, or every plugin socket of a node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Synced {
-    pub resource: Resource,
+    /// Set by the bridge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource: Option<Resource>,
+    /// Set by the plugin agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// An object is watched if it passes any of these. Empty means that all are watched.
     #[serde(default)]
     pub filters: Vec<WatchFilter>,

@@ -26,6 +26,12 @@ fn sample(event_type: &str) -> (Subject, Value) {
             json!({"function": "f", "target": target, "reason": "So.", "sequence": 3, "cause": cause,
                 "actions": [{"verb": "delete", "propagation": "Background"}]}),
         ),
+        ("plugin", _) => (
+            "plugin.prod.n1.CSIPlugin.ebs_csi_aws_com",
+            json!({"node": "n1", "type": "CSIPlugin", "name": "ebs.csi.aws.com", "identified": true, "versions": ["1.0.0"],
+                "endpoint": "/csi.sock", "socket": "/reg.sock", "socketId": "1", "state": "answering",
+                "since": "2026-01-02T03:04:05Z", "restarts": 0}),
+        ),
         (_, "synced") => ("sys.prod.bridge.pods", json!({"resource": resource, "filters": [], "objects": 1})),
         (_, "resync") => ("sys.prod.f._", json!({"settings": "ab", "reason": "So."})),
         (_, "retry") => ("sys.prod.f._", json!({"target": target, "cause": cause})),

@@ -10,8 +10,8 @@ import nats
 
 
 @kopf.on.login()
-def login(**_: Any) -> kopf.ConnectionInfo | None:
-    return kopf.login_with_kubeconfig()
+def login(**context: Any) -> kopf.ConnectionInfo | None:
+    return kopf.login_with_kubeconfig(**context)
 
 
 @kopf.on.startup()
@@ -23,5 +23,6 @@ async def connect(memo: kopf.Memo, settings: kopf.OperatorSettings, **_: Any) ->
 @kopf.on.event("v1", "configmaps")
 async def publish(event: kopf.RawEvent, memo: kopf.Memo, **_: Any) -> None:
     action = str(event["type"]).lower()
-    cloud_event = {"specversion": "1.0", "id": str(uuid.uuid4()), "source": "kopf", "type": action, "data": event["object"]}
+    attributes = {"specversion": "1.0", "id": str(uuid.uuid4()), "source": "kopf", "type": action}
+    cloud_event = {**attributes, "data": event["object"]}
     await memo.jetstream.publish(f"kopf.{action}", json.dumps(cloud_event).encode())

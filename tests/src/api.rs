@@ -90,7 +90,12 @@ impl Api {
 
     pub async fn list(&self, path: &str) -> Vec<Object> {
         let list: Object = self.cluster.get(path).await.unwrap_or_else(|error| panic!("GET {path}: {error}"));
-        list.items("/items").iter().cloned().map(Object::from).collect()
+        let complete = |mut item: Value| {
+            (item["apiVersion"], item["kind"]) =
+                (list.api_version().into(), list.kind().trim_end_matches("List").into());
+            item.into()
+        };
+        list.items("/items").iter().cloned().map(complete).collect()
     }
 
     /// A new namespace.

@@ -3,8 +3,10 @@
 //! Everything here panics on failure, with the server's own log in the message.
 
 mod api;
+pub mod apps;
 mod control_plane;
 mod events;
+mod kubelet;
 mod nats;
 mod process;
 mod proxy;
@@ -15,6 +17,7 @@ use std::{fmt::Debug, time::Duration};
 pub use api::Api;
 pub use control_plane::ControlPlane;
 pub use events::{Logged, check_chains};
+pub use kubelet::Kubelet;
 pub use nats::{Nats, http_get};
 pub use process::{Folder, Process, built, free_port, installed, lab_folder};
 pub use proxy::{Fault, Proxy};

@@ -50,6 +50,22 @@ async fn a_groups_crds_may_come_change_and_go() {
 }
 
 #[tokio::test]
+async fn a_crd_deleted_during_an_outage_is_a_gap_and_no_deletion() {
+    let (rig, group) = (Rig::new(1).await, format!("{}.example.com", unique("g")));
+    let definition = rig.api.define(&group, "Gadget", &["v1"]).await;
+    rig.create(&format!("{group}/v1"), "Gadget", "a", json!({})).await;
+    rig.configure(&format!("[bridge]\nwatch = ['*.{group}']"));
+    let bridge = rig.start(BRIDGE);
+    rig.wait_for(1, "sys.lab.bridge.*.synced").await;
+    bridge.terminate().await;
+    rig.api.delete(&definition).await;
+    until("the CRD has gone", async || rig.api.get(&definition).await.is_none()).await;
+    let _bridge = rig.start(BRIDGE);
+    assert!(rig.wait_for(1, "sys.lab.bridge.*.gap").await[0].reason().contains("no longer serves"));
+    assert_eq!(summary(&rig.events("k8s.>").await), ["listed a"]);
+}
+
+#[tokio::test]
 async fn a_forbidden_or_missing_resource_is_reported_and_retried_while_the_others_go_on() {
     let (rig, user) = (Rig::new(1).await, unique("bridge"));
     rig.api.grant(&user, None, &["list", "watch"], &["configmaps"]).await;

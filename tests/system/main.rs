@@ -3,9 +3,12 @@
 mod bridge_content;
 mod bridge_faults;
 mod bridge_sources;
+mod cleaner;
 mod cli;
 mod connection;
 mod labeller;
+mod patcher;
+mod plugins;
 mod runtime;
 
 use std::{io::Write, path::PathBuf};

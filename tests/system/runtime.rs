@@ -39,6 +39,12 @@ impl Function for Stamper {
             "refuse" => plan.refuse(&object, "It says no."),
             "budget" => plan.push(stamp.within(Budget { setting: "budget", rate: Rate::new(2, 3600) })),
             "secret" => plan.push(stamp.with_secret(json!({"metadata": {"labels": {"bad": "s3cret value"}}}))),
+            "list" => plan.push(Step::patch(
+                &object,
+                json!({"metadata": {"finalizers": object["metadata"]["finalizers"]}}),
+                "So.",
+            )),
+            "status" => plan.push(Step::patch_status(&object, json!({}), "It has no such subresource.")),
             "delete" => plan.push(Step::delete(&object, Propagation::Background, "It asks to go.")),
             time if time.parse().is_ok_and(|time: Timestamp| view.now() < time) => {
                 plan.look_again_at(time.parse().unwrap())
@@ -217,6 +223,38 @@ async fn outages_and_waits_make_no_dead_letters() {
     stamped(&rig, &later, "a").await;
     assert!(outcomes(&rig, "later").await[0]["time"].as_str().unwrap().parse::<Timestamp>().unwrap() >= due);
     assert!(rig.events("fn.lab.stamper.*.*.*.*.failed").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_list_with_a_redacted_value_is_not_written_back_and_a_lasting_404_is_a_failure() {
+    let (rig, _bridge) = bridged(1, "redact = [{ paths = ['metadata.finalizers'] }]").await;
+    let rest = json!({"metadata": {"finalizers": ["example.com/s3cret"]}, "data": {"value": "list"}});
+    rig.create("v1", "ConfigMap", "list", rest).await;
+    rig.config_map("status", "status").await;
+    let _replica = Replica::start(&rig, "stamp = 'a'\nattempts = 1").await;
+    assert!(rig.wait_for(1, "fn.lab.stamper.*.*.*.status.failed").await[0].reason().contains("404"));
+    assert!(
+        rig.wait_for(1, "fn.lab.stamper.*.*.*.list.*").await[0]
+            .reason()
+            .contains("redacted value /metadata/finalizers/0")
+    );
+}
+
+#[tokio::test]
+async fn a_backlog_is_read_no_further_ahead_than_one_batch() {
+    let (rig, _bridge) = bridged(1, "").await;
+    let settings = Settings::load(None, [], [("nats.url", rig.nats.url())]).unwrap();
+    let log = Log::connect(&settings, "test").await.unwrap();
+    let config = async_nats::jetstream::consumer::pull::Config { durable_name: Some("c".into()), ..Default::default() };
+    let mut consumer = rig.jetstream.create_consumer_on_stream(config, "WAKELINE").await.unwrap();
+    concurrently((0..200).map(async |_| rig.jetstream.publish("wakeline.x", "".into()).await.unwrap().await.unwrap()))
+        .await;
+    let mut pull = wakeline_bus::log::Pull::new(&log, "c").await.unwrap();
+    for _ in 0..50 {
+        pull.next(10).await.unwrap().unwrap();
+    }
+    log.client().flush().await.unwrap();
+    assert_eq!(consumer.info().await.unwrap().delivered.consumer_sequence, 50);
 }
 
 #[tokio::test]

@@ -20,6 +20,7 @@ mod scope;
 mod snapshot;
 mod store;
 mod supervisor;
+mod vanishing;
 mod wanted;
 mod watch;
 

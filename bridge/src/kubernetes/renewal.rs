@@ -1,18 +1,10 @@
 //! Says `listed` and `synced` again before retention or `max_bytes` drops the last event of a live object.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use tokio::sync::watch;
 use wakeline_bus::log::LogState;
 
 use super::{index::Version, recorder::Recorder, rules::How, scope::Scope, store::Job};
-
-/// How often the log's extent is read, and with it what is due.
-pub fn period(log: &LogState) -> Duration {
-    let usual = Duration::from_secs(3);
-    log.retention.map_or(usual, |retention| usual.min(retention / 20))
-}
 
 pub struct Renewal {
     log: watch::Receiver<LogState>,
@@ -53,12 +45,7 @@ impl Renewal {
     }
 
     async fn find_due(&mut self, scope: &Scope, recorder: &mut Recorder) {
-        let log = self.log.borrow().clone();
-        let age = log.retention.map(|retention| retention / 4 - period(&log));
-        let old_millis = age.map_or(i64::MIN, |age| (Timestamp::now() - age).as_millisecond());
-        let next_evicted = if log.nearly_full { log.last_sequence.saturating_sub(log.first_sequence) / 4 } else { 0 };
-        let is_due = |sequence: u64, millis: i64| millis <= old_millis || sequence < log.first_sequence + next_evicted;
-
+        let is_due = crate::ageing::is_due(&self.log.borrow());
         let due = recorder.index.iter().filter(|(_, entry)| is_due(entry.sequence, entry.stored_millis));
         self.due = due.map(|(key, entry)| (key.clone(), entry.sequence)).collect();
         self.due.sort_unstable_by_key(|(_, sequence)| std::cmp::Reverse(*sequence));

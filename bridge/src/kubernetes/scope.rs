@@ -76,10 +76,10 @@ impl Scope {
 
     /// Says `synced`, and gives that event's sequence.
     pub async fn say_synced(&self, objects: usize) -> u64 {
-        let (resource, filters) = (self.watch.resource.clone(), self.watch.filter.describe());
+        let (resource, filters) = (Some(self.watch.resource.clone()), self.watch.filter.describe());
         self.say(
             Notice::Synced,
-            Synced { resource, filters, namespace: self.namespace.clone(), objects: objects as u64 },
+            Synced { resource, node: None, filters, namespace: self.namespace.clone(), objects: objects as u64 },
         )
         .await
     }

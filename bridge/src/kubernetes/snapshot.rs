@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
-use wakeline_schemas::{Change, ChangeData, text::push_pointer};
+use wakeline_schemas::{Change, ChangeData, Object, text::push_pointer};
 
 use super::wanted::Watch;
 
 /// JSON readers commonly stop at 128 levels, and the event around an object adds some.
 const DEEPEST: usize = 100;
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// An object's top-level fields, not parsed yet. Skipping over JSON has no limit of depth.
 pub type RawObject<'a> = BTreeMap<String, &'a RawValue>;
@@ -39,7 +38,7 @@ impl Snapshot {
         let mut omitted = Vec::new();
         let mut metadata = parse_fields(raw_metadata, "/metadata", &mut omitted);
         if let Some(Value::Object(annotations)) = metadata.get_mut("annotations")
-            && annotations.remove(LAST_APPLIED).is_some()
+            && annotations.remove(Object::LAST_APPLIED).is_some()
             && annotations.is_empty()
         {
             metadata.remove("annotations");

@@ -52,14 +52,15 @@ pub struct Stored {
 }
 
 /// Never fails: it waits out outages, and decides again whenever the fence says that `known` was stale.
-pub async fn store(scope: Arc<Scope>, job: &Job, known: Entry, floor: u64) -> Stored {
+pub async fn store(scope: Arc<Scope>, job: &Job, known: Entry, mut floor: u64) -> Stored {
     let mut writer = Writer { topic: scope.topic(&job.key), scope: &scope, job, known, previous: None };
     let (mut backoff, mut stale, mut conflicts, mut overtaken) = (Backoff::default(), false, 0, false);
     loop {
         let attempt = if stale {
             writer.reload().await.map(|lost| overtaken |= lost)
         } else if let Some(step) = next_step(&writer.known, &job.sighting, floor) {
-            writer.take(step).await
+            // What was just stored covers the sighting, even in a stream that has begun its sequences anew.
+            writer.take(step).await.map(|()| floor = floor.min(writer.known.sequence - 1))
         } else {
             return Stored { entry: writer.known, overtaken };
         };

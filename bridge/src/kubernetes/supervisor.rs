@@ -17,8 +17,9 @@ use wakeline_schemas::{GroupKind, WatchFilter};
 use super::{
     cache::BodyCache,
     health::HealthBoard,
-    lane, renewal,
+    lane,
     scope::Term,
+    vanishing::Vanishing,
     wanted::{self, Wanted},
 };
 
@@ -59,10 +60,14 @@ impl Supervisor {
     async fn run(mut self, stop: &CancellationToken, ready: &Part) -> anyhow::Result<()> {
         let (term, mut catalog) = (self.term.clone(), Catalog::default());
         let mut backoff = Backoff::default();
+        let Some(mut vanishing) = stop.run_until_cancelled(Vanishing::load(&term)).await else { return Ok(()) };
         while let Some(wanted) = stop.run_until_cancelled(resolve(&term, &mut catalog)).await {
             match wanted {
                 Ok(wanted) => {
+                    vanishing.expect(wanted.watches.values().map(|watch| &watch.resource));
                     self.adjust(wanted, &catalog, stop);
+                    let is_gone = |kind: &GroupKind| catalog.kind(kind).is_none() && !self.lanes.contains_key(kind);
+                    stop.run_until_cancelled(vanishing.report(&term, is_gone)).await;
                     if self.lanes.is_empty() {
                         ready.set(true);
                     }
@@ -119,7 +124,7 @@ async fn resolve(term: &Term, catalog: &mut Catalog) -> anyhow::Result<Wanted> {
 async fn track_log(term: &Term, states: &watch::Sender<LogState>) -> anyhow::Result<()> {
     loop {
         let known = states.borrow().clone();
-        tokio::time::sleep(renewal::period(&known)).await;
+        tokio::time::sleep(crate::ageing::period(&known)).await;
         term.log.check_version()?;
         match term.log.state().await {
             Ok(state) if state.id == known.id && state.last_sequence >= known.last_sequence => {

@@ -51,7 +51,7 @@ impl Catalog {
     pub async fn from_log(log: &Log, cluster: &str) -> Result<Self, LogError> {
         let events = log.latest_of_each(&format!("sys.{cluster}.{BRIDGE}.*.synced")).await?;
         Ok(Self::new(events.into_iter().filter_map(|event| match event.envelope.data {
-            Data::Synced(synced) => Some(synced.resource),
+            Data::Synced(synced) => synced.resource,
             _ => None,
         })))
     }
@@ -74,6 +74,11 @@ impl Catalog {
 
     fn all(&self) -> impl Iterator<Item = &Resource> + Clone {
         self.core.iter().chain(&self.groups)
+    }
+
+    /// Each kind once.
+    pub fn kinds(&self) -> impl Iterator<Item = GroupKind> {
+        self.matching(|_| true).into_iter().map(Resource::group_kind)
     }
 
     /// A kind in its preferred version.

@@ -36,6 +36,7 @@ pub struct Cursor {
     position: u64,
     /// The last matching message when [`Self::next_stored`] was first called.
     end: Option<u64>,
+    caught_up: bool,
     /// Gathering the last of a million subjects takes the server seconds, so each timeout doubles this.
     patience: Duration,
     /// Read, but an outage kept [`Self::next_change`] from giving it out.
@@ -60,6 +61,7 @@ impl Log {
             consumer: None,
             position: 0,
             end: None,
+            caught_up: false,
             patience: REQUEST_TIMEOUT,
             unopened: None,
         }
@@ -82,9 +84,10 @@ impl Cursor {
         self
     }
 
-    /// The sequence of the last message read.
-    pub fn position(&self) -> u64 {
-        self.position
+    /// The sequence of the last message read, once all that was stored at the start has been. Until then what
+    /// [`Start::LastOfEach`] has given is no state that the log ever had.
+    pub fn position(&self) -> Option<u64> {
+        self.caught_up.then_some(self.position)
     }
 
     /// The next message, however long it takes to come. Safe to cancel.
@@ -104,6 +107,11 @@ impl Cursor {
                 None => *self.end.insert(self.stored_end().await?),
             };
             if self.position >= end {
+                // With nothing to leave out, what comes next is read whole.
+                if end == 0 && matches!(self.start, Start::LastOfEach) {
+                    self.start = Start::First;
+                }
+                self.caught_up = true;
                 return Ok(None);
             }
             match self.advance().await? {
@@ -119,7 +127,11 @@ impl Cursor {
     pub async fn next_change(&mut self) -> Result<Option<Event>, LogError> {
         let message = match self.unopened.take() {
             Some(message) => message,
-            None => self.next().await?,
+            None if self.caught_up => self.next().await?,
+            None => match self.next_stored().await? {
+                Some(message) => message,
+                None => return Ok(None),
+            },
         };
         self.log.state_at(&message).await.inspect_err(|_| self.unopened = Some(message))
     }
@@ -150,6 +162,10 @@ impl Cursor {
             Some(consumer) => consumer,
             None => {
                 let created = self.create_consumer().await?;
+                // A subject's last message may have moved past the end since that was read.
+                if self.position == 0 && self.end.is_some() && matches!(self.start, Start::LastOfEach) {
+                    self.end = Some(self.stored_end().await?);
+                }
                 self.consumer.insert(created)
             }
         };

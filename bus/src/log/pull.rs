@@ -72,11 +72,15 @@ impl Pull {
                 self.deadline = Instant::now() + EXPIRES + GRACE;
                 return self.delivery(reply).map(Some).ok_or_else(|| unavailable("a delivery has no sequence"));
             }
-            self.outstanding = 0;
             let description = reply.description.unwrap_or_default();
+            // This follows the last message of a batch, by when the next request is already out.
+            if description.contains("Batch Completed") {
+                continue;
+            }
+            self.outstanding = 0;
             match reply.status {
                 Some(StatusCode::TIMEOUT) => return Ok(None),
-                _ if description.contains("MaxBytes") || description.contains("Batch Completed") => {}
+                _ if description.contains("MaxBytes") => {}
                 _ => return Err(unavailable(format!("the consumer is gone or has moved ({description})"))),
             }
         }

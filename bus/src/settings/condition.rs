@@ -7,18 +7,17 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use cel::{Context, Env, ExecutionError, Program, extensions};
+use cel::{Context, Env, ExecutionError, IdedExpr, common::ast::{EntryExpr, Expr, IdedEntryExpr}, extensions, parser::PrattParser};
 use serde_json::Value;
 
 use crate::text_setting;
 
 const LONGEST: usize = 4096;
+const DEEPEST: u16 = 32;
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
-    for extension in [extensions::strings, extensions::lists, extensions::math] {
-        env.add_extension(extension).expect("the standard extensions do not clash");
-    }
+    env.add_extension(extensions::strings).expect("the standard extension does not clash");
     Arc::new(env)
 });
 
@@ -26,7 +25,7 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
 #[derive(Clone)]
 pub struct Condition {
     source: String,
-    program: Arc<Program>,
+    program: Arc<IdedExpr>,
 }
 text_setting!(Condition, "a CEL condition, such as `object.spec.hostNetwork == true`");
 
@@ -43,7 +42,7 @@ impl Condition {
     fn evaluate(&self, object: &Value) -> cel::ResolveResult {
         let mut context = Context::with_env(ENV.clone());
         context.add_variable_from_value("object", to_cel(object));
-        self.program.execute(&context)
+        context.resolve(&self.program)
     }
 }
 
@@ -61,6 +60,25 @@ fn to_cel(value: &Value) -> cel::Value {
     }
 }
 
+/// The evaluator recurses, and the parser's limit overlooks that `a + b + …` nests as deep as it is long.
+fn fits_within(expression: &IdedExpr, levels: u16) -> bool {
+    let Some(below) = levels.checked_sub(1) else { return false };
+    let fits = |inner: &IdedExpr| fits_within(inner, below);
+    let entry_fits = |entry: &IdedEntryExpr| match &entry.expr {
+        EntryExpr::StructField(field) => fits(&field.value),
+        EntryExpr::MapEntry(entry) => fits(&entry.key) && fits(&entry.value),
+    };
+    match &expression.expr {
+        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).all(fits),
+        Expr::Comprehension(each) => [&each.iter_range, &each.loop_step].into_iter().all(fits),
+        Expr::List(list) => list.elements.iter().all(fits),
+        Expr::Map(map) => map.entries.iter().all(entry_fits),
+        Expr::Struct(fields) => fields.entries.iter().all(entry_fits),
+        Expr::Select(select) => fits(&select.operand),
+        _ => true,
+    }
+}
+
 impl FromStr for Condition {
     type Err = String;
 
@@ -68,7 +86,12 @@ impl FromStr for Condition {
         if source.len() > LONGEST {
             return Err(format!("the condition is over the limit of {LONGEST} bytes: split it into several rules"));
         }
-        let program = ENV.compile(source).map_err(|error| format!("this is not valid CEL: {error}"))?;
+        let parser = PrattParser::new().enable_optional_syntax(true).max_recursion_depth(DEEPEST);
+        let program = parser.parse(source)
+            .map_err(|error| format!("this is not valid CEL: {error}"))?;
+        if !fits_within(&program, DEEPEST) {
+            return Err(format!("the condition nests over the limit of {DEEPEST} levels: split it into several rules"));
+        }
         let condition = Self { source: source.to_owned(), program: Arc::new(program) };
         // CEL has no type checker here, so a trial run finds what would otherwise never match, in silence.
         match condition.evaluate(&serde_json::json!({"metadata": {"name": "", "namespace": ""}, "kind": ""})) {

@@ -19,9 +19,11 @@ fn kind(name: &str) -> GroupKind {
 pub fn triggers(workload_clusters: bool) -> Vec<Trigger> {
     // Only a Machine leads a sweep to a Node of another cluster, and only its status tells that such a Node has come.
     let hosts = ["Machine", "MachinePool"].map(|name| Trigger::on(kind(name)).and(Change::Deleted));
-    let hosts = hosts.map(|hosts| if workload_clusters { hosts.and(Change::StatusUpdated) } else { hosts.not_swept() });
+    let hosts =
+        hosts.map(|hosts| if workload_clusters { hosts.and(Change::StatusUpdated) } else { hosts.swept(false) });
     let infrastructure = Trigger::on(Source::Group(INFRASTRUCTURE_GROUP.to_owned())).and(Change::StatusUpdated);
-    let others = [Trigger::on(kind("Cluster")).and(Change::Deleted), infrastructure].map(Trigger::not_swept);
+    let others =
+        [Trigger::on(kind("Cluster")).and(Change::Deleted), infrastructure].map(|trigger| trigger.swept(false));
     hosts.into_iter().chain(others).map(Trigger::optional).collect()
 }
 
@@ -48,6 +50,16 @@ pub async fn concerned_by(object: &Object, view: &View) -> Result<Vec<Host>> {
 }
 
 impl Host {
+    pub fn object(&self) -> &Object {
+        &self.0
+    }
+
+    /// As the log last has it, unless it is going or gone.
+    pub async fn living(&self, view: &View) -> Result<Option<Self>> {
+        let last = view.last_event(&self.0.reference()).await?;
+        Ok(last.as_ref().and_then(Event::present_object).filter(|object| !object.is_deleting()).cloned().map(Self))
+    }
+
     pub fn provider_ids(&self) -> Vec<String> {
         let listed = self.0.items("/spec/providerIDList").iter().filter_map(Value::as_str);
         listed.chain(self.0.text("/spec/providerID")).map(str::to_owned).collect()

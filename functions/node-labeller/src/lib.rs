@@ -79,9 +79,10 @@ impl Function for NodeLabeller {
             return Ok(plan);
         }
         // The event's own object names the Nodes to look at, so that one whose paused Machine has gone is not missed.
-        let mut planned = BTreeSet::new();
+        let (mut planned, mut remote) = (BTreeSet::new(), Vec::new());
         for host in hosts::concerned_by(object, view).await? {
-            let spot = host.spot(view, &mut plan).await?;
+            // Refuses a malformed value even before there is a Node.
+            host.spot(view, &mut plan).await?;
             let mut elsewhere = Vec::new();
             for id in host.provider_ids() {
                 let nodes = view.find(&nodes_by_provider_id(), &id).await?;
@@ -92,8 +93,16 @@ impl Function for NodeLabeller {
                     self.plan_node(node, view, &mut plan).await?;
                 }
             }
-            if self.workload_clusters && !elsewhere.is_empty() && event.present_object().is_some() {
-                self.plan_remote_nodes(&host, &spot, &elsewhere, view, &mut plan).await?;
+            if self.workload_clusters && !elsewhere.is_empty() {
+                remote.push((host, elsewhere));
+            }
+        }
+        for (host, ids) in remote {
+            match self.plan_remote_nodes(&host, &ids, view, &mut plan).await {
+                Err(Error::Refusal(reason)) => plan.refuse(host.object(), reason),
+                // The writes that can be made come first; the next decision meets this error again.
+                Err(_) if !plan.steps.is_empty() => plan.decide_again = true,
+                result => result?,
             }
         }
         Ok(plan)
@@ -116,14 +125,10 @@ impl NodeLabeller {
     }
 
     /// Rules are for this cluster's Nodes; a workload cluster's get only the one label.
-    async fn plan_remote_nodes(
-        &self,
-        host: &Host,
-        spot: &Spot,
-        ids: &[String],
-        view: &View,
-        plan: &mut Plan,
-    ) -> Result<()> {
+    async fn plan_remote_nodes(&self, host: &Host, ids: &[String], view: &View, plan: &mut Plan) -> Result<()> {
+        // The cluster of a Machine that is going may have gone before it.
+        let Some(host) = host.living(view).await? else { return Ok(()) };
+        let spot = host.spot(view, plan).await?;
         let Some(kubeconfig) = host.kubeconfig() else { return Ok(()) };
         let is_ours = |node: &Object| provider_id(node).is_some_and(|id| ids.iter().any(|wanted| wanted == id));
         let mut nodes = match host.node_name() {

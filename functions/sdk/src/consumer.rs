@@ -149,7 +149,7 @@ impl Replica<'_> {
         self.log.client().flush().await.ok();
     }
 
-    /// Keeps the engine's dead letters current, and passes on the sequence of each `resync`; 0 once it has caught up.
+    /// Keeps the engine's dead letters current. Sends its position once it has caught up, and at each `resync`.
     async fn follow_own_subjects(&self, resyncs: &watch::Sender<Option<u64>>) {
         let mut filters = Letters::filters(self.cluster(), Some(self.function.name()));
         if self.function.table.runtime.dry_run {
@@ -158,13 +158,9 @@ impl Replica<'_> {
         filters.push(self.function.system_topic(self.cluster()).subject(Notice::Resync).to_string());
         let (mut cursor, mut backoff) = (self.log.cursor(filters, Start::LastOfEach), Backoff::default());
         loop {
-            let caught_up = resyncs.borrow().is_some();
-            let message = if caught_up { cursor.next().await.map(Some) } else { cursor.next_stored().await };
-            match message.map(|message| message.map(|message| message.decode())) {
-                Ok(None) => drop(resyncs.send_replace(Some(0))),
-                Ok(Some(Ok(event))) if event.outcome().is_some() => self.engine.letters().note(&event),
-                Ok(Some(Ok(event))) if caught_up => drop(resyncs.send_replace(Some(event.sequence))),
-                Ok(Some(_)) => {}
+            match cursor.next_change().await {
+                Ok(Some(event)) if event.outcome().is_some() => self.engine.letters().note(&event),
+                Ok(_) => drop(resyncs.send_replace(cursor.position())),
                 Err(LogError::Replaced | LogError::NoStream(_)) => return,
                 Err(error) => backoff.after(error.to_string()).await,
             }

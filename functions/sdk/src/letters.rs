@@ -70,7 +70,7 @@ impl Letters {
 
     /// Takes in a `failed` or `resolved` outcome.
     pub fn note(&mut self, event: &Event) {
-        let Some((outcome, data)) = event.outcome() else { return };
+        let Some((outcome @ (Outcome::Failed | Outcome::Resolved), data)) = event.outcome() else { return };
         let topic = event.topic().clone();
         if let Some(closed) = self.open.remove(&topic)
             && self.by_cause.get_mut(closed.cause_topic()).is_some_and(|set| set.remove(&topic) && set.is_empty())

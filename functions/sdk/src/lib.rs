@@ -51,6 +51,7 @@ mod registration;
 pub mod testing;
 mod trigger;
 mod view;
+pub mod workloads;
 
 use std::process::ExitCode;
 
@@ -61,7 +62,7 @@ pub use engine::{Engine, Verdict};
 pub use error::{Error, Result};
 pub use function::{Definition, Function, Loaded};
 pub use letters::{DeadLetter, dead_letters};
-pub use live::LiveWorld;
+pub use live::{DirectWorld, LiveWorld};
 pub use plan::{Budget, Effect, Plan, Refusal, Step};
 pub use registration::{Registered, best_catalog};
 pub use trigger::{Source, Trigger};

@@ -104,13 +104,23 @@ pub struct Step {
     pub budget: Option<Budget>,
     /// The object as the decision saw it. If it has changed since, the function decides again.
     pub(crate) seen: Option<Object>,
+    pub(crate) may_exist: bool,
     pub(crate) secret: Option<Secret<Value>>,
     pub(crate) effect: Option<Arc<dyn Effect>>,
 }
 
 impl Step {
     fn new(target: Target, action: Action, seen: Option<&Object>, reason: impl Into<String>) -> Self {
-        Self { target, action, reason: reason.into(), budget: None, seen: seen.cloned(), secret: None, effect: None }
+        Self {
+            target,
+            action,
+            reason: reason.into(),
+            budget: None,
+            seen: seen.cloned(),
+            may_exist: false,
+            secret: None,
+            effect: None,
+        }
     }
 
     /// Applies a JSON merge patch to `object`. A list in it replaces the whole list.
@@ -128,6 +138,11 @@ impl Step {
     pub fn create(object: impl Into<Object>, reason: impl Into<String>) -> Self {
         let object = object.into();
         Self::new(object.reference().into(), Action::Create { object }, None, reason)
+    }
+
+    /// Creates `object` unless one of its name exists. For what the view does not hold, such as a Kubernetes Event.
+    pub fn create_once(object: impl Into<Object>, reason: impl Into<String>) -> Self {
+        Self { may_exist: true, ..Self::create(object, reason) }
     }
 
     /// Deletes `object`, and no other of its name. Take it from a live read.

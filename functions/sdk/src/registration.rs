@@ -36,7 +36,7 @@ pub async fn best_catalog(settings: &Settings, log: &Log) -> Result<Catalog, Log
 impl Loaded {
     /// What the bridge must watch for it.
     pub fn needs(&self) -> Vec<Need> {
-        self.triggers.iter().map(|trigger| trigger.need()).collect()
+        self.triggers.iter().filter_map(|trigger| trigger.need()).collect()
     }
 
     /// Whether these are the settings that `registration` has in force.

@@ -10,7 +10,10 @@ use futures::FutureExt;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use wakeline_bus::{cluster::Catalog, settings::FunctionTable};
-use wakeline_schemas::{Action, Change, Data, Envelope, Event, Object, ObjectRef, Resource, Subject, Topic};
+use wakeline_schemas::{
+    Action, Change, Data, Envelope, Event, GroupKind, Notice, Object, ObjectRef, PLUGIN_AGENT, PluginChange,
+    PluginData, Resource, Subject, Synced, Topic,
+};
 
 use crate::{
     Definition, Function, Index, LiveRead, Loaded, Plan, Result, Step, View, World,
@@ -104,6 +107,21 @@ impl Sandbox {
         self.remove(&reference(of), true)
     }
 
+    /// Says what a plugin agent would.
+    pub fn plugin(&self, change: PluginChange, plugin: PluginData) -> Event {
+        self.publish(plugin.topic(CLUSTER).subject(change), |_| (), Data::Plugin(plugin.into()))
+    }
+
+    /// Says that a node has a plugin agent.
+    pub fn plugin_agent(&self, node: &str) -> Event {
+        let synced = Synced { node: Some(node.to_owned()), ..Synced::default() };
+        self.publish(
+            Topic::system(CLUSTER, PLUGIN_AGENT, node).subject(Notice::Synced),
+            |_| (),
+            Data::Synced(synced.into()),
+        )
+    }
+
     /// The object of an earlier event, as it is now.
     pub fn get(&self, of: &Event) -> Option<Object> {
         self.world.state().objects.get(&reference(of)).cloned()
@@ -122,6 +140,11 @@ impl Sandbox {
     /// Moves the clock.
     pub fn advance(&self, seconds: i64) {
         self.world.state().now += SignedDuration::from_secs(seconds);
+    }
+
+    /// The clock.
+    pub fn now(&self) -> Timestamp {
+        self.world.now()
     }
 
     /// A view of the sandbox.
@@ -178,7 +201,7 @@ impl Sandbox {
     fn apply(&self, step: &Step) -> bool {
         let current = self.world.state().objects.get(&step.target.object).cloned();
         if current != step.seen && step.effect.is_none() {
-            return false;
+            return step.may_exist;
         }
         match (&step.action, current) {
             (Action::Patch { patch, .. }, Some(current)) => {
@@ -195,8 +218,16 @@ impl Sandbox {
     }
 
     fn remove(&self, object: &ObjectRef, inferred: bool) -> Event {
-        let object = self.world.state().objects.remove(object).expect("the object exists");
-        self.record(Change::Deleted, object, inferred)
+        let object = {
+            let mut state = self.world.state();
+            let mut object = state.objects.remove(object).expect("the object exists").into_value();
+            state.version += 1;
+            if !inferred {
+                object["metadata"]["resourceVersion"] = state.version.to_string().into();
+            }
+            object
+        };
+        self.record(Change::Deleted, object.into(), inferred)
     }
 
     fn record(&self, change: Change, object: Object, inferred: bool) -> Event {
@@ -308,16 +339,10 @@ impl World for Memory {
     }
 
     async fn lookup(&self, index: &Index, value: &str, _sequence: u64) -> Result<Vec<Topic>> {
-        let state = self.state();
-        let filters = crate::trigger::without_overlap(
-            index.sources.iter().flat_map(|source| source.filters(CLUSTER, &state.catalog())),
-        );
-        let events = filters.iter().flat_map(|filter| state.latest_of_each(filter));
-        let holds = |object: &Object| (index.values)(object).iter().any(|held| held == value);
-        Ok(events.filter(|event| event.present_object().is_some_and(holds)).map(|event| event.subject.topic).collect())
+        index.scan(self, value).await
     }
 
-    async fn catalog(&self) -> Result<Arc<Catalog>> {
+    async fn catalog(&self, _: Option<&GroupKind>) -> Result<Arc<Catalog>> {
         Ok(self.state().catalog().into())
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt};
 
 use wakeline_bus::{cluster::Catalog, consumers::Need, settings::ResourceName};
-use wakeline_schemas::{Change, GroupKind, Subject, token};
+use wakeline_schemas::{Change, GroupKind, PLUGIN_AGENT, Subject, token};
 
 /// A set of Kubernetes objects.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +14,8 @@ pub enum Source {
     Group(String),
     /// A resource as a user named it in the settings.
     Named(ResourceName),
+    /// Whatever the bridge watches anyway.
+    Watched,
 }
 
 impl From<GroupKind> for Source {
@@ -35,6 +37,7 @@ impl Source {
         match self {
             Self::Kind(kind) => vec![kind.key()],
             Self::Group(group) => whole(group),
+            Self::Watched => vec!["*.*".to_owned()],
             Self::Named(name) => match catalog.resolve(name) {
                 Ok(found) if !name.is_whole_group() => found.iter().map(|found| found.group_kind().key()).collect(),
                 _ => name.parts().1.map_or_else(|| vec!["*.*".to_owned()], whole),
@@ -55,6 +58,7 @@ impl fmt::Display for Source {
             Self::Kind(kind) => f.write_str(&kind.to_string().to_lowercase()),
             Self::Group(group) => write!(f, "*.{group}"),
             Self::Named(name) => name.fmt(f),
+            Self::Watched => f.write_str("*"),
         }
     }
 }
@@ -62,7 +66,8 @@ impl fmt::Display for Source {
 /// Events that wake a function.
 #[derive(Clone, Debug)]
 pub struct Trigger {
-    source: Source,
+    /// Absent for the kubelets' plugins.
+    source: Option<Source>,
     changes: Vec<Change>,
     namespaces: Vec<String>,
     optional: bool,
@@ -78,7 +83,12 @@ impl Trigger {
 
     /// Never: the function only looks these objects up.
     pub fn reads(source: impl Into<Source>) -> Self {
-        Self { source: source.into(), changes: Vec::new(), namespaces: Vec::new(), optional: false, swept: false }
+        Self { source: Some(source.into()), ..Self::plugins() }
+    }
+
+    /// On each `plugin` event, and each `synced` of a plugin agent.
+    pub fn plugins() -> Self {
+        Self { source: None, changes: Vec::new(), namespaces: Vec::new(), optional: false, swept: false }
     }
 
     /// Also on this change.
@@ -99,14 +109,15 @@ impl Trigger {
         self
     }
 
-    /// Left out of sweeps, since those reach the same objects through another trigger.
-    pub fn not_swept(mut self) -> Self {
-        self.swept = false;
+    /// Whether a sweep visits these objects. It need not where it reaches them through another trigger.
+    pub fn swept(mut self, swept: bool) -> Self {
+        self.swept = swept;
         self
     }
 
-    pub(crate) fn need(&self) -> Need {
-        Need { resource: self.source.to_string(), optional: self.optional }
+    pub(crate) fn need(&self) -> Option<Need> {
+        let source = self.source.as_ref().filter(|source| **source != Source::Watched)?;
+        Some(Need { resource: source.to_string(), optional: self.optional })
     }
 
     fn topics(&self, cluster: &str, catalog: &Catalog) -> Vec<String> {
@@ -114,7 +125,7 @@ impl Trigger {
         if namespaces.is_empty() {
             namespaces.push("*".to_owned());
         }
-        let keys = self.source.keys(catalog);
+        let keys = self.source.as_ref().map(|source| source.keys(catalog)).unwrap_or_default();
         keys.iter()
             .flat_map(|key| namespaces.iter().map(move |namespace| format!("k8s.{cluster}.{key}.{namespace}.*")))
             .collect()
@@ -124,16 +135,21 @@ impl Trigger {
 impl fmt::Display for Trigger {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let changes: Vec<&str> = self.changes.iter().map(Into::into).collect();
-        write!(f, "{}:{}:{}", self.source, self.namespaces.join(","), changes.join(","))
+        let source = self.source.as_ref().map_or_else(|| "plugins".to_owned(), ToString::to_string);
+        write!(f, "{source}:{}:{}", self.namespaces.join(","), changes.join(","))
     }
 }
 
 /// The filters of the events that wake a function.
 pub(crate) fn wake_filters(triggers: &[Trigger], cluster: &str, catalog: &Catalog) -> Vec<String> {
-    without_overlap(triggers.iter().flat_map(|trigger| {
+    let changes = triggers.iter().flat_map(|trigger| {
         let topics = trigger.topics(cluster, catalog).into_iter();
         topics.flat_map(|topic| trigger.changes.iter().map(move |change| format!("{topic}.{change}")))
-    }))
+    });
+    let plugins = triggers.iter().filter(|trigger| trigger.source.is_none());
+    let plugins =
+        plugins.flat_map(|_| [format!("plugin.{cluster}.>"), format!("sys.{cluster}.{PLUGIN_AGENT}.*.synced")]);
+    without_overlap(changes.chain(plugins))
 }
 
 /// The filters of the objects that a sweep visits.

@@ -8,9 +8,9 @@ use wakeline_bus::{
     cluster::Catalog,
     settings::{ResourceName, Selector},
 };
-use wakeline_schemas::{Event, GroupKind, Object, ObjectRef, Resource, Topic, token};
+use wakeline_schemas::{Event, GroupKind, Object, ObjectRef, PLUGIN_AGENT, PluginData, Topic, token};
 
-use crate::{Result, Source};
+use crate::{Result, Source, trigger::without_overlap};
 
 /// Finds objects by something inside them. It is built on first use and then follows the log; it holds only names.
 #[derive(Clone, Debug)]
@@ -21,6 +21,26 @@ pub struct Index {
     pub sources: Vec<Source>,
     /// The values under which an object is found.
     pub values: fn(&Object) -> Vec<String>,
+}
+
+impl Index {
+    /// The filters of its objects' events.
+    pub(crate) fn filters(&self, cluster: &str, catalog: &Catalog) -> Vec<String> {
+        without_overlap(self.sources.iter().flat_map(|source| source.filters(cluster, catalog)))
+    }
+
+    /// Answers [`World::lookup`] by reading every object, for a world that keeps no index.
+    pub async fn scan(&self, world: &dyn World, value: &str) -> Result<Vec<Topic>> {
+        let holds = |object: &Object| (self.values)(object).iter().any(|held| held == value);
+        let mut topics = Vec::new();
+        for filter in self.filters(world.cluster(), &*world.catalog(None).await?) {
+            let events = world.latest_of_each(&filter).await?.into_iter();
+            topics.extend(
+                events.filter(|event| event.present_object().is_some_and(holds)).map(|event| event.subject.topic),
+            );
+        }
+        Ok(topics)
+    }
 }
 
 /// A request to an API server.
@@ -78,10 +98,15 @@ pub trait World: Send + Sync {
     async fn history(&self, topic: &Topic) -> Result<Vec<Event>>;
     /// The topics that `index` has under `value`, as of `sequence` or later.
     async fn lookup(&self, index: &Index, value: &str, sequence: u64) -> Result<Vec<Topic>>;
-    /// The resources that the cluster serves.
-    async fn catalog(&self) -> Result<Arc<Catalog>>;
+    /// The resources that the cluster serves, read afresh if `with` is not among them.
+    async fn catalog(&self, with: Option<&GroupKind>) -> Result<Arc<Catalog>>;
     /// The objects as they are. None only if the server says that there are none.
     async fn live(&self, read: &LiveRead) -> Result<Vec<Object>>;
+
+    /// Whether a node's plugin agent is running. By default, whether it has ever said `synced`.
+    async fn has_plugin_agent(&self, node: &str) -> Result<bool> {
+        Ok(self.latest(&Topic::system(self.cluster(), PLUGIN_AGENT, node)).await?.is_some())
+    }
 
     /// The object that a topic's last event stands for, or a later state that this process knows of.
     fn freshest(&self, _topic: &Topic, last: Option<&Event>) -> Option<Object> {
@@ -125,20 +150,55 @@ impl View {
 
     /// The objects of a kind, in one namespace or in all. It reads them all; prefer [`Self::find`] on a hot path.
     pub async fn list(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Object>> {
-        let namespace = namespace.map_or_else(|| "*".to_owned(), token::escape);
-        let filter = format!("k8s.{}.{}.{namespace}.*.*", self.world.cluster(), kind.key());
-        let events = self.world.latest_of_each(&filter).await?;
+        let events = self.last_events(kind, namespace).await?;
         Ok(events.iter().filter_map(|event| self.world.freshest(event.topic(), Some(event))).collect())
+    }
+
+    /// The last event about each name of a kind, deletions included.
+    pub async fn last_events(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Event>> {
+        let namespace = namespace.map_or_else(|| "*".to_owned(), token::escape);
+        self.world.latest_of_each(&format!("k8s.{}.{}.{namespace}.*.*", self.world.cluster(), kind.key())).await
+    }
+
+    /// What a node's agent last said of each plugin socket.
+    pub async fn plugins(&self, node: &str) -> Result<Vec<PluginData>> {
+        let filter = format!("plugin.{}.{}.*.*.*", self.world.cluster(), token::escape(node));
+        Ok(self.world.latest_of_each(&filter).await?.iter().filter_map(Event::plugin).cloned().collect())
+    }
+
+    /// Whether that is still being kept up to date.
+    pub async fn has_plugin_agent(&self, node: &str) -> Result<bool> {
+        self.world.has_plugin_agent(node).await
     }
 
     /// The objects that `index` has under `value`.
     pub async fn find(&self, index: &Index, value: &str) -> Result<Vec<Object>> {
         let mut found = Vec::new();
         for topic in self.world.lookup(index, value, self.sequence).await? {
-            let object = self.state(&topic).await?;
-            found.extend(object.filter(|object| (index.values)(object).iter().any(|held| held == value)));
+            if let Some(object) = self.state(&topic).await?
+                && (index.values)(&object).iter().any(|held| held == value)
+                && self.is_among(&object.group_kind(), &index.sources).await?
+            {
+                found.push(object);
+            }
         }
         Ok(found)
+    }
+
+    /// A name that the cluster did not know when an index was built matches subjects widely, so this checks again.
+    async fn is_among(&self, kind: &GroupKind, sources: &[Source]) -> Result<bool> {
+        for source in sources {
+            let is_it = match source {
+                Source::Kind(wanted) => wanted == kind,
+                Source::Group(group) => *group == kind.group,
+                Source::Named(name) => self.is_named(kind, name).await?,
+                Source::Watched => true,
+            };
+            if is_it {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The last event about a name, be it a deletion.
@@ -151,9 +211,13 @@ impl View {
         self.world.history(&self.topic(object)).await
     }
 
-    /// The resources that a name from the settings or an annotation stands for; none if the cluster has no such.
-    pub async fn resolve(&self, name: &ResourceName) -> Result<Vec<Resource>> {
-        Ok(self.world.catalog().await?.resolve(name).unwrap_or_default().into_iter().cloned().collect())
+    /// Whether a name from the settings or an annotation stands for this kind, as it would in kubectl.
+    pub async fn is_named(&self, kind: &GroupKind, name: &ResourceName) -> Result<bool> {
+        let catalog = self.world.catalog(Some(kind)).await?;
+        let mut found = catalog.resolve(name).unwrap_or_default().into_iter();
+        // The second form still holds once the kind's CRD has gone.
+        Ok(found.any(|resource| resource.group_kind() == *kind)
+            || kind.to_string().eq_ignore_ascii_case(&name.to_string()))
     }
 
     /// Asks the API server. Do so before every deletion: the log can lag. An error is never taken for absence.

@@ -5,7 +5,7 @@ use std::{process::Command, sync::Arc, time::Duration};
 use async_nats::jetstream::stream;
 use futures::StreamExt;
 use serde_json::json;
-use wakeline_lab::{ControlPlane, Process, Rig, lab_folder, until};
+use wakeline_lab::{ControlPlane, Process, Rig, apps, built, lab_folder, until};
 use wakeline_schemas::Object;
 
 const ROUNDS: usize = 3;
@@ -23,7 +23,9 @@ async fn main() {
         eprintln!("round {round} of {ROUNDS}");
         measure_bridges(Rig::on(plane.clone(), 1).await, &mut rows).await;
     }
+    let idle = idle_functions(Rig::on(plane, 1).await).await;
     println!("| Median (lowest to highest) of {ROUNDS} rounds | Wakeline | kopf | Ratio |\n|---|---|---|---|");
+    let idle_kopf = rows[0].1[0][1];
     for (name, rounds) in rows {
         let column = |figure: fn(&[f64; 2]) -> f64, digits: usize| {
             let mut figures: Vec<f64> = rounds.iter().map(figure).collect();
@@ -34,6 +36,39 @@ async fn main() {
         let ratio = column(|[ours, theirs]| ours / theirs, 2);
         println!("| {name} | {} | {} | {ratio} |", column(|pair| pair[0], digits), column(|pair| pair[1], digits));
     }
+    println!("\n| Idle after some work | MB | Ratio to idle kopf |\n|---|---|---|");
+    for (program, megabytes) in idle {
+        println!("| `{program}` | {megabytes:.1} | {:.2} |", megabytes / idle_kopf);
+    }
+}
+
+/// Gives each program something to do, and then its memory once it has rested.
+async fn idle_functions(rig: Rig) -> Vec<(&'static str, f64)> {
+    rig.plane.kubectl(&["apply", "-f", "-"], &rig.cli(&["crds"]).await);
+    rig.configure(&include_str!("../../fixtures/demo.toml").replace("\"default\"", "\"NAMESPACE\""));
+    rig.cli(&["init"]).await;
+    let registry = rig.folder.join("plugins_registry");
+    std::fs::create_dir(&registry).expect("the scratch folder is writable");
+    let _plugin = rig.spawn(built("toy-plugin").arg(registry.join("toy.sock")).args(["CSIPlugin", "toy.csi", "1.0.0"]));
+    let functions = ["node-labeller", "cascade-cleaner", "toleration-patcher", "plugin-registrar"];
+    let mut running = Vec::from(functions.map(|name| (name, rig.start(&format!("wakeline-{name}")))));
+    running.push((
+        "plugin-agent",
+        rig.spawn(rig.command("wakeline-plugin-agent").args(["--node", "n1", "--registry"]).arg(registry)),
+    ));
+    running.push(("bridge", rig.start("wakeline-bridge")));
+    rig.synced("services").await;
+    rig.synced("deployments_apps").await;
+    rig.api
+        .create(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n1", "labels": {"pool": "gpu"}}}))
+        .await;
+    apps::deployment(&rig, "chat", 1).await;
+    rig.api.delete(&apps::whole(&rig, "web").await[0]).await;
+    for name in functions {
+        rig.wait_for(1, &format!("fn.lab.{name}.*.*.*.*.applied")).await;
+    }
+    tokio::time::sleep(Duration::from_secs(15)).await;
+    running.iter().map(|(name, process)| (*name, process.resident_bytes() as f64 / MEGABYTE)).collect()
 }
 
 fn record(rows: &mut Rows, name: &str, figures: [f64; 2]) {
@@ -44,8 +79,8 @@ fn record(rows: &mut Rows, name: &str, figures: [f64; 2]) {
 }
 
 struct Contest {
-    rig: Rig,
     bridges: [Process; 2],
+    rig: Rig,
 }
 
 async fn measure_bridges(rig: Rig, rows: &mut Rows) {

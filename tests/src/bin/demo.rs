@@ -2,14 +2,17 @@
 
 use std::{
     io::{BufRead, BufReader},
+    path::Path,
     sync::Arc,
     time::Duration,
 };
 
 use serde_json::json;
-use wakeline_lab::{ControlPlane, Process, Rig, built};
+use wakeline_lab::{ControlPlane, Process, Rig, apps, built, until};
 
 const INTERRUPTIBLE: &str = "cluster.x-k8s.io/interruptible";
+/// Lets the events print before what follows.
+const PAUSE: Duration = Duration::from_secs(1);
 
 #[tokio::main]
 async fn main() {
@@ -22,22 +25,33 @@ async fn main() {
 
 async fn run() {
     println!("Starting nats-server, etcd, kube-apiserver, the controller manager and the scheduler on 127.0.0.1 ...");
-    let rig = Rig::on(Arc::new(ControlPlane::start().with_controllers()), 1).await;
+    let mut rig = Rig::on(Arc::new(ControlPlane::start().with_controllers()), 1).await;
+    rig.namespace = "default".to_owned();
     // Stand-ins for Cluster API's CRDs, with the same names.
     rig.api.define("cluster.x-k8s.io", "Machine", &["v1beta2"]).await;
     rig.api.define("infrastructure.cluster.x-k8s.io", "AWSMachine", &["v1beta2"]).await;
+    rig.plane.kubectl(&["apply", "-f", "-"], &rig.cli(&["crds"]).await);
+    let registry = rig.folder.join("plugins_registry");
+    std::fs::create_dir(&registry).expect("the scratch folder is writable");
     let (url, kubeconfig) = (rig.nats.url(), rig.plane.kubeconfig());
     let settings = include_str!("../../fixtures/demo.toml");
     rig.configure(&format!("{settings}\n[nats]\nurl = {url:?}\n\n[kubernetes]\nkubeconfig = {kubeconfig:?}\n"));
 
     println!("Running `wakeline up`, and `wakeline tail` to show each event.");
-    let _wakeline = rig.up();
-    for resource in ["nodes", "machines_cluster_x-k8s_io", "awsmachines_infrastructure_cluster_x-k8s_io"] {
+    let _wakeline = rig.spawn(
+        rig.command("wakeline").args(["up", "--node", "spot-1", "--probe-every", "1s", "--registry"]).arg(&registry),
+    );
+    for resource in
+        ["nodes", "pods", "services", "machines_cluster_x-k8s_io", "awsmachines_infrastructure_cluster_x-k8s_io"]
+    {
         rig.synced(resource).await;
     }
     let _tail = show_events(&rig).await;
 
     label_a_spot_node(&rig).await;
+    schedule_onto_a_tainted_node(&rig).await;
+    clean_up_an_app(&rig).await;
+    notice_a_dead_plugin(&rig, &registry).await;
 
     let wakeline = built("wakeline").get_program().display().to_string();
     println!("\nThe cluster is yours to play with. In another terminal:\n");
@@ -65,9 +79,53 @@ async fn label_a_spot_node(rig: &Rig) {
     show(rig, &["get", "node", "spot-1", "--show-labels"]).await;
 }
 
+async fn schedule_onto_a_tainted_node(rig: &Rig) {
+    println!("\n== A Pod has nowhere to run but a tainted Node, and gets the toleration.");
+    apps::tainted_node(rig, "dedicated-1", "dedicated", "chat").await;
+    let pod = rig.create("v1", "Pod", "chat", apps::template("chat", "Always")).await;
+    rig.api.once("the Pod is scheduled", &pod, |pod| pod.text("/spec/nodeName").is_some()).await;
+    show(rig, &["get", "pod", "chat", "-o", "custom-columns=NAME:.metadata.name,NODE:.spec.nodeName"]).await;
+}
+
+async fn clean_up_an_app(rig: &Rig) {
+    println!("\n== An app is made, then only its Deployment is deleted. A Service that it shares stays.");
+    apps::service(rig, "shared", json!({"tier": "front"})).await;
+    let [deployment, service, ..] = apps::whole(rig, "web").await;
+    apps::pods(rig, "web", 2).await;
+    let tree = rig.cli(&["cascade", "deploy/web"]).await;
+    tokio::time::sleep(PAUSE).await;
+    println!("\n$ wakeline cascade deploy/web\n{tree}\n$ kubectl delete deploy/web");
+    rig.api.delete(&deployment).await;
+    until("the app has gone", async || rig.api.get(&service).await.is_none()).await;
+    show(rig, &["get", "deploy,service,ingress,hpa,pdb"]).await;
+}
+
+async fn notice_a_dead_plugin(rig: &Rig, registry: &Path) {
+    println!("\n== A CSI driver registers and then dies. This cluster has no kubelet, so the demo writes the CSINode.");
+    let plugin = rig.spawn(built("toy-plugin").arg(registry.join("toy-reg.sock")).args([
+        "CSIPlugin",
+        "toy.csi.example.com",
+        "1.0.0",
+    ]));
+    rig.wait_for(1, "plugin.>").await;
+    let spec = json!({"drivers": [{"name": "toy.csi.example.com", "nodeID": "spot-1"}]});
+    rig.api
+        .create(
+            json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": "spot-1"}, "spec": spec}),
+        )
+        .await;
+    let records = "/apis/wakeline.io/v1alpha1/pluginregistrations";
+    let becomes = async |phase: &str| {
+        until(phase, async || rig.api.list(records).await.iter().any(|record| record["status"]["phase"] == phase)).await
+    };
+    becomes("Registered").await;
+    drop(plugin);
+    becomes("Stale").await;
+    show(rig, &["get", "pluginregistrations"]).await;
+}
+
 async fn show(rig: &Rig, arguments: &[&str]) {
-    // Lets the events print first.
-    tokio::time::sleep(Duration::from_secs(1)).await;
+    tokio::time::sleep(PAUSE).await;
     println!("\n$ kubectl {}\n{}", arguments.join(" "), rig.plane.kubectl(arguments, "").trim_end());
 }
 

@@ -1,15 +1,15 @@
 //! Carries out a plan: each write is announced first, and made only if nothing stands against it.
 
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 use wakeline_bus::{LeaseGuard, log::Fence, patiently};
-use wakeline_schemas::{Event, Outcome, token};
+use wakeline_schemas::{Action, Data, Event, Outcome, Topic, token};
 
 use super::{
     Engine, Failure, Trouble,
     outcomes::{Occasion, Statement},
 };
-use crate::{Error, Plan, Result, Step, function::contain, live::Written};
+use crate::{Error, Plan, Result, Step, World, function::contain, live::Written};
 
 pub enum Progress {
     /// Nothing more can be done now; perhaps at this time.
@@ -40,7 +40,7 @@ impl Engine {
                 Ok(Taken::HeldUntil(time)) => waits.push(time),
                 Err(Error::Outage(cause)) => outage = Some(cause),
                 Err(Error::Refusal(reason)) => {
-                    self.refuse(&occasion, Statement { reason: &reason, ..statement(step) }).await?
+                    self.refuse(&occasion, Statement { target: &step.target, actions: &[], reason: &reason }).await?
                 }
                 Err(Error::Failure(cause)) => {
                     let reason = format!("{} But {cause}.", step.reason);
@@ -73,6 +73,7 @@ impl Engine {
 
     async fn take(&self, event: &Event, occasion: &Occasion, step: &Step, lease: Option<&LeaseGuard>) -> Result<Taken> {
         let statement = statement(step);
+        self.protect_redacted(step).await?;
         if self.function.table.runtime.dry_run {
             self.say_once(Outcome::Planned, occasion, statement).await?;
             return Ok(Taken::Done);
@@ -107,6 +108,29 @@ impl Engine {
             letter.resolve(self.log(), "A later write succeeded.").await?;
         }
         Ok(Taken::Done)
+    }
+
+    /// A merge patch replaces a whole list. With a redacted value in it, that would write the blank from the log over
+    /// the secret, or put the secret from a live read into the outcome.
+    async fn protect_redacted(&self, step: &Step) -> Result<()> {
+        fn has_list(value: &Value) -> bool {
+            value.is_array() || value.as_object().is_some_and(|fields| fields.values().any(has_list))
+        }
+        let Action::Patch { patch, .. } = &step.action else { return Ok(()) };
+        if !has_list(patch) || step.target.kubeconfig.is_some() {
+            return Ok(());
+        }
+        let last = self.world.latest(&Topic::object(self.world.cluster(), &step.target.object)).await?;
+        let Some(Data::Change(data)) = last.map(|event| event.envelope.data) else { return Ok(()) };
+        let is_in_list = |path: &&String| {
+            path.match_indices('/').any(|(end, _)| patch.pointer(&path[..end]).is_some_and(Value::is_array))
+        };
+        match data.redacted.iter().find(is_in_list) {
+            Some(path) => {
+                Err(Error::Refusal(format!("The write would replace a list that holds the redacted value {path}.")))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Until when the write must wait, and why.

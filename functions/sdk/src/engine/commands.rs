@@ -41,7 +41,7 @@ impl Engine {
     }
 
     async fn existing(&self) -> Result<Vec<Topic>> {
-        let filters = sweep_filters(&self.function.triggers, self.world.cluster(), &*self.world.catalog().await?);
+        let filters = sweep_filters(&self.function.triggers, self.world.cluster(), &*self.world.catalog(None).await?);
         let (mut cursor, mut topics) = (self.log().cursor(filters, Start::LastOfEach).headers_only(), BTreeSet::new());
         while let Some(message) = cursor.next_stored().await? {
             match message.checked_subject() {

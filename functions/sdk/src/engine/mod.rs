@@ -134,23 +134,6 @@ impl Engine {
         if !self.gate.belongs_here(&self.world, event).await.map_err(trouble)? {
             return Ok(None);
         }
-        if !self.function.exclusive {
-            return self.converge(event, None).await;
-        }
-        let name = format!("work.{}.{}", self.consumer_name(), token::digest(&key));
-        let lease = Lease::try_acquire(self.log(), &name).await.map_err(|error| trouble(error.into()))?;
-        let Some(lease) = lease else { return Ok(Some(SOON)) };
-        let guard = lease.guard();
-        let result = tokio::select! {
-            result = self.converge(event, Some(&guard)) => result,
-            () = guard.lost() => Ok(Some(SOON)),
-        };
-        lease.release().await;
-        result
-    }
-
-    async fn converge(&self, event: &Event, lease: Option<&LeaseGuard>) -> Result<Option<Duration>, Trouble> {
-        let trouble = |error| Trouble::of(error, event);
         let first = self.decide(event, View::trusting(self.world.clone(), event)).await;
         if first.as_ref().is_ok_and(Plan::is_empty) {
             return Ok(None);
@@ -158,16 +141,41 @@ impl Engine {
         let Some(whole_since) = self.gate.whole_since(&self.world, &self.function).await.map_err(trouble)? else {
             return Ok(Some(SOON / 2));
         };
+        let sequence = event.sequence.max(whole_since);
         let latest = self.world.latest(event.topic()).await.map_err(trouble)?;
-        let well_founded =
-            whole_since <= event.sequence && latest.is_none_or(|latest| latest.sequence == event.sequence);
-        let mut first = well_founded.then_some(first);
+        let well_founded = sequence == event.sequence && latest.is_none_or(|latest| latest.sequence == sequence);
+        let writes = first.as_ref().is_ok_and(|plan| !plan.steps.is_empty());
+        if !self.function.exclusive || (well_founded && !writes) {
+            return self.converge(event, sequence, well_founded.then_some(first), None).await;
+        }
+
+        let name = format!("work.{}.{}", self.consumer_name(), token::digest(&key));
+        let lease = Lease::try_acquire(self.log(), &name).await.map_err(|error| trouble(error.into()))?;
+        let Some(lease) = lease else { return Ok(Some(SOON)) };
+        let guard = lease.guard();
+        let result = tokio::select! {
+            result = self.converge(event, sequence, None, Some(&guard)) => result,
+            () = guard.lost() => Ok(Some(SOON)),
+        };
+        lease.release().await;
+        result
+    }
+
+    /// Applies `first`, or else a fresh decision, and decides again for as long as the plan turns out to be outdated.
+    async fn converge(
+        &self,
+        event: &Event,
+        sequence: u64,
+        mut first: Option<Result<Plan, Error>>,
+        lease: Option<&LeaseGuard>,
+    ) -> Result<Option<Duration>, Trouble> {
         for _ in 0..MOST_ROUNDS {
             let plan = match first.take() {
                 Some(plan) => plan,
-                None => self.decide(event, View::new(self.world.clone(), event.sequence.max(whole_since))).await,
+                None => self.decide(event, View::new(self.world.clone(), sequence)).await,
             };
-            if let Progress::Settled(look_again) = self.apply(event, &plan.map_err(trouble)?, lease).await? {
+            let plan = plan.map_err(|error| Trouble::of(error, event))?;
+            if let Progress::Settled(look_again) = self.apply(event, &plan, lease).await? {
                 return Ok(look_again.map(|time| Timestamp::now().duration_until(time).try_into().unwrap_or_default()));
             }
         }

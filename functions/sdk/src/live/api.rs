@@ -6,7 +6,7 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::{sync::Mutex, time::Instant};
 use wakeline_bus::cluster::{ApiError, Catalog, Cluster};
-use wakeline_schemas::{Action, Object, Resource, text::url_part};
+use wakeline_schemas::{Action, GroupKind, Object, Resource, crds, text::url_part};
 
 use crate::{Error, LiveRead, Result, Step};
 
@@ -30,8 +30,15 @@ impl Api {
         Self { cluster, manager: manager.to_owned(), catalog: Mutex::default() }
     }
 
-    pub async fn catalog(&self) -> Result<Arc<Catalog>> {
-        self.catalog_since(Instant::now().checked_sub(CATALOG_KEPT_FOR)).await
+    /// A kind that the catalog lacks is looked for again, since its CRD may be new.
+    pub async fn catalog(&self, with: Option<&GroupKind>) -> Result<Arc<Catalog>> {
+        let asked = Instant::now();
+        let catalog = self.catalog_since(asked.checked_sub(CATALOG_KEPT_FOR)).await?;
+        if with.is_some_and(|kind| catalog.kind(kind).is_none()) {
+            self.catalog_since(Some(asked)).await
+        } else {
+            Ok(catalog)
+        }
     }
 
     async fn catalog_since(&self, oldest: Option<Instant>) -> Result<Arc<Catalog>> {
@@ -45,35 +52,39 @@ impl Api {
         Ok(held.insert((now, Arc::new(catalog))).1.clone())
     }
 
-    /// What is not in the catalog is looked for again, since its CRD may be new.
-    async fn resource(&self, find: impl Fn(&Catalog) -> Option<&Resource>) -> Result<Option<Resource>> {
-        let asked = Instant::now();
-        match find(&*self.catalog().await?) {
-            Some(resource) => Ok(Some(resource.clone())),
-            None => Ok(find(&*self.catalog_since(Some(asked)).await?).cloned()),
-        }
-    }
-
     pub async fn read(&self, read: &LiveRead) -> Result<Vec<Object>> {
-        let Some(resource) = self.resource(|catalog| catalog.kind(&read.kind)).await? else { return Ok(Vec::new()) };
+        let catalog = self.catalog(Some(&read.kind)).await?;
+        let Some(resource) = catalog.kind(&read.kind) else { return Ok(Vec::new()) };
         let namespace = read.namespace.as_deref();
-        if let Some(name) = &read.name {
-            return Ok(self.get(&resource, namespace, name).await?.into_iter().collect());
-        }
-        let (selector, mut token, mut objects) = (read.selector.to_string(), String::new(), Vec::new());
-        loop {
-            let query = format!("limit=250&labelSelector={}&continue={}", url_part(&selector), url_part(&token));
-            let mut page: Value = self.cluster.get(&format!("{}?{query}", resource.path(namespace))).await?;
-            let items = page["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
-            objects.extend(items.into_iter().map(|item| tidy(item, &resource)));
-            token = page["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
-            if token.is_empty() {
-                return Ok(objects);
-            }
-        }
+        let found = match &read.name {
+            Some(name) => self.get(resource, namespace, name).await.map(Vec::from_iter),
+            None => self.list(resource, namespace, &read.selector.to_string()).await,
+        };
+        self.doubt_catalog_after(found).await
     }
 
-    async fn get(&self, resource: &Resource, namespace: Option<&str>, name: &str) -> Result<Option<Object>> {
+    /// A 404 may mean that a CRD or one of its versions has gone, which the next attempt should know.
+    async fn doubt_catalog_after<T>(&self, result: Result<T, ApiError>) -> Result<T> {
+        if result.as_ref().is_err_and(|error| error.code() == Some(404)) {
+            self.catalog_since(Some(Instant::now())).await?;
+        }
+        Ok(result?)
+    }
+
+    async fn list(
+        &self,
+        resource: &Resource,
+        namespace: Option<&str>,
+        selector: &str,
+    ) -> Result<Vec<Object>, ApiError> {
+        // In one request: the answer is held whole either way.
+        let mut list: Value =
+            self.cluster.get(&format!("{}?labelSelector={}", resource.path(namespace), url_part(selector))).await?;
+        let items = list["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
+        Ok(items.into_iter().map(|item| tidy(item, resource)).collect())
+    }
+
+    async fn get(&self, resource: &Resource, namespace: Option<&str>, name: &str) -> Result<Option<Object>, ApiError> {
         // Such a name would turn the path into that of a list or another object.
         if matches!(name, "" | "." | "..") || name.contains(['/', '%']) {
             return Ok(None);
@@ -82,7 +93,7 @@ impl Api {
             Ok(object) => Ok(Some(tidy(object, resource))),
             // A 404 that does not name the object is about the resource, or comes from a proxy: not proof of absence.
             Err(ApiError::Status { code: 404, message }) if message.ends_with("\" not found") => Ok(None),
-            Err(error) => Err(error.into()),
+            Err(error) => Err(error),
         }
     }
 
@@ -92,18 +103,33 @@ impl Api {
             (Action::Create { object }, _) | (_, Some(object)) => object,
             _ => return Err(Error::Failure("this is not a write to Kubernetes".to_owned())),
         };
-        let resource = self.resource(|catalog| catalog.served(shape.api_version(), shape.kind())).await?;
-        let missing =
-            || format!("the cluster does not serve {} {}: is its CRD installed?", shape.api_version(), shape.kind());
-        let resource = resource.ok_or_else(|| Error::Failure(missing()))?;
-        let (method, path, mut body) = self.request(&step.action, shape, &resource);
+        let catalog = self.catalog(Some(&shape.group_kind())).await?;
+        let Some(resource) = catalog.served(shape.api_version(), shape.kind()) else {
+            self.catalog_since(Some(Instant::now())).await?;
+            let missing = format!("the cluster does not serve {} {}", shape.api_version(), shape.kind());
+            return Err(match shape.group_kind().group.as_str() {
+                crds::GROUP => Error::Outage(format!("{missing}: run `wakeline crds | kubectl apply -f -`")),
+                _ => Error::Failure(missing),
+            });
+        };
+        let (method, path, mut body) = self.request(&step.action, shape, resource);
         step.secret.iter().for_each(|secret| json_patch::merge(&mut body, secret.expose()));
 
         match self.cluster.write(method.clone(), &path, &body).await {
             Ok(_) if method == Method::DELETE => Ok((Written::Applied, None)),
-            Ok(object) => Ok((Written::Applied, Some(tidy(object, &resource)))),
-            Err(ApiError::Status { code, .. }) if code == 409 || (code == 404 && method != Method::POST) => {
-                Ok((Written::Conflict, self.get(&resource, shape.namespace(), shape.name()).await?))
+            Ok(object) => Ok((Written::Applied, Some(tidy(object, resource)))),
+            Err(ApiError::Status { code: 409, .. }) if step.may_exist => Ok((Written::Applied, None)),
+            Err(error @ ApiError::Status { code, .. }) if code == 409 || (code == 404 && method != Method::POST) => {
+                let current = self.get(resource, shape.namespace(), shape.name()).await;
+                let current = self.doubt_catalog_after(current).await?;
+                // Deciding again on an object that has not changed would only repeat this for ever.
+                let version =
+                    |object: &Option<Object>| object.as_ref().map(|object| object.resource_version().to_owned());
+                if version(&current) == version(&step.seen) {
+                    Err(error.into())
+                } else {
+                    Ok((Written::Conflict, current))
+                }
             }
             // A refusal may quote the value that it refuses.
             Err(ApiError::Status { code: code @ (400 | 403 | 422), .. }) if step.secret.is_some() => {
@@ -141,5 +167,8 @@ fn tidy(mut object: Value, resource: &Resource) -> Object {
     let shape =
         json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": {"managedFields": null}});
     json_patch::merge(&mut object, &shape);
+    if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+        annotations.remove(Object::LAST_APPLIED);
+    }
     object.into()
 }

@@ -89,7 +89,7 @@ async fn follow(
                     let values = event.present_object().map(values).unwrap_or_default();
                     entries.lock().expect("nothing panics under this lock").set(&event, values);
                 }
-                applied.send_replace(cursor.position());
+                applied.send_replace(cursor.position().unwrap_or_default());
                 backoff.reset();
             }
             Err(LogError::Replaced) => return,

@@ -2,6 +2,7 @@
 
 mod api;
 mod clusters;
+mod direct;
 mod indexer;
 mod recent;
 
@@ -12,15 +13,16 @@ use std::{
 
 pub(crate) use api::Written;
 use async_trait::async_trait;
+pub use direct::DirectWorld;
 use jiff::Timestamp;
 use wakeline_bus::{
     cluster::{Catalog, Cluster},
     log::Log,
 };
-use wakeline_schemas::{Event, Object, Topic};
+use wakeline_schemas::{Event, GroupKind, Object, Topic};
 
 use self::{clusters::Clusters, indexer::Indexer, recent::Recent};
-use crate::{Index, LiveRead, Result, Source, Step, World, trigger::without_overlap};
+use crate::{Index, LiveRead, Result, Source, Step, World};
 
 /// The [`World`] of a running function.
 pub struct LiveWorld {
@@ -59,8 +61,8 @@ impl LiveWorld {
             return Ok(indexer.clone());
         }
         let by_name = index.sources.iter().any(|source| matches!(source, Source::Named(_)));
-        let catalog = if by_name { self.catalog().await? } else { Arc::default() };
-        let filters = without_overlap(index.sources.iter().flat_map(|source| source.filters(&self.name, &catalog)));
+        let catalog = if by_name { self.catalog(None).await? } else { Arc::default() };
+        let filters = index.filters(&self.name, &catalog);
         let mut indexers = indexers();
         indexers.retain(|name, indexer| *name != index.name || indexer.serves(index));
         Ok(indexers.entry(index.name).or_insert_with(|| Indexer::start(self.log.clone(), index, filters)).clone())
@@ -93,8 +95,12 @@ impl World for LiveWorld {
         self.indexer(index).await?.lookup(value, sequence).await
     }
 
-    async fn catalog(&self) -> Result<Arc<Catalog>> {
-        self.clusters.home.catalog().await
+    async fn catalog(&self, with: Option<&GroupKind>) -> Result<Arc<Catalog>> {
+        self.clusters.home.catalog(with).await
+    }
+
+    async fn has_plugin_agent(&self, node: &str) -> Result<bool> {
+        Ok(self.log.has_plugin_agent(&self.name, node).await?)
     }
 
     async fn live(&self, read: &LiveRead) -> Result<Vec<Object>> {

@@ -1,0 +1,28 @@
+use std::process::ExitCode;
+
+use clap::Parser;
+use wakeline_bridge::plugins::{self, Agent};
+use wakeline_bus::program::{self, Flags};
+
+/// Publishes the comings and goings of one node's kubelet plugins.
+///
+/// It only observes, and needs no Kubernetes credentials. Plugins' sockets usually admit only root.
+#[derive(Parser)]
+#[command(name = plugins::PROGRAM, version)]
+struct Arguments {
+    #[command(flatten)]
+    agent: Agent,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+fn main() -> ExitCode {
+    let Arguments { agent, flags } = Arguments::parse();
+    program::main(&flags, async |program| {
+        agent.check()?;
+        match program.start(plugins::PROGRAM).await? {
+            Some(log) => agent.run(&program, &log).await,
+            None => Ok(()),
+        }
+    })
+}

@@ -1,0 +1,48 @@
+//! The annotation `wakeline.io/delete-with`.
+
+use wakeline_sdk::prelude::*;
+
+const DELETE_WITH: &str = "wakeline.io/delete-with";
+
+/// By the owner's name alone, since its kind can be written in many ways.
+pub fn index(dependents: &[ResourceName]) -> Index {
+    let values = |object: &Object| {
+        let owners = object.annotation(DELETE_WITH).into_iter().flat_map(|value| value.split(','));
+        owners.filter_map(|owner| owner.rsplit('/').next()).map(|name| name.trim().to_owned()).collect()
+    };
+    Index { name: "declared", sources: dependents.iter().cloned().map(Source::from).collect(), values }
+}
+
+pub enum Declares {
+    Yes,
+    No,
+    /// It has the owner's name, but cannot be read for certain.
+    Unclear(String),
+}
+
+/// Whether `dependent` says that it goes with `owner`.
+pub async fn declares(dependent: &Object, owner: &Object, view: &View) -> Result<Declares> {
+    let Some(value) = dependent.annotation(DELETE_WITH) else { return Ok(Declares::No) };
+    let malformed = || Declares::Unclear(format!("its {DELETE_WITH} is not one `kind/name` or `kind/namespace/name`"));
+    let (kind, namespace, name) = match value.split('/').map(str::trim).collect::<Vec<_>>()[..] {
+        _ if value.contains(',') => return Ok(malformed()),
+        [kind, name] => (kind, dependent.namespace().filter(|_| owner.namespace().is_some()), name),
+        [kind, namespace, name] => (kind, Some(namespace), name),
+        _ => return Ok(malformed()),
+    };
+    let Some(kind) = kind.parse::<ResourceName>().ok().filter(|kind| !kind.is_whole_group()) else {
+        return Ok(malformed());
+    };
+    Ok(if (namespace, name) != (owner.namespace(), owner.name()) {
+        Declares::No
+    } else if view.is_named(&owner.group_kind(), &kind).await? {
+        Declares::Yes
+    } else if kind.to_string().eq_ignore_ascii_case(owner.kind()) {
+        Declares::Unclear(format!(
+            "its {DELETE_WITH} must name the kind as `{}`, if it means that one",
+            owner.group_kind()
+        ))
+    } else {
+        Declares::No
+    })
+}

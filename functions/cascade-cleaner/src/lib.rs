@@ -1,0 +1,179 @@
+//! Deletes what a deleted object leaves behind.
+//!
+//! The log proposes candidates and live reads decide on each. A chain needs no recursion here: each deletion that the
+//! cleaner makes comes back to it as an event.
+
+mod candidates;
+mod declared;
+mod deletion;
+mod guards;
+mod survey;
+pub mod tree;
+mod usage;
+
+use std::collections::BTreeSet;
+
+use wakeline_sdk::{prelude::*, workloads};
+
+use self::deletion::{Deletion, Policy};
+pub use self::survey::{Fate, Verdict};
+
+/// Older deletions are history, not work.
+const TOO_OLD: SignedDuration = SignedDuration::from_hours(1);
+/// Kinds are watched separately, so a dependent can reach the log a moment after its owner's deletion.
+const LOG_SKEW: SignedDuration = SignedDuration::from_secs(2);
+
+/// Deletes what a deleted object leaves behind.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CascadeCleaner {
+    /// Where dependents of workloads are inferred. Elsewhere a workload asks for it with `wakeline.io/cascade: "true"`.
+    namespaces: Vec<DnsLabel>,
+    /// How long after a deletion the owner may come back. At most 30 minutes.
+    grace: Period,
+    /// `jobs`, `replicationcontrollers` or both: the kinds whose Pods the raw API leaves behind.
+    orphaned_pods: Vec<OrphaningKind>,
+    /// The kinds on which `wakeline.io/delete-with` is looked for.
+    dependents: Vec<ResourceName>,
+    /// The kinds that can be owners, besides workloads and `dependents`. By default all that the bridge watches.
+    owners: Option<Vec<ResourceName>>,
+    /// Infer Services of type LoadBalancer too, whose address is then lost.
+    load_balancers: bool,
+    /// Infer what Helm, Argo CD or Flux manages too.
+    managed_objects: bool,
+    /// Go on where the log cannot tell whether the owner was deleted with `--cascade=orphan`.
+    unknown_policy: bool,
+    /// Nothing is deleted in these, nor in any whose name begins with `kube-`.
+    protected_namespaces: Vec<DnsLabel>,
+    /// How many objects all replicas together may delete in what time.
+    deletion_budget: Rate,
+}
+
+impl Default for CascadeCleaner {
+    fn default() -> Self {
+        let dependents = ["services", "configmaps", "ingresses.networking.k8s.io"];
+        Self {
+            namespaces: Vec::new(),
+            grace: Period::from_secs(30),
+            orphaned_pods: Vec::new(),
+            dependents: dependents.iter().filter_map(|name| name.parse().ok()).collect(),
+            owners: None,
+            load_balancers: false,
+            managed_objects: false,
+            unknown_policy: false,
+            protected_namespaces: Vec::new(),
+            deletion_budget: Rate::new(50, 600),
+        }
+    }
+}
+
+/// Only these two orphan their Pods by default. For any other kind, someone asked for it.
+struct OrphaningKind(GroupKind);
+wakeline_sdk::text_setting!(OrphaningKind, "`jobs` or `replicationcontrollers`");
+
+impl std::str::FromStr for OrphaningKind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse::<ResourceName>()?.parts() {
+            ("job" | "jobs", None | Some("batch" | "v1.batch")) => Ok(Self(GroupKind::new("batch", "Job"))),
+            ("rc" | "replicationcontroller" | "replicationcontrollers", None) => {
+                Ok(Self(GroupKind::new("", "ReplicationController")))
+            }
+            _ => Err(format!("{text:?} leaves Pods only when asked to: use `jobs` or `replicationcontrollers`")),
+        }
+    }
+}
+
+impl Function for CascadeCleaner {
+    const NAME: &str = "cascade-cleaner";
+    // Two workloads behind one Ingress must not each see the other's Service as staying.
+    const EXCLUSIVE: bool = true;
+
+    fn validate(&self) -> Result<(), String> {
+        if self.grace > Period::from_secs(1800) {
+            return Err("`grace` is at most 30m, since deletions over an hour old are never acted on".to_owned());
+        }
+        Ok(())
+    }
+
+    fn triggers(&self) -> Vec<Trigger> {
+        let named = self.dependents.iter().chain(self.owners.iter().flatten()).cloned().map(Source::from);
+        let owners =
+            workloads::kinds().map(Source::from).chain(named).chain(self.owners.is_none().then_some(Source::Watched));
+        let pods = (!self.orphaned_pods.is_empty()).then(|| Trigger::reads(workloads::pod_kind()));
+        owners.map(|owner| Trigger::reads(owner).and(Change::Deleted)).chain(candidates::reads()).chain(pods).collect()
+    }
+
+    fn key(&self, event: &Event) -> String {
+        let workload = event.object().filter(|object| workloads::is_workload(&object.group_kind()));
+        workload.and_then(Object::namespace).unwrap_or(&event.topic().key).to_owned()
+    }
+
+    async fn decide(&self, event: &Event, view: &View) -> Result<Plan> {
+        let mut plan = Plan { in_order: true, ..Plan::new() };
+        let Some(owner) = event.object().filter(|_| event.change() == Some(Change::Deleted)) else { return Ok(plan) };
+        let grace = SignedDuration::try_from(self.grace.0).unwrap_or_default();
+        let mut candidates = self.candidates(owner, self.infers_for(owner), view).await?;
+        let due = event.time + if candidates.is_empty() { LOG_SKEW } else { grace };
+        if view.now() < due {
+            plan.look_again_at(due);
+            return Ok(plan);
+        }
+        if candidates.is_empty() {
+            return Ok(plan);
+        }
+        let last = view.last_event(&owner.reference()).await?.filter(|last| last.sequence != event.sequence);
+        if last.as_ref().is_some_and(|last| last.change() == Some(Change::Deleted)) {
+            return Ok(plan);
+        }
+        let policy = deletion::policy(event, view).await?;
+        let objection = if view.now().duration_since(event.time) > TOO_OLD {
+            Some("It was deleted over an hour ago")
+        } else if last.is_some() || view.live_get(&owner.reference()).await?.is_some() {
+            Some("It has been created again")
+        } else if guards::is_kept(owner) {
+            Some("It was marked wakeline.io/keep")
+        } else if policy == Policy::Unknown && !self.unknown_policy {
+            Some("The log cannot tell whether it was deleted with --cascade=orphan, and `unknown_policy` is off")
+        } else {
+            None
+        };
+        if let Some(objection) = objection {
+            plan.refuse(owner, format!("{objection}, so its dependents stay."));
+            return Ok(plan);
+        }
+        if policy == Policy::Orphan && candidates.keep_only_pods() {
+            plan.refuse(owner, "It was deleted with --cascade=orphan, so its dependents stay.");
+        }
+
+        let deletion = Deletion { event, grace };
+        for Verdict { object, fate } in self.survey(owner, candidates, BTreeSet::new(), Some(&deletion), view).await? {
+            match fate {
+                Fate::Goes(why) => {
+                    let step = Step::delete(
+                        &object,
+                        Propagation::Background,
+                        format!("{} was deleted, and {why}.", owner.reference()),
+                    );
+                    plan.push(step.within(Budget { setting: "deletion_budget", rate: self.deletion_budget }));
+                }
+                Fate::Stays(why) => {
+                    plan.refuse(&object, format!("It stays after the deletion of {}: {why}.", owner.reference()))
+                }
+                Fate::Undecided(until) => plan.look_again_at(until),
+            }
+        }
+        // One dependent's fate can hang on another's, so nothing is done or said until all are known.
+        Ok(if plan.look_again.is_some() { Plan { look_again: plan.look_again, ..Plan::new() } } else { plan })
+    }
+}
+
+impl CascadeCleaner {
+    /// Whether the running cleaner infers this object's dependents.
+    pub fn infers_for(&self, owner: &Object) -> bool {
+        let listed = || self.namespaces.iter().any(|name| owner.namespace() == Some(name));
+        let asks = owner.annotation("wakeline.io/cascade").map(|value| value.eq_ignore_ascii_case("true"));
+        workloads::is_workload(&owner.group_kind()) && asks.unwrap_or_else(listed)
+    }
+}

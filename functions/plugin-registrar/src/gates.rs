@@ -1,0 +1,44 @@
+//! Startup gates: a taint that keeps Pods off a Node until its plugins are registered.
+
+use wakeline_sdk::{prelude::*, settings::labels::LabelKey};
+
+/// Removes a taint from each Node on which the required plugins are `Registered`. It never puts one back.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Gate {
+    /// The key of the taint, which Nodes are born with.
+    taint: LabelKey,
+    /// The plugins, as `spec.plugin` names them.
+    requires: Vec<String>,
+    /// By default every Node.
+    selector: Option<Selector>,
+}
+
+impl Gate {
+    pub fn validate(&self) -> Result<(), String> {
+        if self.requires.is_empty() {
+            return Err(format!("the gate {} would open at once: name its plugins in `requires`", &*self.taint));
+        }
+        if self.taint.starts_with("node.kubernetes.io/") {
+            return Err(format!("the taint {} is Kubernetes' own: give the gate one of yours", &*self.taint));
+        }
+        Ok(())
+    }
+}
+
+pub fn plan(gates: &[Gate], node: &Object, registered: &[&str], plan: &mut Plan) {
+    let applies =
+        |gate: &&Gate| gate.selector.as_ref().is_none_or(|selector| selector.matches(&node["metadata"]["labels"]));
+    // Where several gates guard one taint, all must be open.
+    let opens = |taint: &&Value| {
+        let mut guarding = gates.iter().filter(applies).filter(|gate| taint["key"] == *gate.taint).peekable();
+        guarding.peek().is_some()
+            && guarding.flat_map(|gate| &gate.requires).all(|plugin| registered.contains(&plugin.as_str()))
+    };
+    let (opened, kept): (Vec<&Value>, Vec<&Value>) = node.items("/spec/taints").iter().partition(opens);
+    if !opened.is_empty() {
+        let keys: Vec<&str> = opened.iter().filter_map(|taint| taint["key"].as_str()).collect();
+        let reason = format!("Removes the taint {}: the plugins that it waits for are registered.", keys.join(", "));
+        plan.push(Step::patch(node, json!({"spec": {"taints": kept}}), reason));
+    }
+}

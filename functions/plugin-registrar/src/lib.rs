@@ -1,0 +1,93 @@
+//! Keeps a PluginRegistration for each kubelet plugin on each node.
+//!
+//! Every event names a node, and that node's records are worked out whole from what Kubernetes lists and what the
+//! node's agent sees.
+
+mod evidence;
+mod gates;
+mod record;
+
+use wakeline_sdk::{prelude::*, schemas::Data};
+
+use self::{evidence::Evidence, gates::Gate};
+
+/// Keeps a PluginRegistration for each kubelet plugin on each node.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PluginRegistrar {
+    /// How long a socket and Kubernetes may disagree before the phase says so. Three times this for device plugins.
+    settle: Period,
+    /// How long a record stays once it is `Gone`.
+    keep_gone: Period,
+    gates: Vec<Gate>,
+}
+
+impl Default for PluginRegistrar {
+    fn default() -> Self {
+        Self { settle: Period::from_secs(5), keep_gone: Period::from_secs(600), gates: Vec::new() }
+    }
+}
+
+fn node_kind() -> GroupKind {
+    GroupKind::new("", "Node")
+}
+
+fn node_of(event: &Event) -> Option<&str> {
+    match &event.data {
+        Data::Plugin(plugin) => Some(&plugin.node),
+        Data::Synced(synced) => synced.node.as_deref(),
+        Data::Change(change) if matches!(change.object.kind(), "Node" | "CSINode") => Some(change.object.name()),
+        Data::Change(change) => change.object.text("/spec/nodeName").or(change.object.text("/spec/node")),
+        _ => None,
+    }
+}
+
+impl Function for PluginRegistrar {
+    const NAME: &str = "plugin-registrar";
+
+    fn validate(&self) -> Result<(), String> {
+        self.gates.iter().try_for_each(Gate::validate)
+    }
+
+    fn triggers(&self) -> Vec<Trigger> {
+        let on = |kind: GroupKind| Trigger::on(kind).and(Change::Deleted);
+        vec![
+            Trigger::plugins(),
+            // Device plugins show only in the status.
+            on(node_kind()).and(Change::StatusUpdated),
+            on(evidence::csi_node_kind()).swept(false),
+            on(evidence::slice_kind()).swept(false).optional(),
+            on(record::kind()),
+        ]
+    }
+
+    fn key(&self, event: &Event) -> String {
+        node_of(event).unwrap_or_default().to_owned()
+    }
+
+    async fn decide(&self, event: &Event, view: &View) -> Result<Plan> {
+        let mut plan = Plan::new();
+        let Some(name) = node_of(event) else { return Ok(plan) };
+        let records = view.find(&record::by_node(), name).await?;
+        let Some(node) = view.get(&node_kind().named(None, name)).await? else {
+            if !records.is_empty() && view.live_get(&node_kind().named(None, name)).await?.is_none() {
+                for record in &records {
+                    record::plan_deletion(record, "Its Node is gone.", view, &mut plan).await?;
+                }
+            }
+            return Ok(plan);
+        };
+        let evidence = Evidence::gather(&node, &records, view).await?;
+        let mut registered = Vec::new();
+        for (spec, facts) in &evidence.plugins {
+            if self.plan_record(&node, spec, facts, view, &mut plan).await? {
+                registered.push(spec.plugin.as_str());
+            }
+        }
+        for record in records.iter().filter(|record| evidence.is_superseded(record)) {
+            record::plan_deletion(record, "Its socket now has the record of its resource.", view, &mut plan).await?;
+        }
+        gates::plan(&self.gates, &node, &registered, &mut plan);
+        Ok(plan)
+    }
+}

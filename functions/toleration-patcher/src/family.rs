@@ -1,0 +1,145 @@
+//! Who controls whom, from a Pod up to its top owner.
+
+use wakeline_sdk::{prelude::*, schemas::text::pointer_steps, workloads};
+
+use crate::{TolerationPatcher, writes};
+
+/// Owner references can form a circle.
+const DEEPEST: usize = 8;
+
+/// An object and the controllers above it.
+#[derive(Clone)]
+pub struct Line {
+    /// The topmost that the log holds comes first.
+    pub objects: Vec<Object>,
+    pub top: Top,
+}
+
+#[derive(Clone)]
+pub enum Top {
+    /// With the path of its tolerations.
+    Patchable(Object, Vec<String>),
+    /// A Pod, a Job that has started, or a kind with no known path.
+    Fixed,
+}
+
+pub fn mattermost_kind() -> GroupKind {
+    GroupKind::new("installation.mattermost.com", "Mattermost")
+}
+
+impl Line {
+    pub fn foot(&self) -> &Object {
+        &self.objects[self.objects.len() - 1]
+    }
+
+    pub fn daemon_set(&self) -> Option<&Object> {
+        self.objects.iter().find(|object| object.group_kind() == GroupKind::new("apps", "DaemonSet"))
+    }
+
+    /// Whether its foot is a Pod that waits for a node and that no rollout will replace, as in a StatefulSet.
+    pub fn is_stuck(&self) -> bool {
+        let rolls = |object: &Object| {
+            object.kind() == "DaemonSet" || (object.kind() == "Deployment" && object["spec"]["paused"] != true)
+        };
+        self.foot().kind() == "Pod" && self.foot().text("/spec/nodeName").is_none() && !self.objects.iter().any(rolls)
+    }
+}
+
+impl TolerationPatcher {
+    pub(crate) fn owner_sources(&self) -> Vec<Source> {
+        let custom = self.paths.keys().cloned().map(Source::from);
+        workloads::kinds().chain([mattermost_kind()]).map(Source::from).chain(custom).collect()
+    }
+
+    /// By controller's uid; and by namespace where the controller, if any, is of no built-in kind.
+    fn index(&self) -> Index {
+        let values = |object: &Object| {
+            let controller = object.controller();
+            let is_head = controller.as_ref().is_none_or(|owner| !workloads::is_workload(&owner.object.group_kind()));
+            let namespace = object.namespace().filter(|_| is_head).map(|name| format!("in {name}"));
+            controller.map(|owner| owner.uid).into_iter().chain(namespace).collect()
+        };
+        Index { name: "families", sources: [self.owner_sources(), vec![workloads::pod_kind().into()]].concat(), values }
+    }
+
+    /// One object of each family in a namespace, from which the rest is reached.
+    pub(crate) async fn heads_in(&self, namespace: &str, view: &View) -> Result<Vec<Object>> {
+        let found = view.find(&self.index(), &format!("in {namespace}")).await?;
+        let is_below_another = |object: &Object| {
+            object.controller().is_some_and(|owner| found.iter().any(|other| other.uid() == owner.uid))
+        };
+        Ok(found.iter().filter(|object| !is_below_another(object)).cloned().collect())
+    }
+
+    async fn path_of(&self, kind: &GroupKind, view: &View) -> Result<Option<Vec<String>>> {
+        if let Some(path) = template_path(kind) {
+            return Ok(Some(path));
+        }
+        for (name, path) in self.paths.iter().filter(|_| *kind != workloads::pod_kind()).collect::<Vec<_>>() {
+            if view.is_named(kind, name).await? {
+                return Ok(Some(path.0.clone()));
+            }
+        }
+        Ok((*kind == mattermost_kind()).then(|| pointer_steps("/spec/scheduling/tolerations").collect()))
+    }
+
+    /// `None` while a controller that the log should hold is not there: it is going, or its own event will follow.
+    pub(crate) async fn line_of(&self, object: Object, view: &View) -> Result<Option<Line>> {
+        if object.group_kind() != workloads::pod_kind() && self.path_of(&object.group_kind(), view).await?.is_none() {
+            return Ok(None);
+        }
+        let mut objects = vec![object];
+        while let Some(owner) = objects[0].controller() {
+            if objects.len() == DEEPEST || self.path_of(&owner.object.group_kind(), view).await?.is_none() {
+                return Ok(Some(Line { objects, top: Top::Fixed }));
+            }
+            let cluster_scoped = ObjectRef { namespace: None, ..owner.object.clone() };
+            let above = match view.get(&owner.object).await? {
+                None => view.get(&cluster_scoped).await?,
+                found => found,
+            };
+            let Some(above) = above.filter(|above| above.uid() == owner.uid) else { return Ok(None) };
+            objects.insert(0, above);
+        }
+        let top = objects[0].clone();
+        let has_started = top.group_kind() == GroupKind::new("batch", "Job")
+            && (top["spec"]["suspend"] != true || top.text("/status/startTime").is_some());
+        let path = self.path_of(&top.group_kind(), view).await?.filter(|_| !has_started && top.namespace().is_some());
+        Ok((!top.is_deleting())
+            .then(|| Line { objects, top: path.map_or(Top::Fixed, |path| Top::Patchable(top, path)) }))
+    }
+
+    /// `line` itself, and the line of each object below its foot.
+    pub(crate) async fn lines_below(&self, line: &Line, view: &View) -> Result<Vec<Line>> {
+        let (mut lines, mut next) = (vec![line.clone()], 0);
+        while let Some(line) = lines.get(next).cloned() {
+            next += 1;
+            if line.objects.len() < DEEPEST && line.foot().group_kind() != workloads::pod_kind() {
+                let children = view.find(&self.index(), line.foot().uid()).await?.into_iter();
+                lines.extend(
+                    children
+                        .map(|child| Line { objects: [&line.objects[..], &[child]].concat(), top: line.top.clone() }),
+                );
+            }
+        }
+        Ok(lines)
+    }
+
+    /// The lines by which a rule may reach `top`, without what was added to it. People know the labels of an operator's
+    /// workloads better than those of its custom resource, so each of those makes one.
+    pub(crate) async fn ways_to(&self, top: &Object, path: &[String], view: &View) -> Result<Vec<Vec<Object>>> {
+        let (bare, mut ways) = (writes::without_own(top, path, top), Vec::new());
+        if !workloads::is_workload(&top.group_kind()) {
+            for child in view.find(&self.index(), top.uid()).await? {
+                let copied_down =
+                    template_path(&child.group_kind()).map(|path| writes::without_own(&child, &path, top));
+                ways.extend(copied_down.map(|child| vec![bare.clone(), child]));
+            }
+        }
+        Ok(if ways.is_empty() { vec![vec![bare]] } else { ways })
+    }
+}
+
+fn template_path(kind: &GroupKind) -> Option<Vec<String>> {
+    Some(pointer_steps(&format!("{}/spec/tolerations", workloads::template_pointer(kind)?)).collect())
+}

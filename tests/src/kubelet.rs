@@ -1,0 +1,56 @@
+//! A real kubelet, for the Node `n1`.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::{Folder, Process, lab_folder, process::find};
+
+const UNSHARE: [&str; 5] = ["--mount", "--pid", "--fork", "--mount-proc", "--kill-child"];
+
+pub struct Kubelet {
+    process: Option<Process>,
+    kubeconfig: PathBuf,
+    folder: Folder,
+}
+
+impl Kubelet {
+    /// Why this machine cannot run one, if it cannot.
+    pub fn obstacle() -> Option<&'static str> {
+        if find("kubelet").is_none() || find("containerd").is_none() {
+            return Some("no kubelet or containerd: run `scripts/install-lab node`");
+        }
+        let may_unshare =
+            Command::new("unshare").args(UNSHARE).arg("true").output().is_ok_and(|output| output.status.success());
+        (!may_unshare).then_some("a kubelet needs Linux, root and the right to make namespaces")
+    }
+
+    pub fn start(kubeconfig: &Path) -> Self {
+        let mut kubelet = Self { process: None, kubeconfig: kubeconfig.to_owned(), folder: Folder::default() };
+        kubelet.start_again();
+        kubelet
+    }
+
+    /// The kubelet's root, as seen from outside its namespaces.
+    pub fn root(&self) -> PathBuf {
+        self.folder.join("kubelet")
+    }
+
+    /// `kill -9`.
+    pub fn stop(&mut self) {
+        self.process = None;
+    }
+
+    pub fn start_again(&mut self) {
+        let path = format!("{}:{}", env::var("PATH").unwrap_or_default(), lab_folder().join("bin").display());
+        let script = self.folder.write("kubelet.sh", include_str!("../fixtures/kubelet.sh"));
+        let mut command = Command::new("unshare");
+        command.args(UNSHARE).arg("bash").arg(script).arg(&*self.folder).arg(&self.kubeconfig).env("PATH", path);
+        let log = self.folder.write("kubelet.log", "");
+        let started =
+            || std::fs::read_to_string(&log).is_ok_and(|text| text.contains("Starting Kubelet Plugin Manager"));
+        self.process.insert(Process::start(&mut command, log.clone())).wait_until(started);
+    }
+}
