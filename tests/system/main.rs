@@ -68,7 +68,7 @@ async fn concurrently<T>(work: impl IntoIterator<Item = impl Future<Output = T>>
 
 /// Says that a test did not run, past the harness's capture of its output.
 fn skipped(test: &str, why: &str) {
-    writeln!(std::io::stderr(), "SKIPPED {test}: {why}").unwrap();
+    std::io::stderr().write_all(format!("SKIPPED {test}: {why}\n").as_bytes()).unwrap();
 }
 
 /// A third party's schema, from `UPSTREAM_SCHEMAS` or `../shared/upstream`. The project holds none of them.

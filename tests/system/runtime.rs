@@ -358,7 +358,10 @@ async fn a_function_that_the_log_has_overtaken_says_gap_and_sweeps() {
     let gap = rig.events("sys.lab.stamper._.gap").await.remove(0);
     eventually("the gap has expired", async || match rig.events("sys.lab.stamper._.gap").await.as_slice() {
         [] => Ok(()),
-        gaps => Err(assert_eq!(gaps.last().unwrap().sequence, gap.sequence)),
+        [.., last] => {
+            assert_eq!(last.sequence, gap.sequence);
+            Err("it is still there")
+        }
     })
     .await;
 }

@@ -45,6 +45,14 @@ impl Redactor {
         Self { paths, env: settings.redact_env }
     }
 
+    /// A quick test of JSON text, which spares most objects the walk through all their fields.
+    pub fn may_apply<'a>(&self, mut fields: impl Iterator<Item = &'a str>) -> bool {
+        let has_env = |text: &str| {
+            ["env", "Env"].iter().any(|word| memchr::memmem::find(text.as_bytes(), word.as_bytes()).is_some())
+        };
+        !self.paths.is_empty() || (self.env && fields.any(has_env))
+    }
+
     /// Blanks `object`, and gives the pointers of the values that it changed.
     pub fn apply(&self, object: &mut Value) -> Vec<String> {
         let mut pass = Pass::default();

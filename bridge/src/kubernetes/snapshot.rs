@@ -33,6 +33,7 @@ struct Manager {
 impl Snapshot {
     pub fn read(mut raw: RawObject<'_>, watch: &Watch) -> Self {
         let bytes = raw.values().map(|field| field.get().len()).sum();
+        let may_redact = watch.redactor.may_apply(raw.iter().flat_map(|(key, field)| [key, field.get()]));
         let mut raw_metadata: RawObject = raw.remove("metadata").and_then(parse).unwrap_or_default();
         let managers = raw_metadata.remove("managedFields").and_then(parse).unwrap_or_default();
         let mut omitted = Vec::new();
@@ -49,7 +50,7 @@ impl Snapshot {
         fields.insert("apiVersion".to_owned(), watch.resource.api_version().into());
         fields.insert("kind".to_owned(), watch.resource.kind.as_str().into());
         let mut object = Value::Object(fields);
-        let redacted = watch.redactor.apply(&mut object);
+        let redacted = if may_redact { watch.redactor.apply(&mut object) } else { Vec::new() };
         Self { data: ChangeData { object: object.into(), patch: None, redacted, omitted }, managers, bytes }
     }
 

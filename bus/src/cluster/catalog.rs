@@ -62,6 +62,9 @@ impl Catalog {
         if self.core.is_empty() {
             self.core = resources(&collect(cluster.send(request("/api"), Vec::new()).await?.into_body()).await?)?;
         }
+        if self.core.is_empty() {
+            return Err(ApiError::Unreachable("it lacks aggregated discovery; Wakeline needs Kubernetes 1.31".into()));
+        }
         let request =
             self.etag.iter().fold(request("/apis"), |request, etag| request.header(header::IF_NONE_MATCH, etag));
         let (head, body) = cluster.send(request, Vec::new()).await?.into_parts();

@@ -7,7 +7,12 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use cel::{Context, Env, ExecutionError, IdedExpr, common::ast::{EntryExpr, Expr, IdedEntryExpr}, extensions, parser::PrattParser};
+use cel::{
+    Context, Env, ExecutionError, IdedExpr,
+    common::ast::{EntryExpr, Expr, IdedEntryExpr},
+    extensions,
+    parser::PrattParser,
+};
 use serde_json::Value;
 
 use crate::text_setting;
@@ -87,8 +92,7 @@ impl FromStr for Condition {
             return Err(format!("the condition is over the limit of {LONGEST} bytes: split it into several rules"));
         }
         let parser = PrattParser::new().enable_optional_syntax(true).max_recursion_depth(DEEPEST);
-        let program = parser.parse(source)
-            .map_err(|error| format!("this is not valid CEL: {error}"))?;
+        let program = parser.parse(source).map_err(|error| format!("this is not valid CEL: {error}"))?;
         if !fits_within(&program, DEEPEST) {
             return Err(format!("the condition nests over the limit of {DEEPEST} levels: split it into several rules"));
         }

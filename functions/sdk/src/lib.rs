@@ -86,6 +86,16 @@ pub mod prelude {
 }
 
 /// An event as the CloudEvents SDK holds it, with its `sequence`.
+///
+/// ```
+/// # use wakeline_sdk::schemas::{Data, Envelope, Event, Resync, Topic};
+/// # let subject = Topic::system("prod", "mine", "").subject("resync");
+/// # let data = Data::Resync(Resync { settings: String::new(), reason: String::new() });
+/// # let envelope = Envelope::new(&subject, "id".into(), Default::default(), data);
+/// # let event = Event { sequence: 7, subject, envelope };
+/// let theirs = wakeline_sdk::cloud_event(&event).unwrap();
+/// assert_eq!(theirs.extension("sequence").unwrap().to_string(), "00000000000000000007");
+/// ```
 pub fn cloud_event(event: &schemas::Event) -> serde_json::Result<cloudevents::Event> {
     serde_json::from_value(serde_json::to_value(event.outgoing())?)
 }

@@ -13,10 +13,13 @@ use crate::{Index, LiveRead, Result, Step, World};
 
 const CLUSTER: &str = "direct";
 
+/// A kind, in one namespace or in all.
+type Scope = (GroupKind, Option<String>);
+
 /// Answers each question about the log with a `listed` of what the API server has. Each list is read once.
 pub struct DirectWorld {
     api: Api,
-    lists: Mutex<HashMap<(GroupKind, Option<String>), Vec<Event>>>,
+    lists: Mutex<HashMap<Scope, Vec<Event>>>,
 }
 
 impl DirectWorld {
