@@ -30,7 +30,8 @@ pub fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow
             .iter()
             .map(|table| json!({"name": table.name, "dryRun": table.runtime.dry_run, "settings": table.hash()}));
         let functions: Vec<_> = functions.collect();
-        let summary = json!({"cluster": cluster, "stream": stream, "retention": retention, "watch": watch, "functions": functions});
+        let summary = json!({"cluster": cluster, "stream": stream, "retention": retention, "watch": watch,
+            "functions": functions});
         return Ok(output::json(summary)?);
     }
     let functions =

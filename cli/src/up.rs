@@ -8,7 +8,8 @@ use crate::{PROGRAM, functions, init, local_nats::LocalNats};
 
 #[derive(clap::Args)]
 #[group(skip)]
-#[command(next_help_heading = None, mut_arg("node", |node| node.required(false).help("Also run the plugin agent, for the node of this name")))]
+#[command(next_help_heading = None)]
+#[command(mut_arg("node", |node| node.required(false).help("Also run the plugin agent, for this node")))]
 pub struct Arguments {
     #[command(flatten)]
     init: init::Arguments,

@@ -80,7 +80,10 @@ fn schema<T: JsonSchema>() -> Value {
 
 /// Every CustomResourceDefinition.
 pub fn all() -> Vec<Value> {
-    let column = |name: &str, kind: &str, path: &str, priority: u8| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority});
+    let column = |name: &str, kind: &str, path: &str, priority: u8| {
+        json!({"name": name, "type": kind,
+        "jsonPath": path, "priority": priority})
+    };
     let columns = [
         column("Node", "string", ".spec.node", 0),
         column("Type", "string", ".spec.type", 0),
@@ -92,7 +95,8 @@ pub fn all() -> Vec<Value> {
     ];
     let properties =
         json!({"spec": schema::<PluginRegistrationSpec>(), "status": schema::<PluginRegistrationStatus>()});
-    let root = json!({"type": "object", "description": "One kubelet plugin on one node.", "required": ["spec"], "properties": properties});
+    let root = json!({"type": "object", "description": "One kubelet plugin on one node.", "required": ["spec"],
+        "properties": properties});
     vec![json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

@@ -28,7 +28,8 @@ fn sample(event_type: &str) -> (Subject, Value) {
         ),
         ("plugin", _) => (
             "plugin.prod.n1.CSIPlugin.ebs_csi_aws_com",
-            json!({"node": "n1", "type": "CSIPlugin", "name": "ebs.csi.aws.com", "identified": true, "versions": ["1.0.0"],
+            json!({"node": "n1", "type": "CSIPlugin", "name": "ebs.csi.aws.com", "identified": true,
+                "versions": ["1.0.0"],
                 "endpoint": "/csi.sock", "socket": "/reg.sock", "socketId": "1", "state": "answering",
                 "since": "2026-01-02T03:04:05Z", "restarts": 0}),
         ),

@@ -108,12 +108,16 @@ impl Api {
     /// A namespaced CRD that takes any fields, in these versions.
     pub async fn define(&self, group: &str, kind: &str, versions: &[&str]) -> Object {
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let version = |name: &&str| json!({"name": name, "served": true, "storage": *name == versions[0], "schema": schema, "subresources": {"status": {}}});
+        let version = |name: &&str| {
+            json!({"name": name, "served": true, "storage": *name == versions[0],
+            "schema": schema, "subresources": {"status": {}}})
+        };
         let plural = format!("{}s", kind.to_lowercase());
         let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
             "versions": versions.iter().map(version).collect::<Vec<_>>()});
         let metadata = json!({"name": format!("{plural}.{group}")});
-        let definition = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec});
+        let definition = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": metadata, "spec": spec});
         match self.get(&definition.clone().into()).await {
             Some(existing) => existing,
             None => self.create(definition).await,

@@ -7,7 +7,8 @@ use crate::{Rig, eventually};
 
 /// Labelled `app=<name>` and `tier=front`.
 pub fn template(name: &str, restart_policy: &str) -> Value {
-    let spec = json!({"restartPolicy": restart_policy, "terminationGracePeriodSeconds": 0, "containers": [{"name": "app", "image": "app"}]});
+    let spec = json!({"restartPolicy": restart_policy, "terminationGracePeriodSeconds": 0,
+        "containers": [{"name": "app", "image": "app"}]});
     json!({"metadata": {"labels": {"app": name, "tier": "front"}}, "spec": spec})
 }
 
@@ -48,7 +49,8 @@ pub async fn pods(rig: &Rig, name: &str, count: usize) -> Vec<Object> {
 /// A Node that the scheduler will use, for Pods that tolerate its one taint.
 pub async fn tainted_node(rig: &Rig, name: &str, key: &str, value: &str) -> Object {
     let room = json!({"cpu": "8", "memory": "8Gi", "pods": "100"});
-    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": {"capacity": room, "allocatable": room}});
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name},
+        "status": {"capacity": room, "allocatable": room}});
     // The server adds `not-ready` to a new Node, and no kubelet would take it off.
     let node = rig.api.create(node).await;
     rig.api.patch(&node, json!({"spec": {"taints": [{"key": key, "value": value, "effect": "NoSchedule"}]}})).await

@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use crate::{Folder, Process, lab_folder, process::find};
+use crate::{Folder, Process, lab_folder};
 
 const UNSHARE: [&str; 5] = ["--mount", "--pid", "--fork", "--mount-proc", "--kill-child"];
 
@@ -17,16 +17,6 @@ pub struct Kubelet {
 }
 
 impl Kubelet {
-    /// Why this machine cannot run one, if it cannot.
-    pub fn obstacle() -> Option<&'static str> {
-        if find("kubelet").is_none() || find("containerd").is_none() {
-            return Some("no kubelet or containerd: run `scripts/install-lab node`");
-        }
-        let may_unshare =
-            Command::new("unshare").args(UNSHARE).arg("true").output().is_ok_and(|output| output.status.success());
-        (!may_unshare).then_some("a kubelet needs Linux, root and the right to make namespaces")
-    }
-
     pub fn start(kubeconfig: &Path) -> Self {
         let mut kubelet = Self { process: None, kubeconfig: kubeconfig.to_owned(), folder: Folder::default() };
         kubelet.start_again();

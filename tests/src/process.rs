@@ -34,7 +34,7 @@ pub fn installed(program: &str) -> Command {
     Command::new(find(program).unwrap_or_else(|| panic!("{program} is not installed: run scripts/install-lab")))
 }
 
-pub(crate) fn find(program: &str) -> Option<PathBuf> {
+fn find(program: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path)
         .chain([lab_folder().join("bin")])

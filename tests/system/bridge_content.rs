@@ -6,7 +6,7 @@ use tokio::io::AsyncReadExt;
 use wakeline_lab::{Rig, unique};
 use wakeline_schemas::{json_schema, text, token};
 
-use crate::{BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS, assert_chains, skipped, summary, upstream};
+use crate::{BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS, assert_chains, summary, upstream};
 
 #[tokio::test]
 async fn each_action_is_a_valid_cloudevent_with_a_patch_from_the_one_before() {
@@ -52,19 +52,23 @@ async fn each_action_is_a_valid_cloudevent_with_a_patch_from_the_one_before() {
     assert_eq!((&updated["clusteruid"], &updated["manager"]), (&system["metadata"]["uid"], &json!("lab")));
     assert!(updated["data"]["object"]["metadata"].get("managedFields").is_none());
 
-    let specification = upstream("cloudevents.schema.json")
-        .map(|file| serde_json::from_slice::<Value>(&std::fs::read(file).unwrap()).unwrap());
-    if specification.is_none() {
-        skipped("validation against CloudEvents' own schema", "the upstream schemas are not there");
-    }
     let schemas = json_schema::all();
     for logged in rig.events(">").await {
         assert_eq!(logged.content_type.as_deref(), Some("application/cloudevents+json"));
         serde_json::from_value::<cloudevents::Event>(logged.event.clone()).unwrap();
         let (_, schema) = schemas.iter().find(|(_, schema)| schema["$id"] == logged["dataschema"]).unwrap();
         jsonschema::validate(schema, &logged["data"]).unwrap();
-        specification.iter().for_each(|specification| jsonschema::validate(specification, &logged).unwrap());
     }
+}
+
+#[tokio::test]
+#[ignore = "needs the folder UPSTREAM_SCHEMAS"]
+async fn upstream_cloudevents_schema_accepts_the_events() {
+    let schema: Value = serde_json::from_slice(&std::fs::read(upstream("cloudevents.schema.json")).unwrap()).unwrap();
+    let rig = Rig::new(1).await;
+    rig.configure(WATCH_CONFIG_MAPS);
+    let (_object, _bridge) = (rig.config_map("a", "").await, rig.start(BRIDGE));
+    rig.wait_for(2, ">").await.iter().for_each(|logged| jsonschema::validate(&schema, logged).unwrap());
 }
 
 #[tokio::test]
@@ -210,7 +214,8 @@ async fn a_secret_applied_by_kubectl_appears_nowhere_in_nats_or_the_logs() {
         "log_level = 'wakeline=trace,async_nats=debug,kube_client=debug'\n[bridge]\nwatch = [{watch}]"
     ));
     let apply = |marker: &str| {
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "visible-name"}, "stringData": {"visible-key": marker}});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "visible-name"},
+            "stringData": {"visible-key": marker}});
         let container = json!({"name": "c", "image": "i", "env": [{"name": "DB_PASSWORD", "value": marker}]});
         let job = json!({"spec": {"template": {"spec": {"restartPolicy": "Never", "containers": [container]}}}});
         let spec = json!({"schedule": "0 0 1 1 *", "jobTemplate": job});

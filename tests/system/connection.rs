@@ -64,7 +64,8 @@ fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
 fn a_creds_file_works() {
     let (operator, system, account, user) =
         (KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_account(), KeyPair::new_user());
-    let limits = json!({"subs": -1, "data": -1, "payload": -1, "conn": -1, "imports": -1, "exports": -1, "wildcards": true,
+    let limits = json!({"subs": -1, "data": -1, "payload": -1, "conn": -1, "imports": -1, "exports": -1,
+        "wildcards": true,
         "mem_storage": -1, "disk_storage": -1, "streams": -1, "consumer": -1});
     let config = format!(
         "operator: {}\nsystem_account: {}\nresolver: MEMORY\nresolver_preload: {{\n{1}: {}\n{}: {}\n}}",

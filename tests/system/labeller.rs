@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use wakeline_lab::{Api, ControlPlane, Process, Proxy, Rig};
 use wakeline_schemas::Object;
 
-use crate::{BRIDGE, concurrently, node, own_the_nodes, skipped, upstream};
+use crate::{BRIDGE, concurrently, node, own_the_nodes, upstream};
 
 const LABELLER: &str = "wakeline-node-labeller";
 const CONSUMER: &str = "lab_node-labeller";
@@ -49,20 +49,21 @@ async fn labelled(api: &Api, node: &Object) {
 }
 
 #[tokio::test]
-async fn it_works_with_the_real_cluster_api_crds() {
+#[ignore = "needs the folder UPSTREAM_SCHEMAS"]
+async fn upstream_cluster_api_crds_work() {
     let files = ["capi-clusters", "capi-machines", "capi-machinepools", "capa-awsmachines", "capa-awsmachinepools"];
-    let Some(files) = files.iter().map(|name| upstream(&format!("{name}.yaml"))).collect::<Option<Vec<_>>>() else {
-        return skipped("it_works_with_the_real_cluster_api_crds", "the upstream schemas are not there");
-    };
     let rig = Rig::on(Arc::new(ControlPlane::start()), 1).await;
     let _running = start(&rig, "").await;
-    files.iter().for_each(|file| drop(rig.plane.kubectl(&["create", "-f", file.to_str().unwrap()], "")));
+    files.iter().for_each(|file| drop(rig.plane.kubectl(&["create", "-f", &upstream(&format!("{file}.yaml"))], "")));
     let aws = format!("{INFRASTRUCTURE}/v1beta2");
     let aws_machine = async |name: &str, spot: Value| {
         rig.create(&aws, "AWSMachine", name, json!({"spec": {"instanceType": "m5.large", "spotMarketOptions": spot}}))
             .await
     };
-    let spec = |name: &str, cluster: &str, reference: Value| json!({"clusterName": cluster, "providerID": provider_id(&rig, name), "bootstrap": {"dataSecretName": "x"}, "infrastructureRef": reference});
+    let spec = |name: &str, cluster: &str, reference: Value| {
+        json!({"clusterName": cluster,
+        "providerID": provider_id(&rig, name), "bootstrap": {"dataSecretName": "x"}, "infrastructureRef": reference})
+    };
     let machine = async |name: &str, cluster: &str| {
         let reference = json!({"apiGroup": INFRASTRUCTURE, "kind": "AWSMachine", "name": name});
         rig.create("cluster.x-k8s.io/v1beta2", "Machine", name, json!({"spec": spec(name, cluster, reference)})).await
@@ -92,7 +93,8 @@ async fn it_works_with_the_real_cluster_api_crds() {
     let template = json!({"spec": {"minSize": 1, "maxSize": 2, "awsLaunchTemplate": {"spotMarketOptions": {}}}});
     rig.create(&aws, "AWSMachinePool", "pool", template).await;
     let reference = json!({"apiGroup": INFRASTRUCTURE, "kind": "AWSMachinePool", "name": "pool"});
-    let pool = json!({"clusterName": "c", "providerIDList": [provider_id(&rig, "pooled")], "template": {"spec": spec("", "c", reference)}});
+    let pool = json!({"clusterName": "c", "providerIDList": [provider_id(&rig, "pooled")],
+        "template": {"spec": spec("", "c", reference)}});
     rig.create("cluster.x-k8s.io/v1beta2", "MachinePool", "pool", json!({"spec": pool})).await;
     labelled(&rig.api, &pooled).await;
 

@@ -11,8 +11,6 @@ mod patcher;
 mod plugins;
 mod runtime;
 
-use std::{io::Write, path::PathBuf};
-
 use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
@@ -66,16 +64,9 @@ async fn concurrently<T>(work: impl IntoIterator<Item = impl Future<Output = T>>
     futures::stream::iter(work).buffered(16).collect().await
 }
 
-/// Says that a test did not run, past the harness's capture of its output.
-fn skipped(test: &str, why: &str) {
-    std::io::stderr().write_all(format!("SKIPPED {test}: {why}\n").as_bytes()).unwrap();
-}
-
-/// A third party's schema, from `UPSTREAM_SCHEMAS` or `../shared/upstream`. The project holds none of them.
-fn upstream(file: &str) -> Option<PathBuf> {
-    let beside = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../shared/upstream");
-    Some(std::env::var_os("UPSTREAM_SCHEMAS").map_or_else(beside, PathBuf::from).join(file))
-        .filter(|path| path.exists())
+/// A third party's schema, from `UPSTREAM_SCHEMAS`. The project holds none of them.
+fn upstream(file: &str) -> String {
+    format!("{}/{file}", std::env::var("UPSTREAM_SCHEMAS").expect("UPSTREAM_SCHEMAS names the folder"))
 }
 
 /// Nodes belong to no namespace, so tests that need some take turns on the shared cluster and begin with none.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use wakeline_lab::{Process, Rig, apps, unique, until};
 use wakeline_schemas::Object;
 
-use crate::{BRIDGE, own_the_nodes, skipped, upstream};
+use crate::{BRIDGE, own_the_nodes, upstream};
 
 const TEMPLATE: &str = "/spec/template/spec/tolerations";
 
@@ -45,7 +45,10 @@ async fn pending_pods_are_scheduled_onto_a_tainted_node_and_withdrawal_restores_
     let (rolled, gitops) = (apps::deployment(&rig, "rolled", 1).await, apps::deployment(&rig, "gitops", 1).await);
     let theirs = json!({"key": "theirs", "operator": "Exists"});
     rig.api.patch(&rolled, json!({"spec": {"template": {"spec": {"tolerations": [theirs]}}}})).await;
-    let spec = |name: &str| json!({"spec": {"selector": {"matchLabels": {"app": name}}, "template": apps::template(name, "Always")}});
+    let spec = |name: &str| {
+        json!({"spec": {"selector": {"matchLabels": {"app": name}},
+        "template": apps::template(name, "Always")}})
+    };
     rig.create("apps/v1", "StatefulSet", "stateful", spec("stateful")).await;
     rig.create("apps/v1", "DaemonSet", "daemon", spec("daemon")).await;
     rig.create("apps/v1", "DaemonSet", "gitops-daemon", spec("gitops-daemon")).await;
@@ -92,12 +95,10 @@ async fn rollouts_are_paced() {
 }
 
 #[tokio::test]
-async fn the_real_mattermost_crd_is_patched_and_a_path_that_it_lacks_is_an_error() {
-    let Some(file) = upstream("mattermost.yaml") else {
-        return skipped("the_real_mattermost_crd_is_patched", "the upstream schemas are not there");
-    };
+#[ignore = "needs the folder UPSTREAM_SCHEMAS"]
+async fn upstream_mattermost_crd_is_patched_and_a_path_that_it_lacks_is_an_error() {
     let rig = Rig::on(wakeline_lab::ControlPlane::start().into(), 1).await;
-    rig.plane.kubectl(&["create", "-f", file.to_str().unwrap()], "");
+    rig.plane.kubectl(&["create", "-f", &upstream("mattermost.yaml")], "");
     let create = async || {
         rig.create(
             "installation.mattermost.com/v1beta1",
@@ -108,7 +109,8 @@ async fn the_real_mattermost_crd_is_patched_and_a_path_that_it_lacks_is_an_error
         .await
     };
     let chat = create().await;
-    let owner = json!({"apiVersion": chat.api_version(), "kind": chat.kind(), "name": chat.name(), "uid": chat.uid(), "controller": true});
+    let owner = json!({"apiVersion": chat.api_version(), "kind": chat.kind(), "name": chat.name(), "uid": chat.uid(),
+        "controller": true});
     let operated = apps::deployment(&rig, "operated", 1).await;
     rig.api.patch(&operated, json!({"metadata": {"ownerReferences": [owner]}})).await;
 

@@ -6,7 +6,7 @@ use serde_json::json;
 use wakeline_lab::{ControlPlane, Kubelet, Logged, Process, Rig, built, eventually, until};
 use wakeline_schemas::Object;
 
-use crate::{BRIDGE, skipped};
+use crate::BRIDGE;
 
 const RECORDS: &str = "/apis/wakeline.io/v1alpha1/pluginregistrations";
 
@@ -99,10 +99,8 @@ async fn registrar(rig: &Rig, table: &str) -> [Process; 2] {
 }
 
 #[tokio::test]
-async fn a_real_kubelet_registers_rejects_loses_and_restarts() {
-    if let Some(why) = Kubelet::obstacle() {
-        return skipped("a_real_kubelet_registers_rejects_loses_and_restarts", why);
-    }
+#[ignore = "needs root, namespaces and `scripts/install-lab node`"]
+async fn real_kubelet_registers_rejects_loses_and_restarts() {
     let rig = Rig::on(Arc::new(ControlPlane::start().with_controllers()), 1).await;
     let mut kubelet = Kubelet::start(&rig.plane.kubeconfig());
     let _running =

@@ -1,8 +1,10 @@
 //! The Kubernetes source.
 //!
-//! A lease picks the active replica, whose [`supervisor`] runs one [`lane`] for each resource. A lane lists and watches,
-//! and hands what it sees to its [`recorder`], which stores one event at a time for each object and many objects at
-//! once. Each event is fenced by the sequence of its object's previous one. So the [`index`] is only a cache: whoever
+//! A lease picks the active replica, whose [`supervisor`] runs one [`lane`] for each resource. A lane lists and
+//! watches, and hands what it sees to its [`recorder`], which stores one event at a time for each object and many
+//! objects at once.
+//!
+//! Each event is fenced by the sequence of its object's previous one. So the [`index`] is only a cache: whoever
 //! loses a race reads the log and lets [`rules`] decide again, and nothing is stored twice or out of order.
 
 mod cache;

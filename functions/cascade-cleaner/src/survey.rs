@@ -43,7 +43,7 @@ struct Survey<'a> {
 }
 
 impl CascadeCleaner {
-    /// The verdicts, in the order of deletion: routes before their Services, through which a retry would find them.
+    /// The verdicts, in the order of deletion: each may rest on the going of those before it.
     /// `going` holds the uids of what is known to go besides the owner.
     pub(crate) async fn survey(
         &self,
@@ -78,7 +78,6 @@ impl CascadeCleaner {
             }
             verdicts.push(Verdict { object, fate });
         }
-        verdicts.reverse();
         Ok(verdicts)
     }
 }

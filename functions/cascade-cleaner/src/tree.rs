@@ -62,7 +62,7 @@ impl CascadeCleaner {
                 .for_each(|verdict| verdict.fate = Fate::Stays("its owner is marked wakeline.io/keep".to_owned()));
         }
         let mut branches: Vec<Branch> =
-            verdicts.into_iter().map(|verdict| Branch { depth, verdict, collected: false }).collect();
+            verdicts.into_iter().rev().map(|verdict| Branch { depth, verdict, collected: false }).collect();
         for kind in workloads::kinds()
             .chain([workloads::pod_kind()])
             .filter(|_| owner.namespace().is_some())

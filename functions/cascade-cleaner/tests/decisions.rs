@@ -28,12 +28,14 @@ fn annotated(object: Value, key: &str, value: &str) -> Value {
 
 fn owned_by(object: Value, owner: &Event) -> Value {
     let owner = owner.object().unwrap();
-    let reference = json!({"apiVersion": owner.api_version(), "kind": owner.kind(), "name": owner.name(), "uid": owner.uid(), "controller": true});
+    let reference = json!({"apiVersion": owner.api_version(), "kind": owner.kind(), "name": owner.name(),
+        "uid": owner.uid(), "controller": true});
     with(object, "ownerReferences", json!([reference]))
 }
 
 fn workload(api_version: &str, kind: &str, name: &str, app: &str) -> Value {
-    let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": app}}, "template": {"metadata": {"labels": {"app": app}}}});
+    let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": app}},
+        "template": {"metadata": {"labels": {"app": app}}}});
     object(api_version, kind, name, spec)
 }
 
@@ -89,7 +91,7 @@ fn assert_spared(sandbox: &Sandbox, deletion: &Event, why: &str) {
 }
 
 #[test]
-fn an_app_goes_whole_after_the_grace_and_routes_go_before_their_services() {
+fn an_app_goes_whole_after_the_grace_and_routes_go_after_their_services() {
     let sandbox = sandbox(json!({}));
     let web = sandbox.put(deployment("web", "web"));
     let expression = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": ["web"]}]});
@@ -131,7 +133,7 @@ fn an_app_goes_whole_after_the_grace_and_routes_go_before_their_services() {
     assert!(
         writes.iter().all(|step| step.budget.is_some() && step.reason.starts_with("Deployment shop/web was deleted"))
     );
-    assert_eq!(writes.last().unwrap().target.object.name, "svc");
+    assert_eq!((&*writes[0].target.object.name, &*writes[4].target.object.name), ("svc", "route"));
     assert!(sandbox.decide(&deletion).steps.is_empty());
 }
 
@@ -337,7 +339,10 @@ fn nothing_goes_while_the_log_lags_behind_a_dependent() {
 
 #[test]
 fn the_policy_is_read_from_the_deletion_or_from_what_led_to_it() {
-    let ending = |finalizers: &[&str]| json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": finalizers}});
+    let ending = |finalizers: &[&str]| {
+        json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z",
+        "finalizers": finalizers}})
+    };
     let cases: [(&[&[&str]], bool); 4] = [
         (&[&["orphan"]], false),
         (&[&["orphan", "x"], &["x"]], false),
@@ -383,7 +388,8 @@ fn a_kept_owner_a_terminating_namespace_and_a_living_controller_each_spare() {
     assert_spared(&sandbox, &sandbox.delete(&web), "wakeline.io/keep");
 
     let (sandbox, web, _) = app();
-    sandbox.put_unlogged(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "deletionTimestamp": "2026-01-01T00:00:00Z"}}));
+    sandbox.put_unlogged(json!({"apiVersion": "v1", "kind": "Namespace",
+        "metadata": {"name": "shop", "deletionTimestamp": "2026-01-01T00:00:00Z"}}));
     assert_spared(&sandbox, &sandbox.delete(&web), "left to Kubernetes");
 
     let (sandbox, web, _) = app();

@@ -9,7 +9,8 @@ fn sandbox(settings: Value) -> Sandbox {
 }
 
 fn node(name: &str, labels: Value) -> Value {
-    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "spec": {"providerID": format!("id:///{name}")}})
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels},
+        "spec": {"providerID": format!("id:///{name}")}})
 }
 
 fn namespaced(api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
@@ -91,7 +92,8 @@ fn each_providers_spot_field_counts() {
 fn v1beta1_references_pools_and_other_groups_work() {
     let reference = json!({"apiVersion": format!("{INFRASTRUCTURE}/v1beta1"), "kind": "SomeMachine", "name": "n"});
     assert!(is_labelled([machine_of("n", reference.clone()), spot("n")]));
-    let pool = json!({"spec": {"providerIDList": ["id:///other", "id:///n"], "template": {"spec": {"infrastructureRef": reference}}}});
+    let pool = json!({"spec": {"providerIDList": ["id:///other", "id:///n"],
+        "template": {"spec": {"infrastructureRef": reference}}}});
     assert!(is_labelled([namespaced("cluster.x-k8s.io/v1beta1", "MachinePool", "p", pool), spot("n")]));
     let elsewhere = namespaced("acme.io/v1", "Box", "n", json!({"status": {"interruptible": true}}));
     assert!(is_labelled([elsewhere, machine_of("n", json!({"apiGroup": "acme.io", "kind": "Box", "name": "n"}))]));
@@ -227,7 +229,8 @@ fn rules_leave_other_writers_marks_alone() {
 fn a_rule_builds_on_earlier_ones_and_cannot_switch_itself_off() {
     let sandbox = sandbox(json!({"rules": [
         {"name": "default", "selector": "!tier", "labels": {"tier": "basic"}},
-        {"name": "spot", "selector": LABEL, "when": "object.status.gpus > 0", "labels": {"tier": "loses", "cheap": "gpu"}},
+        {"name": "spot", "selector": LABEL, "when": "object.status.gpus > 0",
+            "labels": {"tier": "loses", "cheap": "gpu"}},
     ]}));
     let node = sandbox.put(node("n", json!({"cloud.google.com/gke-spot": "true"})));
     assert!(labels(&sandbox, &node)["cheap"].is_null());

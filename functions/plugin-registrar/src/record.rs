@@ -149,7 +149,8 @@ impl PluginRegistrar {
 fn new_record(node: &Object, spec: &Spec) -> Value {
     let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node.name(), "uid": node.uid()});
     let metadata = json!({"name": name(spec), "labels": {MANAGED_BY: PROGRAM}, "ownerReferences": [owner]});
-    json!({"apiVersion": format!("{}/{}", crds::GROUP, crds::VERSION), "kind": crds::PLUGIN_REGISTRATION, "metadata": metadata, "spec": spec})
+    json!({"apiVersion": format!("{}/{}", crds::GROUP, crds::VERSION), "kind": crds::PLUGIN_REGISTRATION,
+        "metadata": metadata, "spec": spec})
 }
 
 fn status(spec: &Spec, facts: &Facts, phase: Phase, old: &Status, now: Timestamp) -> Status {
@@ -213,7 +214,8 @@ fn kubernetes_event(record: &Object, status: &Status) -> Value {
         "kind": "Event",
         // Where Kubernetes keeps the Events of objects that have no namespace.
         "metadata": {"name": name, "namespace": "default"},
-        "involvedObject": {"apiVersion": record.api_version(), "kind": record.kind(), "name": record.name(), "uid": record.uid()},
+        "involvedObject": {"apiVersion": record.api_version(), "kind": record.kind(), "name": record.name(),
+            "uid": record.uid()},
         "type": if is_trouble { "Warning" } else { "Normal" },
         "reason": status.phase,
         "message": status.message,

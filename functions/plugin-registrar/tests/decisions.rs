@@ -22,13 +22,16 @@ fn observed(settings: Value) -> (Sandbox, Event) {
 
 fn csi_node(sandbox: &Sandbox, drivers: &[&str]) {
     let drivers: Vec<Value> = drivers.iter().map(|name| json!({"name": name})).collect();
-    sandbox.put(json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": "n1"}, "spec": {"drivers": drivers}}));
+    sandbox.put(json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": "n1"},
+        "spec": {"drivers": drivers}}));
 }
 
 /// A name without a dot stands for a socket in `device-plugins`, which does not say its plugin's name.
 fn socket(sandbox: &Sandbox, kind: &str, name: &str, state: SocketState) -> Event {
-    let plugin = json!({"node": "n1", "type": kind, "name": name, "identified": name.contains('.'), "versions": ["1.0.0"],
-        "endpoint": "/csi.sock", "socket": "s", "socketId": "1", "state": state, "since": sandbox.now(), "restarts": 2});
+    let plugin = json!({"node": "n1", "type": kind, "name": name, "identified": name.contains('.'),
+        "versions": ["1.0.0"],
+        "endpoint": "/csi.sock", "socket": "s", "socketId": "1", "state": state, "since": sandbox.now(),
+            "restarts": 2});
     let change = match state {
         Answering => PluginChange::Appeared,
         Unresponsive => PluginChange::Unresponsive,
@@ -169,7 +172,8 @@ fn a_dip_in_devices_or_a_renamed_socket_shows_in_no_phase() {
 fn records_go_with_their_node_and_a_strangers_stays() {
     let (sandbox, node) = observed(json!({}));
     let spec = json!({"node": "n1", "type": "CSIPlugin", "plugin": "theirs"});
-    sandbox.put(json!({"apiVersion": "wakeline.io/v1alpha1", "kind": "PluginRegistration", "metadata": {"name": "x"}, "spec": spec, "status": {"phase": "Gone"}}));
+    sandbox.put(json!({"apiVersion": "wakeline.io/v1alpha1", "kind": "PluginRegistration", "metadata": {"name": "x"},
+        "spec": spec, "status": {"phase": "Gone"}}));
     socket(&sandbox, "Odd/Type", "Any name_*.é", Answering);
     assert_eq!(phases(&sandbox).len(), 2);
     assert!(of_kind(&sandbox, "PluginRegistration")[0].name().starts_with("n1-any-name-"));

@@ -75,7 +75,7 @@ impl Replica<'_> {
                     if !std::mem::replace(&mut said, true) {
                         let name = self.function.name();
                         tracing::warn!(
-                            "{name}: standing by, as newer settings are in force. To go back to these, run `wakeline init`"
+                            "{name}: standing by for newer settings; to go back to these, run `wakeline init`"
                         );
                     }
                     self.ready.set(true);

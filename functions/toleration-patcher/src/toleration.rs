@@ -50,9 +50,8 @@ impl Toleration {
     pub fn to_json(&self) -> Value {
         let effect = self.effect.parse::<TaintEffect>().ok().map(|effect| effect.to_string());
         let operator = if self.is_exists() { "Exists" } else { "Equal" };
-        normalised(
-            &json!({"key": self.key, "operator": operator, "value": *self.value, "effect": effect, "tolerationSeconds": self.seconds}),
-        )
+        normalised(&json!({"key": self.key, "operator": operator, "value": *self.value, "effect": effect,
+                "tolerationSeconds": self.seconds}))
     }
 }
 

@@ -29,9 +29,11 @@ fn object(kind: &str, name: &str, spec: Value, owner: Option<&Event>) -> Value {
         _ => "apps/v1",
     };
     let owners = owner.and_then(Event::object).map(|owner| {
-        json!([{"apiVersion": owner.api_version(), "kind": owner.kind(), "name": owner.name(), "uid": owner.uid(), "controller": true}])
+        json!([{"apiVersion": owner.api_version(), "kind": owner.kind(), "name": owner.name(), "uid": owner.uid(),
+            "controller": true}])
     });
-    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": "chat", "ownerReferences": owners}, "spec": spec})
+    json!({"apiVersion": api_version, "kind": kind,
+        "metadata": {"name": name, "namespace": "chat", "ownerReferences": owners}, "spec": spec})
 }
 
 /// Each object controls the next.

@@ -73,7 +73,8 @@ async fn label_a_spot_node(rig: &Rig) {
     let reference = json!({"apiGroup": group, "kind": "AWSMachine", "name": "spot-1"});
     let spec = json!({"clusterName": "demo", "providerID": provider_id, "infrastructureRef": reference});
     rig.create("cluster.x-k8s.io/v1beta2", "Machine", "spot-1", json!({"spec": spec})).await;
-    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "spot-1"}, "spec": {"providerID": provider_id}});
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "spot-1"},
+        "spec": {"providerID": provider_id}});
     let node = rig.api.create(node).await;
     rig.api.once("the Node is labelled", &node, |node| node.label(INTERRUPTIBLE).is_some()).await;
     show(rig, &["get", "node", "spot-1", "--show-labels"]).await;

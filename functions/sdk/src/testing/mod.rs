@@ -1,26 +1,23 @@
-//! Tries a function's decisions with no server: a cluster and its log in memory.
+//! Tries a function's decisions with no server.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard},
-};
+mod memory;
 
-use async_trait::async_trait;
+use std::sync::Arc;
+
 use futures::FutureExt;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
-use wakeline_bus::{cluster::Catalog, settings::FunctionTable};
+use serde_json::Value;
+use wakeline_bus::settings::FunctionTable;
 use wakeline_schemas::{
-    Action, Change, Data, Envelope, Event, GroupKind, Notice, Object, ObjectRef, PLUGIN_AGENT, PluginChange,
-    PluginData, Resource, Subject, Synced, Topic,
+    Action, Change, Data, Envelope, Event, Notice, Object, ObjectRef, PLUGIN_AGENT, PluginChange, PluginData, Subject,
+    Synced, Topic,
 };
 
+use self::memory::{CLUSTER, Memory};
 use crate::{
-    Definition, Function, Index, LiveRead, Loaded, Plan, Result, Step, View, World,
+    Definition, Function, Loaded, Plan, Step, View, World,
     trigger::{sweep_filters, wake_filters},
 };
-
-const CLUSTER: &str = "test";
 
 /// One function with its settings, and the objects that it sees. Misuse panics, as a test should.
 pub struct Sandbox {
@@ -28,34 +25,11 @@ pub struct Sandbox {
     world: Arc<Memory>,
 }
 
-struct Memory(Mutex<State>);
-
-struct State {
-    now: Timestamp,
-    events: Vec<Event>,
-    /// What live reads see. It runs ahead of the log after [`Sandbox::put_unlogged`].
-    objects: BTreeMap<ObjectRef, Object>,
-    resources: Vec<Resource>,
-    version: u64,
-    /// Events that are not done, each with the time from which it is due.
-    pending: Vec<(Timestamp, Event)>,
-    writes: Vec<Step>,
-}
-
 impl Sandbox {
     /// An empty cluster, and `F` with these settings.
     pub fn new<F: Function>(settings: Value) -> Self {
         let now = "2026-01-01T00:00:00Z".parse().expect("a valid time");
-        let state = State {
-            now,
-            events: Vec::new(),
-            objects: BTreeMap::new(),
-            resources: Vec::new(),
-            version: 0,
-            pending: Vec::new(),
-            writes: Vec::new(),
-        };
-        Self { function: Self::load::<F>(settings).expect("valid settings"), world: Arc::new(Memory(state.into())) }
+        Self { function: Self::load::<F>(settings).expect("valid settings"), world: Arc::new(Memory::new(now)) }
     }
 
     /// `F` with these settings, or what is wrong with them.
@@ -260,99 +234,4 @@ impl Sandbox {
 
 fn reference(event: &Event) -> ObjectRef {
     event.object().expect("an event about an object").reference()
-}
-
-impl State {
-    /// Does what an API server would.
-    fn store(&mut self, mut object: Value) -> (Change, Object) {
-        self.version += 1;
-        let shape = Object::from(object.clone());
-        let old = self.objects.get(&shape.reference());
-        let stamps = old.map_or_else(
-            || json!({"uid": format!("uid-{}", self.version), "creationTimestamp": self.now}),
-            |old| json!({"uid": old.uid(), "creationTimestamp": old["metadata"]["creationTimestamp"]}),
-        );
-        json_patch::merge(&mut object["metadata"], &stamps);
-        object["metadata"]["resourceVersion"] = self.version.to_string().into();
-        let without_status = |object: &Value| {
-            let mut rest = object.clone();
-            json_patch::merge(&mut rest, &json!({"status": null, "metadata": {"resourceVersion": null}}));
-            rest
-        };
-        let change = match old {
-            None => Change::Created,
-            Some(old) if without_status(old) == without_status(&object) => Change::StatusUpdated,
-            Some(_) => Change::Updated,
-        };
-        if self.catalog().kind(&shape.group_kind()).is_none() {
-            self.resources.push(resource_of(&shape));
-        }
-        let object = Object::from(object);
-        self.objects.insert(shape.reference(), object.clone());
-        (change, object)
-    }
-
-    fn catalog(&self) -> Catalog {
-        Catalog::new(self.resources.clone())
-    }
-
-    fn latest_of_each(&self, filter: &str) -> Vec<Event> {
-        let matching = self.events.iter().filter(|event| Subject::covers(filter, &event.subject.to_string()));
-        matching.map(|event| (event.topic(), event)).collect::<BTreeMap<_, _>>().into_values().cloned().collect()
-    }
-}
-
-fn resource_of(object: &Object) -> Resource {
-    let (kind, singular) = (object.group_kind(), object.kind().to_lowercase());
-    let plural = format!("{singular}{}", if singular.ends_with('s') { "es" } else { "s" });
-    let version = object.api_version().rsplit('/').next().unwrap_or_default().to_owned();
-    let (short_names, categories, namespaced) = (Vec::new(), Vec::new(), object.namespace().is_some());
-    Resource { group: kind.group, version, kind: kind.kind, plural, singular, short_names, categories, namespaced }
-}
-
-impl Memory {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("an earlier panic has failed the test")
-    }
-}
-
-#[async_trait]
-impl World for Memory {
-    fn cluster(&self) -> &str {
-        CLUSTER
-    }
-
-    fn now(&self) -> Timestamp {
-        self.state().now
-    }
-
-    async fn latest(&self, topic: &Topic) -> Result<Option<Event>> {
-        Ok(self.state().events.iter().rfind(|event| event.topic() == topic).cloned())
-    }
-
-    async fn latest_of_each(&self, filter: &str) -> Result<Vec<Event>> {
-        Ok(self.state().latest_of_each(filter))
-    }
-
-    async fn history(&self, topic: &Topic) -> Result<Vec<Event>> {
-        Ok(self.state().events.iter().filter(|event| event.topic() == topic).cloned().collect())
-    }
-
-    async fn lookup(&self, index: &Index, value: &str, _sequence: u64) -> Result<Vec<Topic>> {
-        index.scan(self, value).await
-    }
-
-    async fn catalog(&self, _: Option<&GroupKind>) -> Result<Arc<Catalog>> {
-        Ok(self.state().catalog().into())
-    }
-
-    async fn live(&self, read: &LiveRead) -> Result<Vec<Object>> {
-        let wanted = |object: &&Object| {
-            object.group_kind() == read.kind
-                && read.namespace.as_deref().is_none_or(|namespace| object.namespace() == Some(namespace))
-                && read.name.as_deref().is_none_or(|name| object.name() == name)
-                && read.selector.matches(&object["metadata"]["labels"])
-        };
-        Ok(self.state().objects.values().filter(wanted).cloned().collect())
-    }
 }
