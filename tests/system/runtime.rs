@@ -228,7 +228,7 @@ async fn outages_and_waits_make_no_dead_letters() {
 #[tokio::test]
 async fn a_list_with_a_redacted_value_is_not_written_back_and_a_lasting_404_is_a_failure() {
     let (rig, _bridge) = bridged(1, "redact = [{ paths = ['metadata.finalizers'] }]").await;
-    let rest = json!({"metadata": {"finalizers": ["example.com/s3cret"]}, "data": {"value": "list"}});
+    let rest = json!({"metadata": {"finalizers": ["example.com/hidden"]}, "data": {"value": "list"}});
     rig.create("v1", "ConfigMap", "list", rest).await;
     rig.config_map("status", "status").await;
     let _replica = Replica::start(&rig, "stamp = 'a'\nattempts = 1").await;

@@ -98,7 +98,8 @@ impl Replica<'_> {
         let (done, from) = bookmark.map_or((None, None), |(sequence, time)| (Some(sequence), Some(time)));
         let done = done.unwrap_or_default().max(consumer.info.ack_floor.stream_sequence);
         let unread_from = if done == 0 { consumer.info.delivered.stream_sequence } else { done };
-        if unread_from + 1 < state.first_sequence {
+        let overtaken = unread_from + 1 < state.first_sequence;
+        if overtaken {
             let reason = "The log dropped events before the function got them.";
             tracing::warn!("{}: {reason} It starts from the present state.", self.function.name());
             self.function.ask_for_sweep(self.log, self.cluster(), &self.function.hash, reason).await?;
@@ -107,11 +108,8 @@ impl Replica<'_> {
                 .publish(&self.log.notice(&self.function.system_topic(self.cluster()), Notice::Gap, None, span))
                 .await?;
         }
-        let done = if consumer.lag() == 0 {
-            state.last_sequence
-        } else {
-            unread_from.max(state.first_sequence.saturating_sub(1))
-        };
+        // The sweep stands for all that came before it, so one loss is reported once.
+        let done = if overtaken || consumer.lag() == 0 { state.last_sequence } else { unread_from };
         if bookmark.is_none_or(|(sequence, _)| sequence != done) {
             self.log.state_bucket().put(&self.bookmark_key(), &(done, Timestamp::now()), None).await?;
         }
