@@ -1,10 +1,14 @@
 //! Publishes every change of its sources to the log. One module a source.
 
 mod ageing;
+mod credentials;
 pub mod diff;
+mod health;
 mod kubernetes;
+mod openstack;
 pub mod plugins;
 
+use futures::{FutureExt, future::try_join_all};
 use wakeline_bus::{log::Log, program::Program};
 
 /// The name that the bridge gives NATS and the API server.
@@ -12,5 +16,8 @@ pub const PROGRAM: &str = "wakeline-bridge";
 
 /// Runs every source until the program is asked to stop.
 pub async fn run(program: &Program, log: &Log) -> anyhow::Result<()> {
-    kubernetes::run(program, log).await
+    let settings = &program.settings;
+    let cluster = settings.needs_cluster().then(|| kubernetes::run(program, log).boxed_local());
+    let cloud = settings.bridge.openstack.as_ref().map(|cloud| openstack::run(program, log, cloud).boxed_local());
+    try_join_all(cluster.into_iter().chain(cloud)).await.map(drop)
 }

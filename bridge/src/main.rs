@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use wakeline_bus::program::{self, Flags};
 
-/// Publishes every change in Kubernetes as a CloudEvent on NATS JetStream.
+/// Publishes every change in Kubernetes and OpenStack as a CloudEvent on NATS JetStream.
 ///
 /// Run two for a standby. `wakeline check` validates the settings and `wakeline status` shows each source.
 #[derive(Parser)]

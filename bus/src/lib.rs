@@ -5,9 +5,11 @@ pub mod cluster;
 pub mod consumers;
 mod lease;
 pub mod log;
+pub mod openstack;
 pub mod program;
 pub mod settings;
 pub mod sources;
+pub mod tls;
 
 pub use backoff::{Backoff, patiently, report_outage};
 pub use lease::{Lease, LeaseGuard};

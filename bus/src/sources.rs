@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use wakeline_schemas::{PLUGIN_AGENT, token};
+use wakeline_schemas::{OPENSTACK, PLUGIN_AGENT, token};
 
 use crate::log::{Log, LogError};
 
@@ -32,6 +32,11 @@ pub fn sources_key(cluster: &str) -> String {
 /// The key of the lease that picks a cluster's active bridge.
 pub fn lease_key(cluster: &str) -> String {
     format!("{BRIDGE}.{cluster}")
+}
+
+/// Takes the place of a cluster's name in those two keys, for a cloud.
+pub fn cloud_scope(cloud: &str) -> String {
+    format!("{OPENSTACK}.{cloud}")
 }
 
 /// How often a plugin agent says that it is there. It counts as gone after three times this.

@@ -22,7 +22,8 @@ pub fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow
         return Ok(writeln!(std::io::stdout(), "{:#}", functions::settings_schema())?);
     }
     functions::load(settings)?;
-    let watch: Vec<String> = settings.bridge.watch.iter().map(|rule| rule.resource.to_string()).collect();
+    let cloud = settings.bridge.openstack.iter().map(|cloud| format!("the cloud {}", cloud.name()));
+    let watch: Vec<String> = settings.bridge.watch.iter().map(|rule| rule.resource.to_string()).chain(cloud).collect();
     let tables = settings.functions()?;
     let (cluster, stream, retention) = (&*settings.cluster, &settings.log.stream, settings.log.retention.to_string());
     if output == Output::Json {

@@ -3,7 +3,7 @@
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::Value;
 use wakeline_schemas::{
-    ChangeData, Data, Event, ObjectRef, PatchOp,
+    CloudData, Data, Event, ObjectRef, PatchOp,
     text::{pointer_steps, shortened},
 };
 
@@ -16,7 +16,8 @@ const BOOKKEEPING: [&str; 2] = ["/metadata/resourceVersion", "/metadata/generati
 pub fn line(event: &Event, with_cluster: bool) -> String {
     let component = || event.topic().key.replace("._", "").replace('.', " ").replace('_', ".");
     let (about, detail) = match &event.data {
-        Data::Change(data) => (object(&data.object.reference()), change(event, data)),
+        Data::Change(data) => (object(&data.object.reference()), change(event, data.patch.as_deref(), &data.redacted)),
+        Data::Cloud(data) => (cloud_object(data), cloud_change(event, data)),
         Data::Outcome(data) => (object(&data.target.object), format!("{}: {}", data.function, data.reason)),
         Data::Plugin(plugin) => {
             let detail = format!("{} {}", plugin.socket, plugin.problem.as_deref().unwrap_or_default());
@@ -48,13 +49,30 @@ pub fn object(object: &ObjectRef) -> String {
     format!("{}/{}{namespace}", object.kind.to_lowercase(), shortened(&object.name, 253))
 }
 
-fn change(event: &Event, data: &ChangeData) -> String {
+fn cloud_object(data: &CloudData) -> String {
+    let name = data.object.text("/name").map(|name| format!(" ({})", shortened(name, 63))).unwrap_or_default();
+    format!("{}/{}{name}", data.resource, shortened(data.id(), 64))
+}
+
+fn cloud_change(event: &Event, data: &CloudData) -> String {
+    let said = data.notification.as_ref().map(|notification| format!("({})", notification.event_type));
+    let status = data.object.text("/status").filter(|_| data.patch.is_none() && event.subject.last != "noted");
+    let parts = [
+        status.map(str::to_owned),
+        data.fault.clone(),
+        Some(change(event, data.patch.as_deref(), &data.redacted)),
+        said,
+    ];
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("  ")
+}
+
+fn change(event: &Event, patch: Option<&[PatchOp]>, redacted: &[String]) -> String {
     let mut parts = Vec::new();
-    if let Some(patch) = &data.patch {
+    if let Some(patch) = patch {
         let fields: Vec<String> =
             patch.iter().filter(|op| !BOOKKEEPING.contains(&op.path())).flat_map(fields).collect();
         parts.push(match fields.len() {
-            0 if data.redacted.is_empty() => "no visible change".to_owned(),
+            0 if redacted.is_empty() => "no visible change".to_owned(),
             0 => "no visible change; redacted values may differ".to_owned(),
             more if more > MOST_FIELDS => {
                 format!("{}, and {} more", fields[..MOST_FIELDS].join(", "), more - MOST_FIELDS)

@@ -6,11 +6,12 @@ use wakeline_bus::settings::{RuntimeSettings, Settings, SettingsError};
 use wakeline_schemas::json_schema;
 use wakeline_sdk::{Definition, Loaded};
 
-const BUILT_IN: [Definition; 4] = [
+const BUILT_IN: [Definition; 5] = [
     Definition::of::<wakeline_node_labeller::NodeLabeller>(),
     Definition::of::<wakeline_cascade_cleaner::CascadeCleaner>(),
     Definition::of::<wakeline_toleration_patcher::TolerationPatcher>(),
     Definition::of::<wakeline_plugin_registrar::PluginRegistrar>(),
+    Definition::of::<wakeline_openstack_workers::OpenstackWorkers>(),
 ];
 
 /// The built-in functions that the settings turn on.

@@ -66,6 +66,9 @@ pub async fn initialise(
     };
     let mut notes = vec![Note { what: "stream", name: log.stream_name().to_owned(), result }];
 
+    if !settings.needs_cluster() && !arguments.adopt && !arguments.prune {
+        return Ok(notes);
+    }
     let catalog = match check_cluster(settings, log, arguments.adopt, &mut notes).await {
         Ok(catalog) => catalog,
         Err(error) if arguments.adopt || matches!(error.downcast_ref(), Some(IdentityError::OtherCluster { .. })) => {

@@ -3,13 +3,13 @@
 mod arguments;
 mod cascade;
 mod check;
-mod crds;
 mod dead_letters;
 mod describe;
 mod functions;
 mod init;
 mod local_nats;
 mod output;
+mod pools;
 mod status;
 mod tail;
 mod up;
@@ -30,7 +30,7 @@ const EXAMPLES: &str = "Examples:
 
 Exit status: 0 success, 1 failure, 2 misuse.";
 
-/// Publishes every change in Kubernetes as a CloudEvent on NATS, and runs small functions on those events.
+/// Publishes every change in Kubernetes and OpenStack as a CloudEvent on NATS, and runs small functions on those events.
 #[derive(Parser)]
 #[command(name = PROGRAM, version, after_help = EXAMPLES)]
 struct Arguments {
@@ -66,6 +66,9 @@ enum Command {
     ///
     /// It asks the cluster itself, by the rules of [functions.cascade-cleaner], and needs no NATS.
     Cascade(cascade::Arguments),
+    /// Convert other tools' workers into WorkerPools
+    #[command(subcommand)]
+    Pools(pools::Command),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds,
     /// Print a completion script for a shell
@@ -78,7 +81,10 @@ fn main() -> ExitCode {
     // These print what is built in, so broken settings must not stop them.
     let needs_settings = !matches!(
         command,
-        Command::Completions { .. } | Command::Crds | Command::Check(check::Arguments { schema: true })
+        Command::Completions { .. }
+            | Command::Crds
+            | Command::Pools(_)
+            | Command::Check(check::Arguments { schema: true })
     );
     let flags = if needs_settings { flags } else { Flags::default() };
     program::main(&flags, async |program| {
@@ -100,7 +106,8 @@ async fn run(command: Command, program: &Program, output: Output) -> anyhow::Res
         Command::Tail(arguments) => tail::run(settings, &arguments, output).await,
         Command::DeadLetters(command) => dead_letters::run(settings, &command, output).await,
         Command::Cascade(arguments) => cascade::run(settings, &arguments, output).await,
-        Command::Crds => crds::run(output),
+        Command::Crds => wakeline_schemas::crds::all().iter().try_for_each(|definition| output.manifest(definition)),
+        Command::Pools(command) => pools::run(&command, output),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), PROGRAM, &mut script);

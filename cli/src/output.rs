@@ -20,6 +20,15 @@ impl Output {
             Self::Json => json(value),
         }
     }
+
+    /// For `kubectl apply -f -`.
+    pub fn manifest(self, object: impl Serialize) -> anyhow::Result<()> {
+        match self {
+            Self::Text => write!(io::stdout(), "---\n{}", serde_saphyr::to_string(&object)?)?,
+            Self::Json => json(object)?,
+        }
+        Ok(())
+    }
 }
 
 pub fn line(text: impl AsRef<str>) -> io::Result<()> {

@@ -34,10 +34,17 @@ struct FunctionStatus {
 pub async fn run(settings: &Settings, output: Output) -> anyhow::Result<()> {
     let (cluster, log) = (&*settings.cluster, Log::connect(settings, PROGRAM).await?);
     let state = log.state().await?;
-    let bridge = Lease::holder(&log, &sources::lease_key(cluster)).await?;
-    // What a bridge that has stopped last said is no longer true.
-    let said = log.state_bucket().get::<Sources>(&sources::sources_key(cluster)).await?.value;
-    let sources = said.filter(|_| bridge.is_some()).unwrap_or_default();
+    let cloud = settings.bridge.openstack.as_ref().map(|cloud| sources::cloud_scope(cloud.name()));
+    let (mut bridge, mut sources) = (None, Sources::new());
+    for scope in [cluster].into_iter().chain(cloud.as_deref()) {
+        // What a bridge that has stopped last said is no longer true.
+        if let Some(holder) = Lease::holder(&log, &sources::lease_key(scope)).await? {
+            sources.extend(
+                log.state_bucket().get::<Sources>(&sources::sources_key(scope)).await?.value.unwrap_or_default(),
+            );
+            bridge.get_or_insert(holder);
+        }
+    }
     let letters = wakeline_sdk::dead_letters(&log, cluster, None).await?;
     let functions = function_statuses(settings, &log.function_consumers(cluster).await?, &letters)?;
 

@@ -74,7 +74,15 @@ async fn filters(arguments: &Arguments, log: &Log, settings: &Settings) -> anyho
     let cluster = if arguments.all_clusters { "*" } else { &settings.cluster };
     let namespace = arguments.namespace.as_deref().unwrap_or("*");
     let objects: Vec<String> = match &arguments.object {
-        None if arguments.namespace.is_none() => return Ok(vec![format!("*.{cluster}.>")]),
+        None if arguments.namespace.is_none() => {
+            let cloud = settings
+                .bridge
+                .openstack
+                .as_ref()
+                .map(|cloud| cloud.name())
+                .filter(|name| *name != cluster && cluster != "*");
+            return Ok([cluster].into_iter().chain(cloud).map(|origin| format!("*.{origin}.>")).collect());
+        }
         None => vec![format!("*.*.{namespace}.*")],
         Some(object) => {
             let name = object.name.as_deref().map_or_else(|| "*".to_owned(), token::escape);

@@ -21,7 +21,9 @@ pub async fn run(program: &Program, Arguments { init: arguments, agent }: &Argum
     let settings = &program.settings;
     let functions = functions::load(settings)?;
     // Before anything is started, so that a missing kubeconfig is the first thing said.
-    Cluster::connect(&settings.kubernetes, PROGRAM).await?;
+    if settings.needs_cluster() {
+        Cluster::connect(&settings.kubernetes, PROGRAM).await?;
+    }
     agent.iter().try_for_each(Agent::check)?;
     let mut local = if settings.nats.is_configured() { None } else { LocalNats::start().await? };
     let working = async {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Family, Object, ObjectRef, Subject, Unfit, json_schema, text::attribute};
+use crate::{Object, ObjectRef, Subject, Unfit, json_schema, text::attribute};
 
 /// The `Content-Type` header of every message in the log.
 pub const CONTENT_TYPE: &str = "application/cloudevents+json";
@@ -86,7 +86,7 @@ impl<D> Envelope<D> {
         envelope.datacontenttype = Some("application/json".to_owned());
         envelope.dataschema = Some(json_schema::id(&envelope.r#type));
         envelope.partitionkey = Some(subject.topic.key.clone());
-        if subject.topic.family != Family::Openstack {
+        if !subject.topic.is_of_a_cloud() {
             envelope.cluster = Some(subject.topic.origin.clone());
         }
         envelope

@@ -5,8 +5,8 @@ use std::ops::Deref;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Cause, Change, ChangeData, Envelope, Family, Notice, Object, Outcome, OutcomeData, PluginChange, PluginData,
-    Resync, Retry, Span, Subject, Synced, Topic,
+    Cause, Change, ChangeData, CloudChange, CloudData, Envelope, Family, Notice, Object, Outcome, OutcomeData,
+    PluginChange, PluginData, Resync, Retry, Span, Subject, Synced, Topic,
 };
 
 /// Why a message is set aside. No variant quotes the message, which anyone may have written.
@@ -44,6 +44,7 @@ impl From<serde_json::Error> for Unfit {
 #[serde(untagged)]
 pub enum Data {
     Change(ChangeData),
+    Cloud(Box<CloudData>),
     Outcome(Box<OutcomeData>),
     Plugin(Box<PluginData>),
     Synced(Box<Synced>),
@@ -70,6 +71,7 @@ impl Event {
         let last = subject.last.as_str();
         let envelope = match subject.topic.family {
             Family::K8s if last.parse::<Change>().is_ok() => read(payload, Data::Change)?,
+            Family::Openstack if last.parse::<CloudChange>().is_ok() => read(payload, Data::Cloud)?,
             Family::Fn if last.parse::<Outcome>().is_ok() => read(payload, Data::Outcome)?,
             Family::Plugin if last.parse::<PluginChange>().is_ok() => read(payload, Data::Plugin)?,
             Family::Sys => match last.parse().map_err(|_| Unfit::Unknown)? {
@@ -89,6 +91,7 @@ impl Event {
     pub fn restore_data(&mut self, data: &[u8]) -> Result<(), Unfit> {
         self.envelope.data = match self.envelope.data {
             Data::Outcome(_) => Data::Outcome(serde_json::from_slice(data)?),
+            Data::Cloud(_) => Data::Cloud(serde_json::from_slice(data)?),
             _ => Data::Change(serde_json::from_slice(data)?),
         };
         self.check()
@@ -102,6 +105,10 @@ impl Event {
                 let object = data.object.reference();
                 self.envelope.names(&object)?;
                 Topic::object(origin, &object)
+            }
+            Data::Cloud(data) => {
+                self.envelope.names(&data.reference())?;
+                data.topic(origin)
             }
             Data::Outcome(data) => Topic::outcome(origin, &data.function, &data.target.object),
             Data::Plugin(data) => data.topic(origin),
@@ -130,6 +137,13 @@ impl Event {
     /// The object, unless this event says that it is gone or no longer watched.
     pub fn present_object(&self) -> Option<&Object> {
         self.object().filter(|_| self.change().is_some_and(Change::is_present))
+    }
+
+    pub fn cloud(&self) -> Option<(CloudChange, &CloudData)> {
+        match &self.envelope.data {
+            Data::Cloud(data) => Some((self.subject.last.parse().ok()?, data)),
+            _ => None,
+        }
     }
 
     pub fn plugin(&self) -> Option<&PluginData> {

@@ -3,6 +3,7 @@
 //! Nothing here does I/O.
 
 mod change;
+mod cloud;
 pub mod crds;
 mod envelope;
 mod event;
@@ -17,6 +18,7 @@ pub mod text;
 pub mod token;
 
 pub use change::{Change, ChangeData, PatchOp};
+pub use cloud::{CloudChange, CloudData, Notification, OPENSTACK, cloud_reference};
 pub use envelope::{CONTENT_TYPE, Envelope};
 pub use event::{Data, Event, Unfit};
 pub use object::{GroupKind, Object, ObjectRef, Owner};

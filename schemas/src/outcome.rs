@@ -106,6 +106,8 @@ pub enum Action {
     Delete {
         propagation: Propagation,
     },
+    /// Deletes a Pod, if its disruption budgets allow that. Sent with the uid that the decision saw.
+    Evict,
     /// A write to something that is not Kubernetes.
     External {
         name: String,

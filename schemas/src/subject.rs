@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use strum::{Display, EnumString, IntoStaticStr};
 
-use crate::{ObjectRef, Unfit, token};
+use crate::{OPENSTACK, ObjectRef, Unfit, token};
 
 /// The first token of a subject: where its events come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Display, EnumString, IntoStaticStr)]
@@ -62,6 +62,12 @@ impl Topic {
     /// What a component says about a resource, or about itself where `resource` is empty.
     pub fn system(origin: &str, component: &str, resource: &str) -> Self {
         Self::new(Family::Sys, origin, &[component, resource])
+    }
+
+    /// Whether `origin` names a cloud, not a cluster.
+    pub fn is_of_a_cloud(&self) -> bool {
+        self.family == Family::Openstack
+            || (self.family == Family::Sys && self.key.split('.').next() == Some(OPENSTACK))
     }
 
     pub fn subject(&self, last: impl fmt::Display) -> Subject {

@@ -27,6 +27,9 @@ pub struct Synced {
     /// Set by the plugin agent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// Set by a cloud's poll: the one project that it lists, unless it lists all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
     /// An object is watched if it passes any of these. Empty means that all are watched.
     #[serde(default)]
     pub filters: Vec<WatchFilter>,

@@ -26,6 +26,11 @@ fn sample(event_type: &str) -> (Subject, Value) {
             json!({"function": "f", "target": target, "reason": "So.", "sequence": 3, "cause": cause,
                 "actions": [{"verb": "delete", "propagation": "Background"}]}),
         ),
+        ("openstack", _) => (
+            "openstack.demo.compute.server.p.s",
+            json!({"service": "compute", "resource": "server", "object": {"id": "s", "project_id": "p"}, "patch": patch,
+                "notification": {"eventType": "instance.update", "requestId": "req-1"}}),
+        ),
         ("plugin", _) => (
             "plugin.prod.n1.CSIPlugin.ebs_csi_aws_com",
             json!({"node": "n1", "type": "CSIPlugin", "name": "ebs.csi.aws.com", "identified": true,
@@ -42,6 +47,9 @@ fn sample(event_type: &str) -> (Subject, Value) {
     let mut envelope = Envelope::new(&subject, "id".into(), "2026-01-02T03:04:05.5Z".parse().unwrap(), data);
     if family == "k8s" {
         envelope = envelope.about_state(&deployment());
+    }
+    if family == "openstack" {
+        envelope = envelope.about(&wakeline_schemas::cloud_reference("server", "p", "s"), Some("s"));
     }
     (subject, serde_json::to_value(envelope).unwrap())
 }

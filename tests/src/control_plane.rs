@@ -84,6 +84,7 @@ impl ControlPlane {
             "--endpoint-reconciler-type=none",
             "--cert-dir=certs",
             "--token-auth-file=tokens.csv",
+            "--enable-bootstrap-token-auth",
             "--authorization-mode=RBAC",
             "--service-account-key-file=accounts.pub",
             "--service-account-signing-key-file=accounts.key",

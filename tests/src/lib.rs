@@ -4,28 +4,34 @@
 
 mod api;
 pub mod apps;
+mod certificates;
 mod control_plane;
 mod events;
 mod kubelet;
 mod nats;
 mod process;
+mod project;
 mod proxy;
+mod rabbitmq;
 mod rig;
 
 use std::{fmt::Debug, time::Duration};
 
 pub use api::Api;
+pub use certificates::Certificates;
 pub use control_plane::ControlPlane;
 pub use events::{Logged, check_chains};
 pub use kubelet::Kubelet;
 pub use nats::{Nats, http_get};
 pub use process::{Folder, Process, built, free_port, installed, lab_folder};
+pub use project::{Interception, Project};
 pub use proxy::{Fault, Proxy};
+pub use rabbitmq::{AmqpClient, RabbitMq};
 pub use rig::Rig;
 use tokio::time::Instant;
 
 /// Generous, since it only bounds how long a failing test takes.
-const DEADLINE: Duration = Duration::from_secs(90);
+const DEADLINE: Duration = Duration::from_secs(120);
 
 /// Polls until `check` gives `Ok`. Past the deadline it panics with the last `Err`.
 pub async fn eventually<T, E: Debug>(what: &str, mut check: impl AsyncFnMut() -> Result<T, E>) -> T {
@@ -51,6 +57,5 @@ pub fn unique(stem: &str) -> String {
 }
 
 fn install_tls() {
-    #[allow(deprecated, reason = "ring is the one TLS provider in the build")]
-    rustls::crypto::ring::default_provider().install_default().ok();
+    wakeline_bus::tls::provider().install_default().ok();
 }

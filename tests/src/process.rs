@@ -16,15 +16,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 /// A program that `cargo build` put beside this one.
 pub fn built(program: &str) -> Command {
     let this = env::current_exe().expect("this program has a path");
     let path = this.ancestors().skip(1).take(2).map(|folder| folder.join(program)).find(|path| path.is_file());
     let mut command = Command::new(path.unwrap_or_else(|| panic!("{program} is not built: run scripts/test")));
-    // The user's own settings and cluster must play no part.
-    env::vars().filter(|(name, _)| name.starts_with("WAKELINE_")).for_each(|(name, _)| _ = command.env_remove(name));
+    // The user's own settings, cluster and cloud must play no part.
+    let own = env::vars().filter(|(name, _)| name.starts_with("WAKELINE_") || name.starts_with("OS_"));
+    own.for_each(|(name, _)| _ = command.env_remove(name));
+    command.env("OS_CLIENT_CONFIG_FILE", "/nonexistent").env("NO_PROXY", "127.0.0.1");
     command.env("KUBECONFIG", "/nonexistent");
     command
 }
@@ -113,7 +115,7 @@ impl Process {
         let output = || File::options().create(true).append(true).open(&log).expect("the log is writable");
         let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).process_group(0).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
-        Self { watchdog: watchdog("kill -9 \"$0\"", child.id().to_string()), child, log }
+        Self { watchdog: watchdog("kill -9 \"-$0\"", child.id().to_string()), child, log }
     }
 
     pub fn output(&self) -> String {
@@ -192,6 +194,10 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        // With its children, unless it has been reaped and its id may be another's.
+        if matches!(self.child.try_wait(), Ok(None)) {
+            kill_process_group(Pid::from_child(&self.child), Signal::KILL).ok();
+        }
         for child in [&mut self.watchdog, &mut self.child] {
             child.kill().ok();
             child.wait().ok();

@@ -5,11 +5,14 @@ mod bridge_faults;
 mod bridge_sources;
 mod cleaner;
 mod cli;
+mod cloud_source;
 mod connection;
 mod labeller;
+mod notifications;
 mod patcher;
 mod plugins;
 mod runtime;
+mod workers;
 
 use futures::StreamExt;
 use serde_json::{Value, json};

@@ -10,7 +10,6 @@
 mod cache;
 mod checkpoint;
 mod filter;
-mod health;
 mod index;
 mod lane;
 mod listing;

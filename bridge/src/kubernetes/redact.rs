@@ -8,14 +8,13 @@ use wakeline_bus::{
     cluster::Catalog,
     settings::{BridgeSettings, FieldPath, ResourceName},
 };
-use wakeline_schemas::{Resource, text::push_pointer};
+use wakeline_schemas::{Resource, crds, text::push_pointer};
+
+use crate::credentials::looks_like_a_credential;
 
 /// An event could not be filed without these.
 const IDENTITY: [&str; 6] =
     ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", "/metadata/uid", "/metadata/resourceVersion"];
-const CREDENTIAL_PARTS: [&str; 9] =
-    ["PASSWORD", "PASSWD", "PASSPHRASE", "SECRET", "TOKEN", "CREDENTIAL", "APIKEY", "PRIVATE", "CONNECTION"];
-const CREDENTIAL_ENDINGS: [&str; 8] = ["PASS", "PWD", "PW", "KEY", "AUTH", "DSN", "CREDS", "SALT"];
 /// Tools keep copies and digests of an object in annotations with these words in their keys.
 const COPY_WORDS: [&str; 10] =
     ["applied", "original", "-hash", "/hash", "checksum", "digest", "sha1", "sha256", "md5", "token-secret"];
@@ -41,6 +40,9 @@ impl Redactor {
         let mut paths: Vec<FieldPath> = rules.flat_map(|rule| rule.paths.clone()).collect();
         if resource.group.is_empty() && resource.kind == "Secret" {
             paths.extend(["data", "stringData"].map(|field| FieldPath(vec![field.to_owned()])));
+        }
+        if resource.group == crds::GROUP && resource.kind == crds::WORKER_POOL {
+            paths.push(FieldPath(["spec", "userData"].map(str::to_owned).into()));
         }
         Self { paths, env: settings.redact_env }
     }
@@ -147,15 +149,8 @@ impl Pass {
 }
 
 fn is_credential(variable: &Value) -> bool {
-    let name = variable["name"].as_str().unwrap_or_default().to_uppercase();
-    let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
-    let url_with_password = |value: &str| {
-        let authority = value.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
-        authority.is_some_and(|(user, _)| user.contains(':'))
-    };
-    CREDENTIAL_PARTS.iter().any(|part| name.contains(part))
-        || words.any(|word| CREDENTIAL_ENDINGS.iter().any(|ending| word.ends_with(ending)))
-        || variable["value"].as_str().is_some_and(url_with_password)
+    let text = |key: &str| variable[key].as_str().unwrap_or_default();
+    looks_like_a_credential(text("name"), text("value"))
 }
 
 #[cfg(test)]

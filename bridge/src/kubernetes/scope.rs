@@ -16,7 +16,8 @@ use wakeline_bus::{
 };
 use wakeline_schemas::{Family, Notice, Span, Synced, Topic, token};
 
-use super::{cache::BodyCache, health::HealthBoard, wanted::Watch};
+use super::{cache::BodyCache, wanted::Watch};
+use crate::health::HealthBoard;
 
 static NOTICES: Counter<2> = Counter::new("bridge_notices", "`sys` events stored", ["resource", "what"]);
 
@@ -79,7 +80,13 @@ impl Scope {
         let (resource, filters) = (Some(self.watch.resource.clone()), self.watch.filter.describe());
         self.say(
             Notice::Synced,
-            Synced { resource, node: None, filters, namespace: self.namespace.clone(), objects: objects as u64 },
+            Synced {
+                resource,
+                filters,
+                namespace: self.namespace.clone(),
+                objects: objects as u64,
+                ..Synced::default()
+            },
         )
         .await
     }

@@ -10,18 +10,18 @@ use wakeline_bus::{
     log::{Log, LogError, LogState},
     patiently,
     program::{Part, Program},
-    sources::{Health, sources_key},
+    sources::Health,
 };
 use wakeline_schemas::{GroupKind, WatchFilter};
 
 use super::{
     cache::BodyCache,
-    health::HealthBoard,
     lane,
     scope::Term,
     vanishing::Vanishing,
     wanted::{self, Wanted},
 };
+use crate::health::HealthBoard;
 
 const RESOLVE_EVERY: Duration = Duration::from_secs(3);
 
@@ -45,7 +45,7 @@ pub async fn lead(
     tokio::select! {
         result = supervisor.run(&program.stop, ready) => result,
         result = track_log(&term, &states) => result,
-        never = report_health(&term, ready) => never,
+        () = term.health.report(&term.log, term.settings.cluster.to_string(), ready) => Ok(()),
     }
 }
 
@@ -146,17 +146,5 @@ async fn track_log(term: &Term, states: &watch::Sender<LogState>) -> anyhow::Res
         if adopted.is_some() && term.cluster_uid.is_some() && adopted != term.cluster_uid {
             return Ok(());
         }
-    }
-}
-
-/// A source with a problem does not hold up readiness: the others go on.
-async fn report_health(term: &Term, ready: &Part) -> anyhow::Result<()> {
-    let (mut sources, key) = (term.health.subscribe(), sources_key(&term.settings.cluster));
-    loop {
-        sources.changed().await?;
-        let current = sources.borrow_and_update().clone();
-        ready.set(current.values().all(|health| *health != Health::Syncing));
-        let bucket = term.log.state_bucket();
-        patiently(|| bucket.put(&key, &current, None)).await;
     }
 }

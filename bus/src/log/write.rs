@@ -109,6 +109,10 @@ fn to_json(value: &impl Serialize) -> Bytes {
 /// Keeps what names the event's object: all its metadata if that fits.
 fn shrink(mut envelope: Envelope<Value>, room: usize) -> Bytes {
     match envelope.data.get_mut("object").map(Value::take) {
+        Some(object) if object["id"].is_string() && envelope.cluster.is_none() => {
+            let (kept, data) = (json!({"id": object["id"], "project_id": object["project_id"]}), &envelope.data);
+            envelope.data = json!({"service": data["service"], "resource": data["resource"], "object": kept});
+        }
         Some(object) => {
             let kept =
                 json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": object["metadata"]});

@@ -91,8 +91,7 @@ pub fn main(flags: &Flags, work: impl AsyncFnOnce(Program) -> anyhow::Result<()>
     };
     let format = settings.log_format;
     start_tracing(&settings);
-    #[allow(deprecated, reason = "ring is the one TLS provider that kube and async-nats share")]
-    rustls::crypto::ring::default_provider().install_default().ok();
+    crate::tls::provider().install_default().ok();
     // One thread: the work is mostly waiting, and handing it between threads would cost more than doing it.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = runtime.context("cannot start the async runtime").and_then(|runtime| {

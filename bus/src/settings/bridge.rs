@@ -9,7 +9,7 @@ use serde::{
 };
 use wakeline_schemas::text::pointer_steps;
 
-use super::{Condition, DnsLabel, Period, Selector, Size};
+use super::{Condition, DnsLabel, OpenstackSettings, Period, Selector, Size};
 use crate::text_setting;
 
 const DEFAULT_WATCH: [&str; 10] = [
@@ -38,6 +38,8 @@ pub struct BridgeSettings {
     pub watch_timeout: Period,
     /// Memory for recent events, which saves reading them from the log to make the next patch.
     pub cache: Size,
+    /// A cloud to follow.
+    pub openstack: Option<OpenstackSettings>,
 }
 
 impl Default for BridgeSettings {
@@ -48,6 +50,7 @@ impl Default for BridgeSettings {
             redact_env: true,
             watch_timeout: Period::from_secs(60),
             cache: Size(4 << 20),
+            openstack: None,
         }
     }
 }

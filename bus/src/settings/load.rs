@@ -9,7 +9,7 @@ use std::{
 use figment::{Figment, providers::Serialized};
 use serde_json::{Map, Value};
 
-use super::{Period, Settings, SettingsError};
+use super::{OpenstackSettings, Period, Settings, SettingsError};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -34,7 +34,7 @@ impl Settings {
         for (key, text) in flags {
             figment = figment.merge(Serialized::default(key, text));
         }
-        let settings: Self = figment.extract_lossy().map_err(|error| {
+        let mut settings: Self = figment.extract_lossy().map_err(|error| {
             let path = error.path.join(".");
             let error = SettingsError::from_figment("", error);
             match from_variables.into_iter().find(|(key, _)| *key == path || key.starts_with(&format!("{path}."))) {
@@ -42,6 +42,7 @@ impl Settings {
                 None => error,
             }
         })?;
+        settings.share_cloud_with_workers()?;
         settings.validate()?;
         Ok(settings)
     }
@@ -49,6 +50,7 @@ impl Settings {
     fn validate(&self) -> Result<(), SettingsError> {
         self.nats.validate()?;
         self.log.validate()?;
+        self.bridge.openstack.iter().try_for_each(OpenstackSettings::validate)?;
         if self.bridge.watch_timeout < Period::from_secs(1) {
             return Err(SettingsError::at("bridge.watch_timeout", "use one second or more"));
         }
@@ -60,21 +62,19 @@ impl Settings {
 /// Reads a TOML or YAML file, by its ending. Errors give the line but do not quote it, since it may hold a password.
 pub fn read_document(file: &Path) -> Result<Map<String, Value>, SettingsError> {
     let failed = |problem: String| SettingsError::within(file.display().to_string(), problem);
-    let text = File::open(file).and_then(|opened| io::read_to_string(opened.take(LARGEST_FILE + 1)));
-    let text = text.map_err(|error| failed(format!("cannot read it as UTF-8 text: {error}")))?;
-    if text.len() as u64 > LARGEST_FILE {
-        return Err(failed("the file is over the limit of 1 MiB".to_owned()));
-    }
     let document = match file.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-        "toml" => toml::from_str(&text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            failed(format!("not valid TOML at line {}: {}", before.matches('\n').count() + 1, error.message()))
-        })?,
-        "yaml" | "yml" | "json" => {
-            let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
-            serde_saphyr::from_str_with_options(&text, options)
-                .map_err(|error| failed(format!("not valid YAML: {error}")))?
+        "toml" => {
+            let text = read_text(file)?;
+            toml::from_str(&text).map_err(|error| {
+                let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+                failed(format!("not valid TOML at line {}: {}", before.matches('\n').count() + 1, error.message()))
+            })?
         }
+        "yaml" | "yml" | "json" => match <[Value; 1]>::try_from(read_yaml(file)?) {
+            Ok([document]) => document,
+            Err(none) if none.is_empty() => Value::Null,
+            Err(_) => return Err(failed("it holds several YAML documents: remove the `---` between them".to_owned())),
+        },
         _ => return Err(failed("its ending must say its format: name it `.toml` or `.yaml`".to_owned())),
     };
     match document {
@@ -82,6 +82,24 @@ pub fn read_document(file: &Path) -> Result<Map<String, Value>, SettingsError> {
         Value::Null => Ok(Map::new()),
         _ => Err(failed("expected keys and values, such as `cluster: prod`".to_owned())),
     }
+}
+
+/// Each document of a YAML or JSON file.
+pub fn read_yaml(file: &Path) -> Result<Vec<Value>, SettingsError> {
+    let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
+    serde_saphyr::from_multiple_with_options(&read_text(file)?, options)
+        .map_err(|error| SettingsError::within(file.display().to_string(), format!("not valid YAML: {error}")))
+}
+
+/// A small file that a person wrote.
+pub fn read_text(file: &Path) -> Result<String, SettingsError> {
+    let failed = |problem: String| SettingsError::within(file.display().to_string(), problem);
+    let text = File::open(file).and_then(|opened| io::read_to_string(opened.take(LARGEST_FILE + 1)));
+    let text = text.map_err(|error| failed(format!("cannot read it as UTF-8 text: {error}")))?;
+    if text.len() as u64 > LARGEST_FILE {
+        return Err(failed("the file is over the limit of 1 MiB".to_owned()));
+    }
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// The dotted key that a variable sets, if it sets one.

@@ -7,6 +7,7 @@ mod functions;
 pub mod labels;
 mod load;
 mod nats;
+mod openstack;
 mod selector;
 mod values;
 
@@ -16,8 +17,9 @@ pub use bridge::{BridgeSettings, FieldPath, Redaction, ResourceName, WatchRule};
 pub use condition::Condition;
 pub use explain::{SettingsError, nearest};
 pub use functions::{FunctionTable, RuntimeSettings};
-pub use load::read_document;
+pub use load::{read_document, read_text, read_yaml};
 pub use nats::{Compression, LogSettings, NatsSettings, data_folder};
+pub use openstack::{ClientTls, OpenstackSettings, Polled, QueueType};
 use schemars::JsonSchema;
 pub use selector::Selector;
 use serde::Deserialize;
@@ -63,6 +65,13 @@ impl Default for Settings {
             bridge: BridgeSettings::default(),
             functions: BTreeMap::new(),
         }
+    }
+}
+
+impl Settings {
+    /// False where only a cloud is followed.
+    pub fn needs_cluster(&self) -> bool {
+        self.bridge.openstack.is_none() || !self.bridge.watch.is_empty() || !self.functions.is_empty()
     }
 }
 

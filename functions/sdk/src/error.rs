@@ -3,6 +3,7 @@
 use wakeline_bus::{
     cluster::{ApiError, IdentityError},
     log::LogError,
+    openstack::CloudError,
 };
 
 /// The text goes into the log, so it must hold no secret.
@@ -37,5 +38,11 @@ impl From<ApiError> for Error {
 impl From<IdentityError> for Error {
     fn from(error: IdentityError) -> Self {
         Self::Outage(error.to_string())
+    }
+}
+
+impl From<CloudError> for Error {
+    fn from(error: CloudError) -> Self {
+        if error.is_outage() { Self::Outage(error.to_string()) } else { Self::Failure(error.to_string()) }
     }
 }

@@ -56,6 +56,7 @@ pub mod workloads;
 use std::process::ExitCode;
 
 use anyhow::Context;
+pub use async_trait::async_trait;
 use clap::{CommandFactory, FromArgMatches, Parser};
 pub use consumer::serve;
 pub use engine::{Engine, Verdict};
@@ -68,7 +69,7 @@ pub use registration::{Registered, best_catalog};
 pub use trigger::{Source, Trigger};
 pub use view::{Index, LiveRead, View, World};
 use wakeline_bus::program::{self, Flags};
-pub use wakeline_bus::{settings, text_setting};
+pub use wakeline_bus::{openstack, settings, text_setting};
 pub use wakeline_schemas as schemas;
 
 /// All that most functions import.

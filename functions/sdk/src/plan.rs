@@ -107,6 +107,18 @@ pub struct Step {
     pub(crate) may_exist: bool,
     pub(crate) secret: Option<Secret<Value>>,
     pub(crate) effect: Option<Arc<dyn Effect>>,
+    pub(crate) is_required: bool,
+    pub(crate) ends_the_decision: bool,
+    pub(crate) fallback: Option<Fallback>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Fallback(pub Arc<dyn Fn(&str) -> Step + Send + Sync>);
+
+impl fmt::Debug for Fallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Fallback")
+    }
 }
 
 impl Step {
@@ -120,6 +132,9 @@ impl Step {
             may_exist: false,
             secret: None,
             effect: None,
+            is_required: false,
+            ends_the_decision: false,
+            fallback: None,
         }
     }
 
@@ -150,6 +165,11 @@ impl Step {
         Self::new(object.into(), Action::Delete { propagation }, Some(object), reason)
     }
 
+    /// Evicts `pod`. Where a disruption budget forbids that, it is refused.
+    pub fn evict(pod: &Object, reason: impl Into<String>) -> Self {
+        Self::new(pod.into(), Action::Evict, Some(pod), reason)
+    }
+
     /// A write outside Kubernetes.
     pub fn external(target: impl Into<Target>, effect: impl Effect + 'static, reason: impl Into<String>) -> Self {
         let (name, details) = effect.describe();
@@ -157,6 +177,24 @@ impl Step {
             effect: Some(Arc::new(effect)),
             ..Self::new(target.into(), Action::External { name, details }, None, reason)
         }
+    }
+
+    /// No later step is tried unless this one is applied.
+    pub fn required(mut self) -> Self {
+        self.is_required = true;
+        self
+    }
+
+    /// The later steps are only a forecast, for a dry run: a live run decides again once this one is applied.
+    pub fn then_decide_again(mut self) -> Self {
+        self.ends_the_decision = true;
+        self.required()
+    }
+
+    /// If this write is refused, makes the one that `instead` gives for the reason, and decides again.
+    pub fn on_refusal(mut self, instead: impl Fn(&str) -> Self + Send + Sync + 'static) -> Self {
+        self.fallback = Some(Fallback(Arc::new(instead)));
+        self
     }
 
     /// Counts the write against `budget`.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt};
 
 use wakeline_bus::{cluster::Catalog, consumers::Need, settings::ResourceName};
-use wakeline_schemas::{Change, GroupKind, PLUGIN_AGENT, Subject, token};
+use wakeline_schemas::{Change, CloudChange, GroupKind, PLUGIN_AGENT, Subject, token};
 
 /// A set of Kubernetes objects.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -66,12 +66,19 @@ impl fmt::Display for Source {
 /// Events that wake a function.
 #[derive(Clone, Debug)]
 pub struct Trigger {
-    /// Absent for the kubelets' plugins.
-    source: Option<Source>,
+    subjects: Subjects,
     changes: Vec<Change>,
     namespaces: Vec<String>,
     optional: bool,
     swept: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Subjects {
+    Objects(Source),
+    Plugins,
+    /// Of the cloud with this name.
+    Servers(String),
 }
 
 impl Trigger {
@@ -83,12 +90,21 @@ impl Trigger {
 
     /// Never: the function only looks these objects up.
     pub fn reads(source: impl Into<Source>) -> Self {
-        Self { source: Some(source.into()), ..Self::plugins() }
+        Self { subjects: Subjects::Objects(source.into()), ..Self::plugins() }
     }
 
     /// On each `plugin` event, and each `synced` of a plugin agent.
     pub fn plugins() -> Self {
-        Self { source: None, changes: Vec::new(), namespaces: Vec::new(), optional: false, swept: false }
+        Self { subjects: Subjects::Plugins, changes: Vec::new(), namespaces: Vec::new(), optional: false, swept: false }
+    }
+
+    /// When a server of this cloud is created, changes, fails or is deleted.
+    pub fn servers(cloud: &str) -> Self {
+        Self { subjects: Subjects::Servers(cloud.to_owned()), ..Self::plugins() }
+    }
+
+    fn source(&self) -> Option<&Source> {
+        if let Subjects::Objects(source) = &self.subjects { Some(source) } else { None }
     }
 
     /// Also on this change.
@@ -116,7 +132,7 @@ impl Trigger {
     }
 
     pub(crate) fn need(&self) -> Option<Need> {
-        let source = self.source.as_ref().filter(|source| **source != Source::Watched)?;
+        let source = self.source().filter(|source| **source != Source::Watched)?;
         Some(Need { resource: source.to_string(), optional: self.optional })
     }
 
@@ -125,7 +141,7 @@ impl Trigger {
         if namespaces.is_empty() {
             namespaces.push("*".to_owned());
         }
-        let keys = self.source.as_ref().map(|source| source.keys(catalog)).unwrap_or_default();
+        let keys = self.source().map(|source| source.keys(catalog)).unwrap_or_default();
         keys.iter()
             .flat_map(|key| namespaces.iter().map(move |namespace| format!("k8s.{cluster}.{key}.{namespace}.*")))
             .collect()
@@ -135,7 +151,11 @@ impl Trigger {
 impl fmt::Display for Trigger {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let changes: Vec<&str> = self.changes.iter().map(Into::into).collect();
-        let source = self.source.as_ref().map_or_else(|| "plugins".to_owned(), ToString::to_string);
+        let source = match &self.subjects {
+            Subjects::Objects(source) => source.to_string(),
+            Subjects::Plugins => "plugins".to_owned(),
+            Subjects::Servers(cloud) => format!("servers of {cloud}"),
+        };
         write!(f, "{source}:{}:{}", self.namespaces.join(","), changes.join(","))
     }
 }
@@ -146,10 +166,16 @@ pub(crate) fn wake_filters(triggers: &[Trigger], cluster: &str, catalog: &Catalo
         let topics = trigger.topics(cluster, catalog).into_iter();
         topics.flat_map(|topic| trigger.changes.iter().map(move |change| format!("{topic}.{change}")))
     });
-    let plugins = triggers.iter().filter(|trigger| trigger.source.is_none());
-    let plugins =
-        plugins.flat_map(|_| [format!("plugin.{cluster}.>"), format!("sys.{cluster}.{PLUGIN_AGENT}.*.synced")]);
-    without_overlap(changes.chain(plugins))
+    let others = triggers.iter().flat_map(|trigger| match &trigger.subjects {
+        Subjects::Objects(_) => Vec::new(),
+        Subjects::Plugins => vec![format!("plugin.{cluster}.>"), format!("sys.{cluster}.{PLUGIN_AGENT}.*.synced")],
+        Subjects::Servers(cloud) => {
+            [CloudChange::Created, CloudChange::Updated, CloudChange::Failed, CloudChange::Deleted]
+                .map(|change| format!("openstack.{cloud}.compute.server.*.*.{change}"))
+                .into()
+        }
+    });
+    without_overlap(changes.chain(others))
 }
 
 /// The filters of the objects that a sweep visits.

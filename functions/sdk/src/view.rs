@@ -54,6 +54,8 @@ pub struct LiveRead {
     pub name: Option<String>,
     /// The labels to match.
     pub selector: Selector,
+    /// Only Pods that are bound to this Node.
+    pub node: Option<String>,
     /// The Secret with the kubeconfig of a workload cluster, to read there.
     pub kubeconfig: Option<ObjectRef>,
 }
@@ -62,12 +64,26 @@ impl LiveRead {
     /// Every object of a kind, in one namespace or in all.
     pub fn all(kind: GroupKind, namespace: Option<&str>) -> Self {
         let namespace = namespace.map(str::to_owned);
-        Self { kind, namespace, name: None, selector: Selector::default(), kubeconfig: None }
+        Self { kind, namespace, name: None, selector: Selector::default(), node: None, kubeconfig: None }
     }
 
     /// One object.
     pub fn one(object: &ObjectRef) -> Self {
         Self { name: Some(object.name.clone()), ..Self::all(object.group_kind(), object.namespace.as_deref()) }
+    }
+
+    /// The Pods of one Node.
+    pub fn pods_on(node: &str) -> Self {
+        Self { node: Some(node.to_owned()), ..Self::all(GroupKind::new("", "Pod"), None) }
+    }
+
+    /// Whether it asks for this object.
+    pub fn covers(&self, object: &Object) -> bool {
+        object.group_kind() == self.kind
+            && self.namespace.as_deref().is_none_or(|namespace| object.namespace() == Some(namespace))
+            && self.name.as_deref().is_none_or(|name| object.name() == name)
+            && self.node.as_deref().is_none_or(|node| object.text("/spec/nodeName") == Some(node))
+            && self.selector.matches(&object["metadata"]["labels"])
     }
 
     /// Only objects whose labels match.
@@ -102,6 +118,11 @@ pub trait World: Send + Sync {
     async fn catalog(&self, with: Option<&GroupKind>) -> Result<Arc<Catalog>>;
     /// The objects as they are. None only if the server says that there are none.
     async fn live(&self, read: &LiveRead) -> Result<Vec<Object>>;
+
+    /// Fails where the present state of `system` has no bearing, as in a replay.
+    fn reach(&self, _system: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether a node's plugin agent is running. By default, whether it has ever said `synced`.
     async fn has_plugin_agent(&self, node: &str) -> Result<bool> {
@@ -204,6 +225,26 @@ impl View {
     /// The last event about a name, be it a deletion.
     pub async fn last_event(&self, object: &ObjectRef) -> Result<Option<Event>> {
         self.world.latest(&self.topic(object)).await
+    }
+
+    /// The last event of any topic, such as that of a cloud's server.
+    pub async fn latest(&self, topic: &Topic) -> Result<Option<Event>> {
+        self.world.latest(topic).await
+    }
+
+    /// The kept events of any topic, oldest first.
+    pub async fn history_of(&self, topic: &Topic) -> Result<Vec<Event>> {
+        self.world.history(topic).await
+    }
+
+    /// The cluster's name.
+    pub fn cluster(&self) -> &str {
+        self.world.cluster()
+    }
+
+    /// Call this before reading from a system other than Kubernetes. In a replay it fails, and says what is lacking.
+    pub fn reach(&self, system: &str) -> Result<()> {
+        self.world.reach(system)
     }
 
     /// The kept events about a name, oldest first.

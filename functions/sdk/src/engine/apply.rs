@@ -32,9 +32,16 @@ impl Engine {
     ) -> Result<Progress, Trouble> {
         let occasion = Occasion::from(event);
         let (mut waits, mut failures, mut outage) = (Vec::new(), Vec::new(), None);
-        let mut all_done = true;
+        let (mut all_done, dry_run) = (true, self.function.table.runtime.dry_run);
         for step in &plan.steps {
-            match self.take(event, &occasion, step, lease).await {
+            let mut taken = self.take(event, &occasion, step, lease).await;
+            if let (Err(Error::Refusal(reason)), Some(instead)) = (&taken, &step.fallback) {
+                self.refuse(&occasion, Statement { target: &step.target, actions: &[], reason }).await?;
+                taken = contain(async { self.take(event, &occasion, &instead.0(reason), lease).await }).await;
+                taken = taken.map(|taken| if matches!(taken, Taken::Done) { Taken::Outdated } else { taken });
+            }
+            match taken {
+                Ok(Taken::Done) if step.ends_the_decision && !dry_run => return Ok(Progress::DecideAgain),
                 Ok(Taken::Done) => continue,
                 Ok(Taken::Outdated) => return Ok(Progress::DecideAgain),
                 Ok(Taken::HeldUntil(time)) => waits.push(time),
@@ -48,7 +55,7 @@ impl Engine {
                 }
             }
             all_done = false;
-            if plan.in_order || outage.is_some() {
+            if plan.in_order || step.is_required || outage.is_some() {
                 break;
             }
         }
@@ -60,8 +67,9 @@ impl Engine {
             Some(cause) => Err(Trouble::Outage(cause)),
             // Giving up on the event would also drop the steps that only wait.
             None if !failures.is_empty() && waits.is_empty() => Err(Trouble::Failures(failures)),
-            None if plan.decide_again && all_done && !plan.steps.is_empty() && !self.function.table.runtime.dry_run => {
-                Ok(Progress::DecideAgain)
+            // In a dry run there is nothing to wait for: what follows depends on writes that were not made.
+            None if plan.decide_again && all_done && !plan.steps.is_empty() => {
+                Ok(if dry_run { Progress::Settled(None) } else { Progress::DecideAgain })
             }
             None => Ok(Progress::Settled(waits.into_iter().chain(plan.look_again).min())),
         }

@@ -84,7 +84,8 @@ impl Engine {
             (None, Err(_)) => None,
         };
         let ours = |event: &Event| {
-            event.topic().origin == self.world.cluster() && !matches!(event.data, Data::Resync(_) | Data::Retry(_))
+            (event.topic().origin == self.world.cluster() || event.cloud().is_some())
+                && !matches!(event.data, Data::Resync(_) | Data::Retry(_))
         };
         if let Some(event) = event.filter(ours) {
             return Ok(self.handle_change(&event).await);

@@ -266,5 +266,6 @@ impl Trouble {
 }
 
 fn target_of(event: &Event) -> Target {
-    event.object().map_or_else(|| Target::message(event.sequence), Target::from)
+    let of_cloud = || event.cloud().map(|(_, data)| data.reference().into());
+    event.object().map(Target::from).or_else(of_cloud).unwrap_or_else(|| Target::message(event.sequence))
 }

@@ -58,7 +58,7 @@ impl Api {
         let namespace = read.namespace.as_deref();
         let found = match &read.name {
             Some(name) => self.get(resource, namespace, name).await.map(Vec::from_iter),
-            None => self.list(resource, namespace, &read.selector.to_string()).await,
+            None => self.list(resource, read).await,
         };
         self.doubt_catalog_after(found).await
     }
@@ -71,15 +71,12 @@ impl Api {
         Ok(result?)
     }
 
-    async fn list(
-        &self,
-        resource: &Resource,
-        namespace: Option<&str>,
-        selector: &str,
-    ) -> Result<Vec<Object>, ApiError> {
+    async fn list(&self, resource: &Resource, read: &LiveRead) -> Result<Vec<Object>, ApiError> {
+        let node = read.node.as_ref().map(|node| format!("&fieldSelector=spec.nodeName%3D{}", url_part(node)));
+        let query = format!("labelSelector={}{}", url_part(&read.selector.to_string()), node.unwrap_or_default());
         // In one request: the answer is held whole either way.
         let mut list: Value =
-            self.cluster.get(&format!("{}?labelSelector={}", resource.path(namespace), url_part(selector))).await?;
+            self.cluster.get(&format!("{}?{query}", resource.path(read.namespace.as_deref()))).await?;
         let items = list["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
         Ok(items.into_iter().map(|item| tidy(item, resource)).collect())
     }
@@ -116,10 +113,15 @@ impl Api {
         step.secret.iter().for_each(|secret| json_patch::merge(&mut body, secret.expose()));
 
         match self.cluster.write(method.clone(), &path, &body).await {
-            Ok(_) if method == Method::DELETE => Ok((Written::Applied, None)),
+            Ok(_) if method == Method::DELETE || step.action == Action::Evict => Ok((Written::Applied, None)),
+            Err(ApiError::Status { code: 429, message })
+                if step.action == Action::Evict && message.contains("disruption budget") =>
+            {
+                Err(Error::Refusal("A disruption budget does not allow the eviction yet.".to_owned()))
+            }
             Ok(object) => Ok((Written::Applied, Some(tidy(object, resource)))),
             Err(ApiError::Status { code: 409, .. }) if step.may_exist => Ok((Written::Applied, None)),
-            Err(error @ ApiError::Status { code, .. }) if code == 409 || (code == 404 && method != Method::POST) => {
+            Err(error @ ApiError::Status { code, .. }) if code == 409 || (code == 404 && step.seen.is_some()) => {
                 let current = self.get(resource, shape.namespace(), shape.name()).await;
                 let current = self.doubt_catalog_after(current).await?;
                 // Deciding again on an object that has not changed would only repeat this for ever.
@@ -154,6 +156,12 @@ impl Api {
             Action::Delete { propagation } => {
                 let preconditions = json!({"uid": object.uid(), "resourceVersion": object.resource_version()});
                 (Method::DELETE, path, json!({"propagationPolicy": propagation, "preconditions": preconditions}))
+            }
+            Action::Evict => {
+                let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction",
+                    "metadata": {"name": object.name(), "namespace": object.namespace()},
+                    "deleteOptions": {"preconditions": {"uid": object.uid()}}});
+                (Method::POST, format!("{path}/eviction"), eviction)
             }
             Action::Create { .. } | Action::External { .. } => {
                 (Method::POST, format!("{}?{options}", resource.path(object.namespace())), Value::clone(object))

@@ -119,12 +119,6 @@ impl World for Memory {
     }
 
     async fn live(&self, read: &LiveRead) -> Result<Vec<Object>> {
-        let wanted = |object: &&Object| {
-            object.group_kind() == read.kind
-                && read.namespace.as_deref().is_none_or(|namespace| object.namespace() == Some(namespace))
-                && read.name.as_deref().is_none_or(|name| object.name() == name)
-                && read.selector.matches(&object["metadata"]["labels"])
-        };
-        Ok(self.state().objects.values().filter(wanted).cloned().collect())
+        Ok(self.state().objects.values().filter(|object| read.covers(object)).cloned().collect())
     }
 }

@@ -184,7 +184,7 @@ impl Sandbox {
                 self.put(object);
             }
             (Action::Create { object }, _) => drop(self.put(Value::clone(object))),
-            (Action::Delete { .. }, _) => drop(self.remove(&step.target.object, false)),
+            (Action::Delete { .. } | Action::Evict, _) => drop(self.remove(&step.target.object, false)),
             _ => {}
         }
         self.world.state().writes.push(step.clone());

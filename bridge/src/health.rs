@@ -2,8 +2,10 @@
 
 use tokio::sync::watch;
 use wakeline_bus::{
-    program::metrics::Gauge,
-    sources::{Health, Sources},
+    log::Log,
+    patiently,
+    program::{Part, metrics::Gauge},
+    sources::{Health, Sources, sources_key},
 };
 
 static WATCHING: Gauge<1> = Gauge::new("bridge_watching", "1 while a resource is being watched", ["resource"]);
@@ -38,7 +40,20 @@ impl HealthBoard {
         }
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<Sources> {
-        self.sources.subscribe()
+    pub fn is_watching(&self, source: &str) -> bool {
+        self.sources.borrow().get(source) == Some(&Health::Watching)
+    }
+
+    /// Keeps the state bucket and the probe current, for ever. A source with a problem does not hold up readiness.
+    pub async fn report(&self, log: &Log, scope: String, ready: &Part) {
+        let (mut sources, bucket, key) = (self.sources.subscribe(), log.state_bucket(), sources_key(&scope));
+        if !sources.borrow().is_empty() {
+            sources.mark_changed();
+        }
+        while sources.changed().await.is_ok() {
+            let current = sources.borrow_and_update().clone();
+            ready.set(current.values().all(|health| *health != Health::Syncing));
+            patiently(|| bucket.put(&key, &current, None)).await;
+        }
     }
 }

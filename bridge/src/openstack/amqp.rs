@@ -1,0 +1,148 @@
+//! One connection to a broker. It never declares an exchange: one with other flags than a service expects would stop
+//! that service from publishing.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use amqprs::{
+    Ack, BasicProperties, Cancel, CloseChannel, FieldTable, FieldValue, Nack, Return,
+    callbacks::{ChannelCallback, DefaultConnectionCallback},
+    channel::{Channel, QueueBindArguments, QueueDeclareArguments},
+    connection::{Connection, OpenConnectionArguments},
+    error::Error as AmqpError,
+    tls::TlsAdaptor,
+};
+use anyhow::{Context, bail};
+use async_trait::async_trait;
+use percent_encoding::percent_decode_str;
+use tokio::time::timeout;
+use url::Url;
+use wakeline_bus::settings::{OpenstackSettings, QueueType};
+
+const HEARTBEAT_SECONDS: u16 = 10;
+pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const NOT_FOUND: u16 = 404;
+
+pub fn port(url: &Url) -> u16 {
+    url.port().unwrap_or(if url.scheme() == "amqps" { 5671 } else { 5672 })
+}
+
+pub struct Broker {
+    connection: Connection,
+    pub queue: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Trouble {
+    #[error("the broker answered {0}: {1}")]
+    Closed(u16, String),
+    #[error("the connection to the broker broke")]
+    Broken,
+}
+
+impl Broker {
+    pub async fn connect(url: &Url, settings: &OpenstackSettings) -> anyhow::Result<Self> {
+        let decoded = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
+        let (host, vhost) =
+            (url.host_str().unwrap_or_default(), decoded(url.path().strip_prefix('/').unwrap_or_default()));
+        let (user, password) = (decoded(url.username()), decoded(url.password().unwrap_or_default()));
+        let mut arguments = OpenConnectionArguments::new(host, port(url), &user, &password);
+        // As oslo.messaging reads its own URLs.
+        arguments.virtual_host(if vhost.is_empty() { "/" } else { &vhost });
+        arguments.connection_name(crate::PROGRAM).heartbeat(HEARTBEAT_SECONDS);
+        if url.scheme() == "amqps" {
+            let connector = tokio_rustls::TlsConnector::from(Arc::new(settings.tls.config()?));
+            arguments.tls_adaptor(TlsAdaptor::new(connector, host.trim_matches(['[', ']']).to_owned()));
+        }
+        let connection = match timeout(PATIENCE, Connection::open(&arguments)).await.context("no answer in time")? {
+            Ok(connection) => connection,
+            Err(AmqpError::NetworkError(cause)) => {
+                bail!("{cause}; check the address, the credentials, the vhost and `tls`")
+            }
+            Err(_) => bail!("it refused the login: check the credentials and the vhost"),
+        };
+        connection.register_callback(DefaultConnectionCallback).await?;
+        Ok(Self { connection, queue: settings.queue() })
+    }
+
+    /// A refusal closes its channel, so each attempt has a new one.
+    pub async fn channel(&self) -> Result<(Channel, Closing), Trouble> {
+        let closing = Closing::default();
+        let channel = closing.explain(self.connection.open_channel(None)).await?;
+        closing.explain(channel.register_callback(closing.clone())).await?;
+        Ok((channel, closing))
+    }
+
+    /// The numbers of the queue's messages and readers, if it exists.
+    pub async fn inspect(&self) -> Result<Option<(u32, u32)>, Trouble> {
+        let (channel, closing) = self.channel().await?;
+        match closing
+            .explain(channel.queue_declare(QueueDeclareArguments::new(&self.queue).passive(true).finish()))
+            .await
+        {
+            Err(Trouble::Closed(NOT_FOUND, _)) => Ok(None),
+            declared => Ok(declared?.map(|(_, messages, readers)| (messages, readers))),
+        }
+    }
+
+    pub async fn create_queue(&self, queue_type: QueueType) -> Result<(), Trouble> {
+        let mut arguments = FieldTable::new();
+        let mut set = |name: &str, value: FieldValue| arguments.insert(name.try_into().expect("a short name"), value);
+        set("x-queue-type", if queue_type == QueueType::Quorum { "quorum" } else { "classic" }.into());
+        // From RabbitMQ 4 on, a quorum queue would drop a message that was handed back 20 times.
+        if queue_type == QueueType::Quorum && !self.connection.server_properties().version().starts_with("3.") {
+            set("x-delivery-limit", FieldValue::l(-1));
+        }
+        let (channel, closing) = self.channel().await?;
+        let declaration = QueueDeclareArguments::durable_client_named(&self.queue).arguments(arguments).finish();
+        closing.explain(channel.queue_declare(declaration)).await.map(drop)
+    }
+
+    pub async fn bind(&self, exchange: &str, topics: &[String]) -> Result<(), Trouble> {
+        let (channel, closing) = self.channel().await?;
+        for topic in topics {
+            closing
+                .explain(channel.queue_bind(QueueBindArguments::new(&self.queue, exchange, &format!("{topic}.*"))))
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+/// Keeps the broker's reason for closing a channel, which the client's errors lack.
+#[derive(Clone, Default)]
+pub struct Closing(Arc<Mutex<Option<(u16, String)>>>);
+
+impl Closing {
+    pub async fn explain<T>(&self, request: impl Future<Output = Result<T, AmqpError>>) -> Result<T, Trouble> {
+        timeout(PATIENCE, request).await.ok().and_then(Result::ok).ok_or_else(|| {
+            let reason = self.0.lock().expect("nothing panics under this lock").clone();
+            reason.map_or(Trouble::Broken, |(code, text)| Trouble::Closed(code, text))
+        })
+    }
+}
+
+#[async_trait]
+impl ChannelCallback for Closing {
+    async fn close(&mut self, _: &Channel, close: CloseChannel) -> Result<(), AmqpError> {
+        *self.0.lock().expect("nothing panics under this lock") =
+            Some((close.reply_code(), close.reply_text().clone()));
+        Ok(())
+    }
+
+    async fn cancel(&mut self, _: &Channel, _: Cancel) -> Result<(), AmqpError> {
+        Ok(())
+    }
+
+    async fn flow(&mut self, _: &Channel, active: bool) -> Result<bool, AmqpError> {
+        Ok(active)
+    }
+
+    async fn publish_ack(&mut self, _: &Channel, _: Ack) {}
+
+    async fn publish_nack(&mut self, _: &Channel, _: Nack) {}
+
+    async fn publish_return(&mut self, _: &Channel, _: Return, _: BasicProperties, _: Vec<u8>) {}
+}

@@ -1,0 +1,175 @@
+//! Reads one message of oslo.messaging. Whatever it holds, the result is at least one sighting.
+
+use serde_json::{Value, json};
+use wakeline_bus::openstack::Complaint;
+use wakeline_schemas::{Notification, token};
+
+use super::{
+    nova::{self, Twin},
+    shapes::{Kind, each, parse_time},
+    sighting::{Claim, Sighting},
+};
+
+/// Real ones take under 10 KB, and a bulk creation some more.
+const LARGEST: usize = 4 << 20;
+
+pub struct Reading {
+    pub sightings: Vec<Sighting>,
+    pub twin: Option<Twin>,
+}
+
+pub fn read(body: &[u8]) -> Reading {
+    let message = unwrap(body).unwrap_or_default();
+    let payload = &message["payload"];
+    let first = |pointers: &[&str]| pointers.iter().find_map(|pointer| identifier(message.pointer(pointer)?));
+    let notification = Notification {
+        event_type: first(&["/event_type"]).unwrap_or_else(|| "unreadable".to_owned()),
+        message_id: Some(first(&["/message_id"]).unwrap_or_else(|| token::digest(body))),
+        request_id: first(&["/_context_request_id", "/payload/initiator/request_id"]),
+        global_request_id: first(&["/_context_global_request_id", "/payload/initiator/global_request_id"]),
+        user_id: first(&["/_context_user_id", "/_context_user", "/payload/initiator/user_id"]),
+    };
+    let event_type = notification.event_type.as_str();
+    let is_error = message["priority"] == "ERROR" || event_type.ends_with(".error");
+    let (mut sightings, twin) =
+        match nova::read(event_type, payload, is_error, notification.request_id.as_deref().unwrap_or_default()) {
+            Some((sighting, twin)) => (vec![sighting], Some(twin)),
+            None => (of_other_services(event_type, payload, is_error), None),
+        };
+    if sightings.is_empty() {
+        sightings.push(Sighting::new(Kind::new("unknown", "message"), &Value::Null, &Value::Null, Claim::Nothing));
+    }
+    let time = message["timestamp"].as_str().and_then(parse_time);
+    for sighting in &mut sightings {
+        (sighting.time, sighting.notification) = (time.unwrap_or(sighting.time), Some(notification.clone()));
+        if sighting.id.is_empty() {
+            sighting.claim = Claim::Nothing;
+        }
+    }
+    Reading { sightings, twin }
+}
+
+fn unwrap(body: &[u8]) -> Option<Value> {
+    let outer: Value = serde_json::from_slice((body.len() <= LARGEST).then_some(body)?).ok()?;
+    outer["oslo.message"].as_str().map_or_else(|| Some(outer.clone()), |inner| serde_json::from_str(inner).ok())
+}
+
+/// Callers choose some of these, so only what looks like an id or a name is kept. A token is longer.
+fn identifier(value: &Value) -> Option<String> {
+    let is_plain = |text: &&str| {
+        (1..=100).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:".contains(&b))
+    };
+    value.as_str().filter(is_plain).map(str::to_owned)
+}
+
+/// By the event type and the payload, since operators rename and share exchanges.
+fn of_other_services(event_type: &str, payload: &Value, is_error: bool) -> Vec<Sighting> {
+    let steps: Vec<&str> = event_type.split('.').collect();
+    let claim = match steps[1..] {
+        _ if is_error => Claim::Failed,
+        ["create", "end"] | ["create"] | [_, "created"] => Claim::Created,
+        ["delete", "end"] | ["delete"] | [_, "deleted"] => Claim::Deleted,
+        [_, "end"] | ["update" | "upload" | "activate"] | [_, "updated" | "disabled"] => Claim::Updated,
+        _ => Claim::Nothing,
+    };
+    let mut sightings = match steps[..] {
+        ["identity", resource, ..] => vec![keystone(resource, payload, claim)],
+        ["image", "member", ..] | ["image", "send"] => {
+            vec![Sighting::new(Kind::new("image", "image"), &payload["owner_id"], &payload["image_id"], Claim::Nothing)]
+        }
+        ["image", ..] => {
+            vec![Sighting::new(Kind::new("image", "image"), &payload["owner"], &payload["id"], claim).with(payload)]
+        }
+        [resource @ ("volume" | "snapshot" | "backup"), ..] => vec![cinder(resource, payload, claim)],
+        ["scheduler", "create_volume"] => {
+            let volume = payload.pointer("/request_spec/volume").unwrap_or(&Value::Null);
+            let sighting =
+                Sighting::new(Kind::new("volume", "volume"), &volume["project_id"], &payload["volume_id"], claim);
+            vec![
+                sighting
+                    .with(&json!({"status": payload["state"], "name": volume["display_name"], "size": volume["size"]})),
+            ]
+        }
+        ["tag", ..] => {
+            let resource = payload["obj_resource"].as_str().or(payload["parent_resource"].as_str()).unwrap_or_default();
+            let id = payload.get("obj_resource_id").unwrap_or(&payload["parent_resource_id"]);
+            vec![Sighting::new(Kind::new("network", resource.trim_end_matches('s')), &Value::Null, id, Claim::Nothing)]
+        }
+        ["router", "interface", _] => {
+            let interface = &payload["router_interface"];
+            vec![Sighting::new(
+                Kind::new("network", "router"),
+                &interface["tenant_id"],
+                &interface["id"],
+                Claim::Updated,
+            )]
+        }
+        [resource, "create" | "update" | "delete", "start" | "end"] if payload.get("nova_object.data").is_none() => {
+            neutron(resource, payload, claim)
+        }
+        _ => Vec::new(),
+    };
+    for sighting in sightings.iter_mut().filter(|_| is_error) {
+        sighting.fault = Some(Complaint::of(&payload["reason"].to_string()).words.to_owned());
+    }
+    sightings
+}
+
+fn neutron(resource: &str, payload: &Value, claim: Claim) -> Vec<Sighting> {
+    let own_id =
+        payload.get(format!("{resource}_id")).or(payload.get("id").filter(|_| payload.get(resource).is_some()));
+    let bulk = payload[format!("{resource}s")].as_array();
+    let items: Vec<&Value> = match (payload.get(resource), bulk) {
+        (Some(item), _) => vec![item],
+        (None, Some(items)) => items.iter().collect(),
+        (None, None) => own_id.map(|_| &Value::Null).into_iter().collect(),
+    };
+    let sighting = |item: &Value| match claim {
+        // A `.start` holds the caller's request, which may never come true.
+        Claim::Nothing => {
+            Sighting::new(Kind::new("network", resource), &Value::Null, own_id.unwrap_or_default(), claim)
+        }
+        _ => network_resource(resource, item, own_id, claim),
+    };
+    items.into_iter().map(sighting).collect()
+}
+
+/// Neutron's notifications hold the same form as its API.
+pub fn network_resource(resource: &str, item: &Value, id: Option<&Value>, claim: Claim) -> Sighting {
+    let project = item.get("project_id").unwrap_or(&item["tenant_id"]);
+    let addresses = item.get("fixed_ips").map(|list| each(list, "/ip_address"));
+    Sighting::new(Kind::new("network", resource), project, item.get("id").or(id).unwrap_or_default(), claim)
+        .with(item)
+        .with(&json!({"addresses": addresses}))
+}
+
+fn cinder(resource: &str, payload: &Value, claim: Claim) -> Sighting {
+    let pairs = payload["metadata"].as_array().map(|pairs| {
+        Value::Object(
+            pairs.iter().filter_map(|pair| Some((pair["key"].as_str()?.to_owned(), pair["value"].clone()))).collect(),
+        )
+    });
+    let servers = payload.get("volume_attachment").map(|list| each(list, "/instance_uuid"));
+    let claim = if claim == Claim::Created && payload["status"] == "error" { Claim::Failed } else { claim };
+    Sighting::new(Kind::new("volume", resource), &payload["tenant_id"], &payload[format!("{resource}_id")], claim)
+        .with(payload)
+        .with(&json!({"name": payload["display_name"], "metadata": pairs, "servers": servers}))
+}
+
+fn keystone(resource: &str, payload: &Value, claim: Claim) -> Sighting {
+    match resource {
+        "authenticate" => Sighting::new(
+            Kind::new("identity", "login"),
+            &Value::Null,
+            &payload["initiator"]["user_id"],
+            Claim::Nothing,
+        )
+        .with(&json!({"status": payload["outcome"]})),
+        "role_assignment" => {
+            let parts = ["role", "user", "group", "project", "domain"].map(|key| &payload[key]);
+            let id = token::digest(json!(parts).to_string());
+            Sighting::new(Kind::new("identity", resource), &payload["project"], &id.into(), claim).with(payload)
+        }
+        _ => Sighting::new(Kind::new("identity", resource), &Value::Null, &payload["resource_info"], claim),
+    }
+}

@@ -1,0 +1,57 @@
+//! What a notification or a poll says of one resource.
+
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+use wakeline_schemas::{Family, Notification, Topic};
+
+use super::shapes::Kind;
+
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    pub kind: Kind,
+    /// Empty where the message does not say.
+    pub project: String,
+    pub id: String,
+    /// Those of the kind's fields that were reported.
+    pub fields: Map<String, Value>,
+    pub claim: Claim,
+    pub fault: Option<String>,
+    /// By the cloud's clock.
+    pub time: Timestamp,
+    /// Absent for a poll.
+    pub notification: Option<Notification>,
+}
+
+/// What the source takes to have happened. The log's state has the last word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    Created,
+    Updated,
+    /// A step of a creation, which is news only if the resource has been reported already.
+    Progressed,
+    Deleted,
+    Failed,
+    Nothing,
+    /// It is in the first list.
+    Listed,
+    /// It is in a later list.
+    Found,
+}
+
+impl Sighting {
+    pub fn new(kind: Kind, project: &Value, id: &Value, claim: Claim) -> Self {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let (project, id, time) = (text(project), text(id), Timestamp::now());
+        Self { kind, project, id, fields: Map::new(), claim, fault: None, time, notification: None }
+    }
+
+    /// Takes in the fields of `source` that are on the kind's list, and have the listed form.
+    pub fn with(mut self, source: &Value) -> Self {
+        self.fields.extend(self.kind.pick(source));
+        self
+    }
+
+    pub fn topic(&self, cloud: &str) -> Topic {
+        Topic::new(Family::Openstack, cloud, &[self.kind.service, &self.kind.resource, &self.project, &self.id])
+    }
+}

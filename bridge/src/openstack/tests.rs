@@ -1,0 +1,172 @@
+//! The captured messages of a real cloud, through the readers and the rules.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+use wakeline_schemas::{CloudChange, Topic};
+
+use super::{
+    inbox::{Inbox, Role},
+    notification::read,
+    rules::{State, decide},
+    shapes::Kind,
+    sighting::{Claim, Sighting},
+};
+
+const CAPTURED: &str = include_str!("../../../tests/fixtures/openstack-notifications.jsonl");
+
+fn bodies(keep: impl Fn(&str, &str) -> bool) -> Vec<String> {
+    let lines = CAPTURED.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let kept = lines.filter(|line| keep(line["exchange"].as_str().unwrap(), line["routing_key"].as_str().unwrap()));
+    kept.map(|line| line["body"].as_str().unwrap().to_owned()).collect()
+}
+
+/// `at_once` is a backlog; otherwise each message is handled before the next comes.
+async fn events(bodies: &[String], at_once: bool) -> Vec<State> {
+    let (mut inbox, mut states, mut events) = (Inbox::default(), HashMap::<Topic, State>::new(), Vec::new());
+    for batch in bodies.chunks(if at_once { usize::MAX } else { 1 }) {
+        batch.iter().for_each(|body| inbox.push(read(body.as_bytes()), ()));
+        while let Some(deadline) = inbox.deadline() {
+            let Some((reading, (), role)) = inbox.pop() else {
+                tokio::time::sleep_until(deadline).await;
+                continue;
+            };
+            for sighting in reading.sightings.iter().filter(|_| role != Role::Spare) {
+                let event = decide(states.get(&sighting.topic("c")), sighting, &[]).unwrap();
+                match event.0 {
+                    CloudChange::Noted if role == Role::Echo => continue,
+                    CloudChange::Noted => {}
+                    _ => drop(states.insert(sighting.topic("c"), event.clone())),
+                }
+                events.push(event);
+            }
+        }
+    }
+    events
+}
+
+fn life_of_first_server(events: &[State]) -> Vec<String> {
+    let own = events.iter().filter(|(change, data)| *change != CloudChange::Noted && data.id().starts_with("b28203e2"));
+    own.map(|(change, data)| format!("{change} {}", data.object.text("/status").unwrap())).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_of_novas_formats_tells_the_same_life_and_both_tell_it_once() {
+    let legacy = events(&bodies(|exchange, key| exchange == "nova" && !key.starts_with("versioned")), false).await;
+    let versioned = events(&bodies(|_, key| key.starts_with("versioned")), false).await;
+    let life = life_of_first_server(&versioned);
+    assert_eq!(
+        life,
+        [
+            "created ACTIVE",
+            "updated SHUTOFF",
+            "updated ACTIVE",
+            "updated VERIFY_RESIZE",
+            "updated ACTIVE",
+            "updated ACTIVE",
+            "deleted DELETED"
+        ]
+    );
+    assert_eq!(life_of_first_server(&legacy), life);
+    assert_eq!(events(&bodies(|exchange, _| exchange == "nova"), true).await, versioned);
+
+    // Twins that come too late to be paired add at most what the legacy format lacks.
+    let late = events(&bodies(|exchange, _| exchange == "nova"), false).await;
+    let count = |events: &[State], wanted| events.iter().filter(|(change, _)| *change == wanted).count();
+    for change in [CloudChange::Created, CloudChange::Deleted, CloudChange::Noted] {
+        assert_eq!(count(&late, change), count(&versioned, change), "{change}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_captured_message_is_understood_and_none_leaks() {
+    let events = events(&bodies(|_, _| true), true).await;
+    let text = json!(events.iter().map(|(_, data)| data).collect::<Vec<_>>()).to_string();
+    for secret in ["gAAAAA", "connection_info", "iscsi", "dummy-pass", "Traceback", "_context"] {
+        assert!(CAPTURED.contains(secret) && !text.contains(secret), "{secret}");
+    }
+    assert!(events.iter().all(|(_, data)| data.service != "unknown"));
+    let of = |event_type: &str| {
+        events.iter().find(|(_, data)| data.notification.as_ref().unwrap().event_type == event_type).unwrap()
+    };
+    for (event_type, wanted) in [
+        ("port.create.start", "network port noted"),
+        ("port.update.end", "network port updated"),
+        ("floatingip.delete.end", "network floatingip deleted"),
+        ("volume.create.end", "volume volume created"),
+        ("volume.attach.end", "volume volume updated"),
+        ("scheduler.create_volume", "volume volume failed"),
+        ("compute_task.build_instances.error", "compute server failed"),
+        ("image.create", "image image created"),
+        ("image.send", "image image noted"),
+        ("identity.project.updated", "identity project updated"),
+        ("identity.authenticate", "identity login noted"),
+        ("identity.application_credential.deleted", "identity application-credential deleted"),
+    ] {
+        let (change, data) = of(event_type);
+        assert_eq!(format!("{} {} {change}", data.service, data.resource), wanted);
+    }
+    let (_, unscheduled) = of("compute_task.build_instances.error");
+    assert!(unscheduled.fault.as_ref().unwrap().contains("no host") && !unscheduled.project().is_empty());
+    assert_eq!(of("volume.attach.end").1.object["servers"], json!([of("instance.create.end").1.id()]));
+}
+
+#[test]
+fn a_message_mangled_anywhere_still_gives_a_sighting() {
+    fn mangle(value: &mut Value, random: &mut fastrand::Rng) {
+        match value {
+            _ if random.u8(..12) == 0 => {
+                *value = json!([null, 7, "", [[]], {"a": {}}, "a.b *\r\n>"])[random.usize(..6)].take()
+            }
+            Value::Object(fields) => fields.values_mut().for_each(|field| mangle(field, random)),
+            Value::Array(items) => items.iter_mut().for_each(|item| mangle(item, random)),
+            _ => {}
+        }
+    }
+    let mut random = fastrand::Rng::with_seed(4);
+    for body in bodies(|_, _| true).iter().cycle().take(1500) {
+        let outer: Value = serde_json::from_str(body).unwrap();
+        let mut message: Value = serde_json::from_str(outer["oslo.message"].as_str().unwrap()).unwrap();
+        mangle(&mut message, &mut random);
+        let sightings = read(message.to_string().as_bytes()).sightings;
+        assert!(!sightings.is_empty());
+        for sighting in sightings {
+            let (change, data) = decide(None, &sighting, &[]).unwrap();
+            assert_eq!(data.topic("c").subject(change).to_string().parse(), Ok(sighting.topic("c").subject(change)));
+            assert!(!json!(data).to_string().contains("gAAAAA"));
+        }
+    }
+    for junk in [vec![0xff; 9], b"[".repeat(100_000), b" ".repeat(5 << 20)] {
+        assert_eq!(read(&junk).sightings[0].notification.as_ref().unwrap().event_type, "unreadable");
+    }
+}
+
+fn polled(fields: Value) -> Sighting {
+    Sighting::new(Kind::new("compute", "server"), &json!("p"), &json!("id"), Claim::Found).with(&fields)
+}
+
+#[test]
+fn a_notification_older_than_a_poll_changes_nothing() {
+    let state = decide(None, &polled(json!({"status": "SHUTOFF"})), &[]).unwrap();
+    let mut late = Sighting {
+        claim: Claim::Updated,
+        notification: Some(Default::default()),
+        ..polled(json!({"status": "ACTIVE"}))
+    };
+    assert_eq!(decide(Some(&state), &late, &[]).unwrap().0, CloudChange::Updated);
+    late.time -= jiff::SignedDuration::from_secs(5);
+    let (change, data) = decide(Some(&state), &late, &[]).unwrap();
+    assert_eq!((change, data.object), (CloudChange::Noted, state.1.object));
+}
+
+#[test]
+fn metadata_is_redacted_by_name_and_by_setting() {
+    let metadata = json!({"db_password": "x", "Team-A": "x", "role": "web", "wakeline-pool-uid": "u"});
+    let (_, data) =
+        decide(None, &polled(json!({"metadata": metadata})), &["team*".into(), "wakeline*".into()]).unwrap();
+    assert_eq!(
+        data.object["metadata"],
+        json!({"db_password": "", "Team-A": "", "role": "web", "wakeline-pool-uid": "u"})
+    );
+    assert_eq!(data.redacted, ["/metadata/Team-A", "/metadata/db_password"]);
+}

@@ -1,0 +1,50 @@
+//! TLS settings from PEM files. Errors name the file and never quote it.
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use rustls::{
+    ClientConfig, RootCertStore,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+
+use crate::settings::{ClientTls, read_text};
+
+pub fn provider() -> CryptoProvider {
+    #[allow(deprecated, reason = "ring is the one TLS provider that kube and async-nats share")]
+    rustls::crypto::ring::default_provider()
+}
+
+pub fn certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let text = read_text(file)?;
+    let found = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>().unwrap_or_default();
+    ensure!(!found.is_empty(), "{}: it holds no certificate in PEM form", file.display());
+    Ok(found)
+}
+
+pub fn private_key(file: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_slice(read_text(file)?.as_bytes())
+        .map_err(|_| anyhow!("{}: it holds no unencrypted private key in PEM form", file.display()))
+}
+
+/// The authorities in `file`, or else the system's.
+pub fn authorities(file: Option<&Path>) -> anyhow::Result<RootCertStore> {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(match file {
+        Some(file) => certificates(file)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    Ok(store)
+}
+
+impl ClientTls {
+    pub fn config(&self) -> anyhow::Result<ClientConfig> {
+        let builder = ClientConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(authorities(self.ca_file.as_deref())?);
+        let Some(file) = &self.cert_file else { return Ok(builder.with_no_client_auth()) };
+        let key = private_key(self.key_file.as_ref().unwrap_or(file))?;
+        builder.with_client_auth_cert(certificates(file)?, key).with_context(|| file.display().to_string())
+    }
+}

@@ -1,0 +1,190 @@
+//! Turns the names in `spec.server` into the ids that Nova and Neutron want.
+
+use wakeline_sdk::{
+    openstack::{CloudError, Service},
+    prelude::*,
+    schemas::crds::ServerSpec,
+};
+
+use crate::{
+    pool::{NAME_KEY, Pool, Problem, REVISION_KEY, SERIAL_KEY, UID_KEY, description},
+    survey::Survey,
+};
+
+/// Why nothing can be created now.
+pub enum Obstacle {
+    Problem(Problem),
+    Error(Error),
+}
+
+impl From<Problem> for Obstacle {
+    fn from(problem: Problem) -> Self {
+        Self::Problem(problem)
+    }
+}
+
+impl From<Error> for Obstacle {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<CloudError> for Obstacle {
+    fn from(error: CloudError) -> Self {
+        if error.is_outage() {
+            Self::Error(error.into())
+        } else {
+            Problem::new("CloudError", format!("{error}.")).into()
+        }
+    }
+}
+
+pub struct Blueprint {
+    image: Value,
+    flavor: Value,
+    network: Value,
+    subnet: Option<Value>,
+    security_groups: Vec<Value>,
+    server_group: Option<Value>,
+}
+
+impl Blueprint {
+    pub async fn resolve(spec: &ServerSpec, survey: &Survey) -> Result<Self, Obstacle> {
+        let flavor = named(survey, Service::Compute, "flavors", "flavor", &spec.flavor, &[]).await?;
+        let image = named(survey, Service::Image, "images", "image", &spec.image, &[("name", &spec.image)]).await?;
+        let mut network = match &spec.network {
+            Some(name) => Some(
+                named(survey, Service::Network, "networks", "network", name, &[("name", name)]).await?["id"].take(),
+            ),
+            None => None,
+        };
+        let mut subnet = None;
+        if let Some(name) = &spec.subnet {
+            let within = network.as_ref().and_then(Value::as_str).map(|id| ("network_id", id));
+            let query: Vec<_> = within.into_iter().chain([("name", name.as_str())]).collect();
+            let mut found = named(survey, Service::Network, "subnets", "subnet", name, &query).await?;
+            if *network.get_or_insert_with(|| found["network_id"].clone()) != found["network_id"] {
+                return Err(Problem::invalid("`spec.server.subnet` is not in `spec.server.network`.").into());
+            }
+            subnet = Some(found["id"].take());
+        }
+        let network = match network {
+            Some(network) => network,
+            None => only_network(survey).await?,
+        };
+        let mut security_groups = Vec::new();
+        for name in &spec.security_groups {
+            let query = [("name", name.as_str()), ("project_id", &survey.project)];
+            security_groups.push(
+                named(survey, Service::Network, "security-groups", "securityGroups", name, &query).await?["id"].take(),
+            );
+        }
+        let server_group = match &spec.server_group {
+            Some(name) => {
+                Some(named(survey, Service::Compute, "os-server-groups", "serverGroup", name, &[]).await?["id"].take())
+            }
+            None => None,
+        };
+        Ok(Self {
+            image: image["id"].clone(),
+            flavor: flavor["id"].clone(),
+            network,
+            subnet,
+            security_groups,
+            server_group,
+        })
+    }
+
+    /// A server without its user data, and the port that it needs first, if any.
+    pub fn server(&self, pool: &Pool, serial: u64) -> (Value, Option<Value>) {
+        let (spec, name) = (&pool.spec.server, pool.server_name(serial));
+        let mut server = json!({"name": name, "flavorRef": self.flavor, "imageRef": self.image, "tags": [pool.tag()],
+            "metadata": spec.tags, "networks": [{"uuid": self.network}]});
+        for (key, value) in [
+            (UID_KEY, pool.uid()),
+            (NAME_KEY, &pool.full_name),
+            (SERIAL_KEY, &serial.to_string()),
+            (REVISION_KEY, &pool.revision),
+        ] {
+            server["metadata"][key] = value.into();
+        }
+        if let Some(size) = spec.root_disk_size_gb {
+            server["imageRef"] = "".into();
+            server["block_device_mapping_v2"] = json!([{"boot_index": 0, "source_type": "image", "uuid": self.image,
+                "destination_type": "volume", "volume_size": size, "delete_on_termination": true}]);
+        }
+        spec.availability_zone.iter().for_each(|zone| server["availability_zone"] = json!(zone));
+        self.server_group.iter().for_each(|group| server["os:scheduler_hints"] = json!({"group": group}));
+        if spec.config_drive {
+            server["config_drive"] = true.into();
+        }
+        let mut port = self.subnet.as_ref().map(|subnet| {
+            json!({"name": name, "description": description(pool.uid()), "network_id": self.network, "fixed_ips": [{"subnet_id": subnet}]})
+        });
+        match &mut port {
+            _ if self.security_groups.is_empty() => {}
+            Some(port) => port["security_groups"] = json!(self.security_groups),
+            None => server["security_groups"] = self.security_groups.iter().map(|id| json!({"name": id})).collect(),
+        }
+        (server, port)
+    }
+}
+
+pub async fn external_network(survey: &Survey, name: &str) -> Result<Value, Obstacle> {
+    let query = [("name", name), ("router:external", "true")];
+    Ok(named(survey, Service::Network, "networks", "floatingIpPool", name, &query).await?["id"].take())
+}
+
+/// The one member with this name, or else the one with this id.
+async fn named(
+    survey: &Survey,
+    service: Service,
+    collection: &str,
+    field: &str,
+    name: &str,
+    query: &[(&str, &str)],
+) -> Result<Value, Obstacle> {
+    let mut found = survey.cloud.list(service, collection, query).await?.items;
+    found.retain(|item| item["name"] == name);
+    if found.len() > 1 {
+        return Err(Problem::invalid(format!(
+            "`spec.server.{field}`: {} are named {name:?}, so give an id.",
+            found.len()
+        ))
+        .into());
+    }
+    if let Some(only) = found.pop() {
+        return Ok(only);
+    }
+    let missing = || {
+        Problem::invalid(format!(
+            "`spec.server.{field}`: the cloud has no {name:?}. Check its spelling and letter case."
+        ))
+    };
+    let by_id = match survey.cloud.find(service, collection, name).await {
+        // Glance's 404 is not JSON, and some services call a name a malformed id.
+        Err(error) if matches!(error.code(), Some(400 | 404)) => None,
+        answer => answer?,
+    };
+    let unwrapped = |answer: Value| {
+        if service == Service::Image { Some(answer) } else { answer.as_object()?.values().next().cloned() }
+    };
+    Ok(by_id.and_then(unwrapped).filter(|item| item["id"] == name).ok_or_else(missing)?)
+}
+
+/// Nova's own `auto` would make a network and a router that nothing cleans up.
+async fn only_network(survey: &Survey) -> Result<Value, Obstacle> {
+    let mut networks = survey.cloud.list(Service::Network, "networks", &[]).await?.items;
+    networks.retain(|network| {
+        network["router:external"] != true
+            && (network["project_id"] == survey.project.as_str() || network["shared"] == true)
+    });
+    match networks.as_slice() {
+        [only] => Ok(only["id"].clone()),
+        _ => Err(Problem::invalid(format!(
+            "Set `spec.server.network`: the project can use {} networks.",
+            networks.len()
+        ))
+        .into()),
+    }
+}

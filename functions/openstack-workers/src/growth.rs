@@ -1,0 +1,103 @@
+//! Plans new servers with their tokens, and floating IPs for the servers that lack one.
+
+use std::{collections::HashSet, time::Duration};
+
+use wakeline_sdk::{openstack::Service, prelude::*};
+
+use crate::{
+    OpenstackWorkers,
+    blueprint::{Blueprint, Obstacle, external_network},
+    effects::Resource,
+    join::{self, Discovery},
+    pool::{Pool, description},
+    survey::Survey,
+    user_data::Joining,
+    worker::{State, Worker},
+};
+
+/// A token outlives `join_timeout` by this much, so that one whose server was turned down can serve the next attempt.
+const TOKEN_MARGIN: Duration = Duration::from_secs(120);
+
+pub async fn servers(
+    settings: &OpenstackWorkers,
+    pool: &Pool,
+    survey: &Survey,
+    serials: &[u64],
+    view: &View,
+) -> Result<Vec<Step>, Obstacle> {
+    pool.check()?;
+    let discovery = &Discovery::read(settings.api_server.as_deref(), view).await?;
+    let blueprint = Blueprint::resolve(&pool.spec.server, survey).await?;
+    if let Some(name) = &pool.spec.server.floating_ip_pool {
+        external_network(survey, name).await?;
+    }
+    let (mut steps, deadline) = (Vec::new(), view.now() + settings.join_timeout.0);
+    for serial in serials.iter().copied() {
+        let token = match survey.tokens.iter().find(|secret| secret.name() == join::token_name(&pool.token_id(serial)))
+        {
+            Some(secret) => join::token_in(secret, deadline).ok_or(secret),
+            None => {
+                let (token, step) = join::mint(pool, serial, deadline + TOKEN_MARGIN)?;
+                steps.push(step);
+                Ok(token)
+            }
+        };
+        let token = match &token {
+            Ok(token) => token,
+            Err(stale) => {
+                steps.push(
+                    Step::delete(stale, Propagation::Background, "It would expire too soon.").then_decide_again(),
+                );
+                break;
+            }
+        };
+        let joining = Joining {
+            pool,
+            name: &pool.server_name(serial),
+            token,
+            discovery,
+            cloud_controller: settings.cloud_controller,
+        };
+        let (server, port) = blueprint.server(pool, serial);
+        let reason = format!("The pool {} wants {}.", pool.object.name(), pool.wanted());
+        steps.push(survey.boot(server, port, joining.user_data()?, reason).required());
+    }
+    Ok(steps)
+}
+
+/// The workers that should have a floating IP and have none, each with its port.
+pub async fn lacking_addresses<'a>(
+    pool: &Pool,
+    survey: &Survey,
+    staying: &[&'a Worker],
+) -> Result<Vec<(&'a Worker, Value)>> {
+    let is_due = |worker: &&Worker| {
+        pool.spec.server.floating_ip_pool.is_some() && worker.state == State::Built && worker.revision == pool.revision
+    };
+    let taken: HashSet<&Value> = survey.floating_ips.iter().map(|address| &address["port_id"]).collect();
+    let mut lacking = Vec::new();
+    // So many ids fit into a URL.
+    for workers in staying.iter().copied().filter(is_due).collect::<Vec<_>>().chunks(40) {
+        let query: Vec<(&str, &str)> = workers.iter().map(|worker| ("device_id", worker.id.as_str())).collect();
+        let ports = survey.cloud.list(Service::Network, "ports", &query).await?.items;
+        for worker in workers {
+            let own = || ports.iter().filter(|port| port["device_id"] == worker.id.as_str());
+            if !own().any(|port| taken.contains(&port["id"])) {
+                lacking.extend(
+                    own().min_by_key(|port| port["created_at"].as_str()).map(|port| (*worker, port["id"].clone())),
+                );
+            }
+        }
+    }
+    Ok(lacking)
+}
+
+/// Neutron gives a port only one, so a repeated creation does no harm.
+pub async fn addresses(pool: &Pool, survey: &Survey, lacking: &[(&Worker, Value)]) -> Result<Vec<Step>, Obstacle> {
+    let network = external_network(survey, pool.spec.server.floating_ip_pool.as_deref().unwrap_or_default()).await?;
+    let step = |(worker, port): &(&Worker, Value)| {
+        let fields = json!({"floating_network_id": network, "port_id": port, "description": description(pool.uid())});
+        survey.create(Resource::FloatingIp, &worker.name, fields, format!("The server {} has none.", worker.name))
+    };
+    Ok(lacking.iter().map(step).collect())
+}

@@ -1,0 +1,156 @@
+//! Keeps pools of OpenStack servers that join the cluster as Nodes.
+//!
+//! Events only say which pool to look at. Each decision takes a fresh [`survey`] of it, the [`roster`] says who stays,
+//! who goes and how many come, and [`decision`] turns that into steps. All state is in the cloud and the pool's status.
+
+mod blueprint;
+mod decision;
+mod effects;
+mod growth;
+pub mod import;
+mod join;
+mod nodes;
+mod pool;
+mod retirement;
+mod roster;
+mod status;
+mod survey;
+mod tidying;
+mod user_data;
+mod worker;
+
+use std::sync::{Arc, OnceLock};
+
+use wakeline_sdk::{
+    openstack::Cloud,
+    prelude::*,
+    schemas::{CloudChange, Data},
+};
+
+/// Keeps each WorkerPool's OpenStack servers: boots, replaces, rolls, drains and deletes them.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct OpenstackWorkers {
+    /// An entry of `clouds.yaml`. By default that of `[bridge.openstack]`, or `OS_CLOUD`, or the `OS_*` variables.
+    cloud: Option<String>,
+    /// The cloud's name in subjects. By default the bridge's.
+    name: DnsLabel,
+    /// Takes the place of the entry's `region_name`.
+    region: Option<String>,
+    /// Where pools are honoured. Whoever can write a pool there can join a machine to the cluster.
+    namespaces: Vec<DnsLabel>,
+    /// A server that has no Node after this long is replaced.
+    join_timeout: Period,
+    /// The wait after a first failure. It doubles, up to 32 times this.
+    backoff: Period,
+    /// How often a pool that is not settled is looked at.
+    recheck: Period,
+    /// The `host:port` that workers join. By default the one in the ConfigMap `kube-public/cluster-info`.
+    api_server: Option<String>,
+    /// Start kubelets with `cloud-provider=external`, for a cluster that runs OpenStack's cloud controller.
+    cloud_controller: bool,
+    /// Give Nodes outside pools the flavor, zone and region labels too.
+    label_other_nodes: bool,
+    /// Delete a Node outside any pool when its server is deleted.
+    remove_other_nodes: bool,
+    /// How many of those may go in what time.
+    removal_budget: Rate,
+    #[serde(skip)]
+    client: OnceLock<Arc<Cloud>>,
+}
+
+impl Default for OpenstackWorkers {
+    fn default() -> Self {
+        Self {
+            cloud: None,
+            name: DnsLabel::default(),
+            region: None,
+            namespaces: "kube-system".parse().into_iter().collect(),
+            join_timeout: Period::from_secs(900),
+            backoff: Period::from_secs(20),
+            recheck: Period::from_secs(5),
+            api_server: None,
+            cloud_controller: false,
+            label_other_nodes: true,
+            remove_other_nodes: false,
+            removal_budget: Rate::new(10, 600),
+            client: OnceLock::new(),
+        }
+    }
+}
+
+impl OpenstackWorkers {
+    fn cloud(&self, view: &View) -> Result<&Arc<Cloud>> {
+        view.reach("OpenStack")?;
+        Ok(self.client.get_or_init(|| Cloud::new(self.cloud.as_deref(), self.region.as_deref()).into()))
+    }
+}
+
+/// The uid of the pool that an event is about.
+fn pool_uid(event: &Event) -> Option<&str> {
+    match &event.data {
+        Data::Change(change) if change.object.group_kind() == pool::kind() => Some(change.object.uid()),
+        Data::Change(change) => change.object.label(nodes::POOL_UID),
+        Data::Cloud(server) => server.object["metadata"][pool::UID_KEY].as_str(),
+        _ => None,
+    }
+}
+
+/// A pool's Node changes often, but only its taints and its cordon tell the pool something.
+fn is_routine(event: &Event) -> bool {
+    let Data::Change(change) = &event.data else { return false };
+    change.patch.as_ref().is_some_and(|patch| !patch.iter().any(|op| op.path().starts_with("/spec")))
+}
+
+impl Function for OpenstackWorkers {
+    const NAME: &str = "openstack-workers";
+    /// Nova has no idempotency key.
+    const EXCLUSIVE: bool = true;
+
+    fn validate(&self) -> Result<(), String> {
+        if [self.join_timeout, self.backoff, self.recheck].iter().any(|time| *time < Period::from_secs(1)) {
+            return Err("`join_timeout`, `backoff` and `recheck` must each be one second or more".to_owned());
+        }
+        if self.api_server.as_deref().is_some_and(|address| join::endpoint(address).is_none()) {
+            return Err("write `api_server` as `host:port`".to_owned());
+        }
+        Ok(())
+    }
+
+    fn triggers(&self) -> Vec<Trigger> {
+        vec![
+            Trigger::on(pool::kind()).and(Change::StatusUpdated),
+            Trigger::on(nodes::kind()).and(Change::Deleted),
+            Trigger::servers(&self.name),
+        ]
+    }
+
+    fn key(&self, event: &Event) -> String {
+        pool_uid(event).unwrap_or(&event.topic().key).to_owned()
+    }
+
+    async fn decide(&self, event: &Event, view: &View) -> Result<Plan> {
+        if let Some(pool) = event.object().filter(|object| object.group_kind() == pool::kind()) {
+            // Only a pool's latest event comes back while it is unsettled, so there is one loop however many hints come.
+            let is_latest = view.latest(event.topic()).await?.is_none_or(|latest| latest.sequence <= event.sequence);
+            return if is_latest { decision::decide(self, pool, view).await } else { Ok(Plan::new()) };
+        }
+        let pool = match pool_uid(event) {
+            Some(uid) => view.find(&pool::by_uid(), uid).await?.pop(),
+            None => None,
+        };
+        let mut plan = Plan::new();
+        if let Some((CloudChange::Deleted, server)) = event.cloud() {
+            nodes::plan_removal(self, server.id(), pool.as_ref(), view, &mut plan).await?;
+        }
+        match pool {
+            Some(_) if is_routine(event) => {}
+            Some(_) if !plan.steps.is_empty() => plan.decide_again = true,
+            // If there is more to come, this sets `Progressing`, and that event of the pool takes over.
+            Some(pool) => plan = Plan { look_again: None, ..decision::decide(self, &pool, view).await? },
+            None if event.object().is_some() => nodes::plan_outsider(self, event, view, &mut plan).await?,
+            None => {}
+        }
+        Ok(plan)
+    }
+}

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    wakeline_sdk::run::<wakeline_openstack_workers::OpenstackWorkers>()
+}

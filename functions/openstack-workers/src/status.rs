@@ -1,0 +1,143 @@
+//! A pool's status: its counts, its conditions, and the failures that slow it down.
+
+use std::time::Duration;
+
+use wakeline_sdk::{
+    prelude::*,
+    schemas::crds::{Condition, Setback, WorkerPoolStatus},
+};
+
+use crate::{
+    pool::{Pool, Problem},
+    roster::{Roster, Why},
+    survey::Survey,
+    worker::Worker,
+};
+
+/// The stored setback, with the servers that have failed since, unless a success has ended it.
+pub fn setback(pool: &Pool, roster: &Roster<'_>, is_complete: bool, now: Timestamp) -> Option<Setback> {
+    let mut setback = pool.status.setback.clone().filter(|setback| {
+        let since = setback.time.duration_until(now).unsigned_abs();
+        let has_succeeded = roster.staying.iter().any(|worker| worker.has_joined() && worker.age < since);
+        setback.revision == pool.revision && !is_complete && !has_succeeded
+    });
+    let own = || roster.leaving.iter().filter(|(worker, _)| worker.revision == pool.revision && pool.wanted() > 0);
+    let failed = own().filter_map(|(worker, why)| match why {
+        Why::Failed(complaint) => Some((
+            worker,
+            Problem::new(complaint.reason, format!("The server {} failed: {}.", worker.name, complaint.words)),
+        )),
+        Why::NeverJoined => Some((
+            worker,
+            Problem::new(
+                "JoinTimeout",
+                format!("The server {} did not join in time: read its console log.", worker.name),
+            ),
+        )),
+        _ => None,
+    });
+    let (workers, problems): (Vec<&&Worker>, Vec<Problem>) = failed.unzip();
+    let counted = setback.as_ref().map(|setback| setback.servers.clone()).unwrap_or_default();
+    if let Some((_, problem)) = workers.iter().zip(problems).find(|(worker, _)| !counted.contains(&worker.id)) {
+        let servers = workers.iter().map(|worker| worker.id.clone()).collect();
+        setback = Some(Setback { servers, ..worsened(pool, setback.as_ref(), problem, now) });
+    }
+    setback
+}
+
+pub fn worsened(pool: &Pool, earlier: Option<&Setback>, problem: Problem, time: Timestamp) -> Setback {
+    let (count, servers) =
+        earlier.map_or((1, Vec::new()), |earlier| (earlier.count.saturating_add(1), earlier.servers.clone()));
+    Setback { reason: problem.reason, message: problem.message, time, count, revision: pool.revision.clone(), servers }
+}
+
+pub fn retry_time(setback: &Setback, first_wait: Duration) -> Timestamp {
+    setback.time.checked_add(first_wait * (1 << setback.count.saturating_sub(1).min(5))).unwrap_or(setback.time)
+}
+
+/// `is_busy`: there are steps to take, or something to wait for.
+pub fn describe(
+    pool: &Pool,
+    survey: &Survey,
+    setback: Option<Setback>,
+    problem: Option<Problem>,
+    is_busy: bool,
+    now: Timestamp,
+) -> WorkerPoolStatus {
+    let (wanted, replicas) = (pool.wanted(), survey.workers.len());
+    let ready_replicas = survey.workers.iter().filter(|worker| worker.is_ready()).count();
+    let updated_replicas = survey.workers.iter().filter(|worker| worker.revision == pool.revision).count();
+    let activity = match () {
+        () if pool.object.is_deleting() => "Deleting",
+        () if updated_replicas < replicas => "RollingUpdate",
+        () if replicas < wanted => "ScalingUp",
+        () if replicas > wanted => "ScalingDown",
+        () if ready_replicas < wanted => "WaitingForNodes",
+        () => "Ready",
+    };
+    let progress = Problem::new(activity, format!("{ready_replicas} of {wanted} workers are ready."));
+    let problem = problem.or_else(|| setback.as_ref().map(|setback| Problem::new(&setback.reason, &setback.message)));
+    let settled = Problem::new("Settled", "Nothing is under way.");
+    let tidying = Problem::new("Tidying", "The last steps are under way.");
+    let conditions = [
+        ("Ready", activity == "Ready" && problem.is_none(), problem.as_ref().unwrap_or(&progress)),
+        (
+            "Progressing",
+            is_busy,
+            if !is_busy {
+                &settled
+            } else if activity == "Ready" {
+                &tidying
+            } else {
+                &progress
+            },
+        ),
+        (
+            "Degraded",
+            problem.is_some(),
+            problem.as_ref().unwrap_or(&Problem::new("AsExpected", "Nothing stands in the way.")),
+        ),
+    ]
+    .map(|(name, holds, why)| condition(pool, name, holds, why, now));
+    WorkerPoolStatus {
+        observed_generation: pool.object["metadata"]["generation"].as_i64().unwrap_or_default(),
+        replicas,
+        ready_replicas,
+        updated_replicas,
+        conditions: conditions.into(),
+        place: survey.place(),
+        serial: serial(pool, survey),
+        setback,
+        adoptable: survey.adoptable(),
+    }
+}
+
+pub fn serial(pool: &Pool, survey: &Survey) -> u64 {
+    survey.workers.iter().map(|worker| worker.serial).fold(pool.status.serial, u64::max)
+}
+
+/// For a pool that is left alone.
+pub fn halted(pool: &Pool, problem: &Problem, now: Timestamp) -> WorkerPoolStatus {
+    let conditions = [("Ready", false), ("Progressing", false), ("Degraded", true)]
+        .map(|(name, holds)| condition(pool, name, holds, problem, now));
+    WorkerPoolStatus { conditions: conditions.into(), ..pool.status.clone() }
+}
+
+fn condition(pool: &Pool, name: &str, holds: bool, why: &Problem, now: Timestamp) -> Condition {
+    let status = if holds { "True" } else { "False" }.to_owned();
+    let same = pool.status.conditions.iter().find(|old| old.r#type == name && old.status == status);
+    let last_transition_time =
+        same.map_or(Timestamp::from_second(now.as_second()).unwrap_or(now), |old| old.last_transition_time);
+    Condition {
+        r#type: name.to_owned(),
+        status,
+        reason: why.reason.clone(),
+        message: why.message.clone(),
+        last_transition_time,
+    }
+}
+
+pub fn step(pool: &Pool, status: &WorkerPoolStatus) -> Option<Step> {
+    let reason = &status.conditions.first()?.message;
+    (*status != pool.status).then(|| Step::patch_status(&pool.object, json!(status), reason).required())
+}

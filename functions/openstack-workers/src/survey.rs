@@ -1,0 +1,110 @@
+//! Reads all that belongs to one pool, live. Whatever a filter returns, each result is checked for the pool's uid.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use wakeline_sdk::{
+    openstack::{Cloud, Service},
+    prelude::*,
+    schemas::cloud_reference,
+};
+
+use crate::{
+    join, nodes,
+    pool::{Pool, UID_KEY, description},
+    worker::Worker,
+};
+
+pub struct Survey {
+    pub cloud: Arc<Cloud>,
+    pub project: String,
+    pub region: String,
+    pub workers: Vec<Worker>,
+    /// Servers of earlier pools of this name.
+    pub namesakes: Vec<Value>,
+    /// The pool's Nodes whose servers are gone.
+    pub strays: Vec<Object>,
+    pub tokens: Vec<Object>,
+    /// Those that the pool created. Nova deletes the ones that it made itself.
+    pub ports: Vec<Value>,
+    /// All of the project's.
+    pub floating_ips: Vec<Value>,
+}
+
+impl Survey {
+    pub async fn take(pool: &Pool, cloud: &Arc<Cloud>, view: &View) -> Result<Self> {
+        let login = cloud.login().await?;
+        let listing = cloud.list(Service::Compute, "servers/detail", &[("tags", &pool.tag())]).await?;
+        // A cell that is down gives bare ids, and its servers would look like strangers.
+        if listing.items.iter().any(|server| server["status"] == "UNKNOWN" && server["metadata"].is_null()) {
+            return Err(Error::Outage("Nova does not know the state of some servers".to_owned()));
+        }
+        let is_own = |server: &Value| server["metadata"][UID_KEY] == pool.uid();
+        let (own, mut namesakes): (Vec<Value>, Vec<Value>) = listing.items.into_iter().partition(is_own);
+        namesakes.retain(|server| server["metadata"][crate::pool::NAME_KEY] == pool.full_name.as_str());
+        let mut workers: Vec<Worker> = own.into_iter().map(|server| Worker::new(server, listing.began)).collect();
+
+        let (marked, mut strays) = (Selector::from_labels(&json!({nodes::POOL_UID: pool.uid()})), Vec::new());
+        for node in view.live(LiveRead::all(nodes::kind(), None).matching(marked.clone())).await? {
+            let Some(id) = nodes::server_of(&node, &login.region).map(str::to_owned) else { continue };
+            match workers.iter_mut().find(|worker| worker.id == id) {
+                Some(worker) => worker.nodes.push(node),
+                None => match cloud.find(Service::Compute, "servers", &id).await? {
+                    // Someone has taken its tag off.
+                    Some(found) if is_own(&found["server"]) && found["server"]["status"] != "SOFT_DELETED" => {
+                        workers
+                            .push(Worker { nodes: vec![node], ..Worker::new(found["server"].clone(), listing.began) });
+                    }
+                    Some(found) if found["server"]["status"] != "SOFT_DELETED" => {}
+                    _ => strays.push(node),
+                },
+            }
+        }
+        for worker in workers.iter_mut().filter(|worker| !worker.has_joined()) {
+            for node in view.find(&nodes::by_server(), &worker.id).await? {
+                let node = view.live_get(&node.reference()).await?;
+                worker.nodes.extend(node.filter(|node| nodes::server_of(node, &login.region) == Some(&worker.id)));
+            }
+        }
+
+        let (mark, project) = (description(pool.uid()), login.project.as_str());
+        let mut ports = cloud.list(Service::Network, "ports", &[("description", &mark)]).await?.items;
+        ports.retain(|port| port["description"] == mark.as_str());
+        let floating_ips = match cloud.list(Service::Network, "floatingips", &[("project_id", project)]).await {
+            // A cloud with no routers has no such resource.
+            Err(error) if error.is_absence() => Vec::new(),
+            listing => listing?.items,
+        };
+        let tokens =
+            view.live(LiveRead::all(GroupKind::new("", "Secret"), Some(join::NAMESPACE)).matching(marked)).await?;
+        let (cloud, project, region) = (cloud.clone(), project.to_owned(), login.region.clone());
+        Ok(Self { cloud, project, region, workers, namesakes, strays, tokens, ports, floating_ips })
+    }
+
+    /// The log can lag. Before a server is deleted without a drain, the API server must say that it has no Node.
+    pub async fn look_at_every_node(&mut self, view: &View) -> Result<()> {
+        let all = view.live(LiveRead::all(nodes::kind(), None)).await?;
+        for worker in self.workers.iter_mut().filter(|worker| !worker.has_joined()) {
+            // A Node with no providerID is matched by name, as a cloud controller does.
+            let is_its = |node: &&Object| match node.text("/spec/providerID") {
+                Some(_) => nodes::server_of(node, &self.region) == Some(&worker.id),
+                None => node.name() == worker.name,
+            };
+            worker.nodes = all.iter().filter(is_its).cloned().collect();
+        }
+        Ok(())
+    }
+
+    pub fn place(&self) -> String {
+        format!("{}/{}", self.region, self.project)
+    }
+
+    pub fn adoptable(&self) -> Vec<String> {
+        let uids = self.namesakes.iter().filter_map(|server| server["metadata"][UID_KEY].as_str());
+        uids.collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect()
+    }
+
+    /// How an outcome names a resource. One that is yet to be created has its server's name for an id.
+    pub fn target(&self, resource: &str, id: &str) -> Target {
+        cloud_reference(resource, &self.project, id).into()
+    }
+}

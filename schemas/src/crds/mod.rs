@@ -1,0 +1,67 @@
+//! Wakeline's custom resources. Their definitions are made from these types.
+
+mod plugin_registration;
+mod worker_pool;
+
+use jiff::Timestamp;
+pub use plugin_registration::{PLUGIN_REGISTRATION, Phase, PluginRegistrationSpec, PluginRegistrationStatus};
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+pub use worker_pool::{DeletionPolicy, ServerSpec, Setback, Taint, WORKER_POOL, WorkerPoolSpec, WorkerPoolStatus};
+
+pub const GROUP: &str = "wakeline.io";
+pub const VERSION: &str = "v1alpha1";
+
+/// Every CustomResourceDefinition.
+pub fn all() -> Vec<Value> {
+    vec![plugin_registration::crd(), worker_pool::crd()]
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    /// `True`, `False` or `Unknown`.
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Timestamp,
+}
+
+/// The API server would write them into each object.
+fn without_defaults(schema: &mut schemars::Schema) {
+    let fields = schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
+    fields.filter_map(|(_, field)| field.as_object_mut()).for_each(|field| drop(field.remove("default")));
+}
+
+fn schema<T: JsonSchema>() -> Value {
+    let settings =
+        SchemaSettings::openapi3().with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+fn root<Spec: JsonSchema, Status: JsonSchema>(description: &str) -> Value {
+    let properties = json!({"spec": schema::<Spec>(), "status": schema::<Status>()});
+    json!({"type": "object", "description": description, "required": ["spec"], "properties": properties})
+}
+
+fn column(name: &str, kind: &str, path: &str, priority: u8) -> Value {
+    json!({"name": name, "type": kind, "jsonPath": path, "priority": priority})
+}
+
+fn definition(kind: &str, short_name: &str, scope: &str, mut version: Value) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    (version["name"], version["served"], version["storage"]) = (VERSION.into(), true.into(), true.into());
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{GROUP}")},
+        "spec": {
+            "group": GROUP,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural, "shortNames": [short_name]},
+            "versions": [version],
+        },
+    })
+}

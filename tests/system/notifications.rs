@@ -1,0 +1,259 @@
+//! The OpenStack source against a real RabbitMQ, with the messages captured from a real cloud.
+
+use std::{collections::HashSet, process::Command};
+
+use amqprs::channel::{ExchangeDeleteArguments, QueueBindArguments, QueueDeclareArguments, QueueDeleteArguments};
+use serde_json::{Value, json};
+use wakeline_lab::{AmqpClient, Logged, Process, RabbitMq, Rig, until};
+
+use crate::{BRIDGE, apply_patch};
+
+const CAPTURED: &str = include_str!("../fixtures/openstack-notifications.jsonl");
+const SERVICES: [&str; 5] = ["nova", "neutron", "openstack", "glance", "keystone"];
+const EVENTS: &str = "openstack.demo.>";
+
+type Message = (String, String, String);
+
+struct Setup {
+    rig: Rig,
+    client: AmqpClient,
+}
+
+impl Setup {
+    /// The exchanges and the queue end in the rig's namespace. There is no cluster.
+    async fn new(broker: &RabbitMq, url: &str, more: &str) -> Self {
+        let rig = Rig::new(1).await;
+        let exchanges = SERVICES.map(|service| format!("{service}-NAMESPACE"));
+        rig.configure(&format!(
+            "log_level = 'debug'\n[bridge]\nwatch = []\n[bridge.openstack]\nname = 'demo'\namqp = '{url}'\nrebind = '1s'\n\
+             exchanges = {exchanges:?}\nqueue = 'wakeline.NAMESPACE'\n{more}"
+        ));
+        Self { rig, client: broker.client().await }
+    }
+
+    fn exchange(&self, service: &str) -> String {
+        format!("{service}-{}", self.rig.namespace)
+    }
+
+    fn queue(&self) -> String {
+        format!("wakeline.{}", self.rig.namespace)
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = self.rig.command(program);
+        command.env("KUBECONFIG", "/nonexistent");
+        command
+    }
+
+    fn bridge(&self) -> Process {
+        self.rig.spawn(&mut self.command(BRIDGE))
+    }
+
+    async fn declare_all(&self) {
+        for service in SERVICES {
+            assert!(self.client.declare(&self.exchange(service), false).await);
+        }
+    }
+
+    fn captured(&self) -> Vec<Message> {
+        let message = |line: Value| {
+            let text = |key: &str| line[key].as_str().unwrap().to_owned();
+            (self.exchange(&text("exchange")), text("routing_key"), text("body"))
+        };
+        CAPTURED.lines().map(|line| message(serde_json::from_str(line).unwrap())).collect()
+    }
+
+    /// As the older `messaging` driver sends it: bare.
+    fn rename(&self, port: &str, name: usize) -> Message {
+        let payload = json!({"port": {"id": port, "project_id": "p", "name": name.to_string()}});
+        let body = json!({"message_id": format!("m-{name}"), "event_type": "port.update.end", "priority": "INFO", "payload": payload});
+        (self.exchange("neutron"), "notifications.info".to_owned(), body.to_string())
+    }
+
+    /// Publishes until one arrives, which shows that the exchange is bound and all before it is stored.
+    async fn probe(&self, port: &str) {
+        until("a message comes through", async || {
+            self.client.publish(&[self.rename(port, 0)]).await;
+            !self.rig.events(&format!("openstack.demo.network.port.p.{port}.*")).await.is_empty()
+        })
+        .await;
+    }
+}
+
+fn assert_each_once_and_chained(events: &[Logged]) {
+    let mut last = std::collections::HashMap::new();
+    assert_eq!(events.iter().map(|event| &event["id"]).collect::<HashSet<_>>().len(), events.len());
+    for event in events.iter().filter(|event| event.action() != "noted") {
+        let previous: Option<&Logged> = last.insert(&event["subject"], event);
+        if let Some(previous) = previous.filter(|_| event.action() == "updated") {
+            let mut object = previous["data"]["object"].clone();
+            apply_patch(&mut object, &event["data"]["patch"]);
+            assert_eq!(object, event["data"]["object"]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn captured_notifications_become_events_over_tls_and_leak_nothing() {
+    let broker = RabbitMq::shared();
+    let trust = format!("tls.ca_file = {:?}\nredact_metadata = ['ro*']", broker.certificates.authority());
+    let setup = Setup::new(&broker, &broker.tls_url(), &trust).await;
+    let (rig, client, nova) = (&setup.rig, &setup.client, setup.exchange("nova"));
+    setup.declare_all().await;
+    let (channel, theirs) = (client.channel().await, format!("notifications.info.{}", rig.namespace));
+    channel.queue_declare(QueueDeclareArguments::durable_client_named(&theirs)).await.unwrap();
+    channel.queue_bind(QueueBindArguments::new(&theirs, &nova, "notifications.info")).await.unwrap();
+
+    let up = rig.spawn(setup.command("wakeline").arg("up"));
+    up.says("watching demo notifications").await;
+    let junk =
+        ["", "\u{0}not json", "[]", r#"{"oslo.message": 5}"#, r#"{"event_type": "new.thing", "payload": "gAAAAA"}"#];
+    let mut messages: Vec<Message> = junk.map(|body| (nova.clone(), "notifications.warn".into(), body.into())).into();
+    messages.push((nova.clone(), "compute.host1".into(), setup.rename("rpc", 1).2));
+    messages.extend(setup.captured());
+    client.publish(&messages).await;
+    setup.probe("last").await;
+
+    let events = rig.events(EVENTS).await;
+    let server =
+        "wakeline.openstack.demo.compute.server.4d5a39f316ba46e0b95d197168a3171b.b28203e2-539d-4b5e-9150-43a04def7470";
+    let life: Vec<&Logged> =
+        events.iter().filter(|event| event.subject.starts_with(server) && event.action() != "noted").collect();
+    assert_eq!(
+        Vec::from_iter(life.iter().map(|event| event.action())),
+        ["created", "updated", "updated", "updated", "updated", "updated", "deleted"]
+    );
+    let notification = &life[0]["data"]["notification"];
+    assert_eq!(
+        (&notification["eventType"], &life[0]["time"]),
+        (&json!("instance.create.end"), &json!("2026-12-25T14:58:56.176103Z"))
+    );
+    assert_eq!(notification["requestId"], "req-d8211f00-9634-45cc-817c-7416fa8beef2");
+    assert_eq!(
+        life[1]["data"]["patch"],
+        json!([{"op": "replace", "path": "/status", "value": "SHUTOFF", "old": "ACTIVE"}])
+    );
+    assert_eq!(life[6]["data"]["object"]["metadata"], json!({"pool": "a", "role": "", "db_password": ""}));
+    assert_eq!(events.iter().filter(|event| event.subject.contains(".unknown.message.")).count(), junk.len());
+    assert!(!events.iter().any(|event| event.subject.contains(".rpc.")));
+    assert!(
+        events
+            .iter()
+            .any(|event| event["data"]["notification"]["eventType"] == "tag.create.end" && event.action() == "noted")
+    );
+    assert_each_once_and_chained(&events);
+
+    for event in &events {
+        let file = format!("{}/../schemas/json/{}.json", env!("CARGO_MANIFEST_DIR"), event["type"].as_str().unwrap());
+        jsonschema::validate(&serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap(), &event["data"]).unwrap();
+        serde_json::from_value::<cloudevents::Event>(event.event.clone()).unwrap();
+    }
+    for secret in ["gAAAAA", "dummy-pass", "connection_info", "openstack:openstack"] {
+        assert!(!rig.nats.stores(secret) && !up.output().contains(secret), "{secret}");
+    }
+    let for_them =
+        messages.iter().filter(|(exchange, key, _)| *exchange == nova && key == "notifications.info").count();
+    assert_eq!(client.inspect(&theirs).await, Some((for_them as u32, 0)));
+    assert!(rig.cli(&["tail", "--since", "1h", "--no-follow"]).await.contains("status: \"ACTIVE\" → \"SHUTOFF\""));
+    assert!(rig.cli(&["status"]).await.contains("demo notifications  watching"));
+}
+
+#[tokio::test]
+async fn exchanges_are_never_created_and_are_bound_again_as_they_come_and_go() {
+    let broker = RabbitMq::shared();
+    let setup = Setup::new(&broker, &broker.url(), "").await;
+    let (bridge, neutron) = (setup.bridge(), setup.exchange("neutron"));
+    bridge.says("no exchange exists yet").await;
+    assert!(!setup.client.declare(&neutron, true).await);
+    assert!(setup.client.declare(&neutron, false).await);
+    setup.probe("first").await;
+
+    let channel = setup.client.channel().await;
+    channel.exchange_delete(ExchangeDeleteArguments::new(&neutron)).await.unwrap();
+    until("it misses the exchange", async || bridge.output().matches("no exchange exists yet").count() == 2).await;
+    assert!(setup.client.declare(&neutron, false).await);
+    setup.probe("second").await;
+    assert!(setup.rig.wait_for(1, "sys.demo.openstack._.gap").await[0].reason().contains(&neutron));
+
+    channel.queue_delete(QueueDeleteArguments::new(&setup.queue())).await.unwrap();
+    setup.probe("third").await;
+    setup.rig.wait_for(2, "sys.demo.openstack._.gap").await;
+}
+
+#[tokio::test]
+async fn nothing_is_lost_or_repeated_across_crashes_of_the_bridge_nats_and_the_broker() {
+    let mut broker = RabbitMq::start();
+    let mut setup = Setup::new(&broker, &broker.url(), "").await;
+    setup.declare_all().await;
+    let mut bridges = vec![setup.bridge()];
+    setup.probe("first").await;
+    bridges.push(setup.bridge());
+    let renames: Vec<Message> = (1..=1500).map(|name| setup.rename(&format!("port{}", name % 50), name)).collect();
+
+    setup.client.publish(&renames[..500]).await;
+    setup.rig.wait_for(20, EVENTS).await;
+    drop(bridges.remove(0));
+    setup.rig.wait_for(500, EVENTS).await;
+
+    // What NATS has not stored stays the broker's, even if both the bridge and the broker die.
+    setup.rig.nats.stop().await;
+    setup.client.publish(&renames[500..1000]).await;
+    until("the bridge holds all that it may", async || {
+        setup.client.inspect(&setup.queue()).await == Some((500 - 256, 1))
+    })
+    .await;
+    bridges[0].freeze();
+    broker.kill();
+    broker.start_again();
+    setup.client = broker.client().await;
+    setup.declare_all().await;
+    setup.rig.nats.start_stopped();
+    bridges[0].thaw();
+    setup.probe("second").await;
+
+    assert!(bridges.remove(0).terminate().await.success());
+    setup.client.publish(&renames[1000..]).await;
+    let _bridge = setup.bridge();
+    setup.probe("third").await;
+    let mut events = setup.rig.events(EVENTS).await;
+    events.retain(|event| event.name().starts_with("port"));
+    let names: Vec<usize> =
+        events.iter().map(|event| event["data"]["object"]["name"].as_str().unwrap().parse().unwrap()).collect();
+    assert_eq!(names, Vec::from_iter(1..=1500));
+    assert_each_once_and_chained(&events);
+    setup.rig.wait_for(1, "sys.demo.openstack._.resumed").await;
+}
+
+#[tokio::test]
+async fn a_resources_state_outlives_the_retention() {
+    let broker = RabbitMq::shared();
+    let setup = Setup::new(&broker, &broker.url(), "[log]\nretention = '4s'").await;
+    setup.declare_all().await;
+    let _bridge = setup.bridge();
+    setup.probe("kept").await;
+    until("only repetitions are left", async || {
+        setup.rig.events(EVENTS).await.iter().all(|event| event.action() == "listed")
+    })
+    .await;
+    setup.client.publish(&[setup.rename("kept", 7)]).await;
+    let updated = setup.rig.wait_for(1, "openstack.demo.network.port.p.kept.updated").await;
+    assert_eq!(updated[0]["data"]["patch"][0]["old"], "0");
+}
+
+#[tokio::test]
+async fn a_wrong_password_an_unknown_authority_and_a_rival_reader_are_named() {
+    let broker = RabbitMq::shared();
+    for (url, named) in
+        [(broker.url().replace(":openstack@", ":s3cret@"), "check the"), (broker.tls_url(), "UnknownIssuer")]
+    {
+        let setup = Setup::new(&broker, &url, "").await;
+        let bridge = setup.bridge();
+        bridge.says(named).await;
+        assert!(!bridge.output().contains("s3cret"));
+    }
+    let (first, second) = (Setup::new(&broker, &broker.url(), "").await, Setup::new(&broker, &broker.url(), "").await);
+    let running = first.bridge();
+    running.says("no exchange exists yet").await;
+    let rival = second.rig.spawn(second.command(BRIDGE).env("WAKELINE_BRIDGE__OPENSTACK__QUEUE", first.queue()));
+    rival.says("other reader is on the queue").await;
+}
