@@ -1,8 +1,8 @@
 //! Publishes every change of its sources to the log. One module a source.
 
 mod ageing;
+mod audit;
 mod credentials;
-pub mod diff;
 mod health;
 mod kubernetes;
 mod openstack;
@@ -19,5 +19,6 @@ pub async fn run(program: &Program, log: &Log) -> anyhow::Result<()> {
     let settings = &program.settings;
     let cluster = settings.needs_cluster().then(|| kubernetes::run(program, log).boxed_local());
     let cloud = settings.bridge.openstack.as_ref().map(|cloud| openstack::run(program, log, cloud).boxed_local());
-    try_join_all(cluster.into_iter().chain(cloud)).await.map(drop)
+    let audit = settings.bridge.audit.as_ref().map(|audit| audit::run(program, log, audit).boxed_local());
+    try_join_all([cluster, cloud, audit].into_iter().flatten()).await.map(drop)
 }

@@ -78,7 +78,7 @@ impl Log {
         }
     }
 
-    /// The consumers of all functions of a cluster.
+    /// The consumers of all functions of a cluster, or with `*` of every one.
     pub async fn function_consumers(&self, cluster: &str) -> Result<Vec<FunctionConsumer>, LogError> {
         #[derive(Deserialize)]
         struct Page {
@@ -96,7 +96,9 @@ impl Log {
             }
         }
         let mut found = Vec::new();
-        for name in names.iter().filter(|name| name.starts_with(&format!("{cluster}_"))) {
+        for name in
+            names.iter().filter(|name| name.split_once('_').is_some_and(|(own, _)| cluster == "*" || own == cluster))
+        {
             found.extend(self.function_consumer(name).await?);
         }
         Ok(found)

@@ -3,6 +3,7 @@
 mod backoff;
 pub mod cluster;
 pub mod consumers;
+pub mod http;
 mod lease;
 pub mod log;
 pub mod openstack;

@@ -34,6 +34,11 @@ pub fn lease_key(cluster: &str) -> String {
     format!("{BRIDGE}.{cluster}")
 }
 
+/// The key of the bridge's checkpoint for a resource, in one namespace or in all.
+pub fn checkpoint_key(cluster: &str, resource: &str, namespace: Option<&str>) -> String {
+    format!("checkpoint.{cluster}.{}.{}", token::escape(resource), token::escape(namespace.unwrap_or_default()))
+}
+
 /// Takes the place of a cluster's name in those two keys, for a cloud.
 pub fn cloud_scope(cloud: &str) -> String {
     format!("{OPENSTACK}.{cloud}")

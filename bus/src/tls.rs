@@ -4,9 +4,10 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig, RootCertStore, ServerConfig,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
 };
 
 use crate::settings::{ClientTls, read_text};
@@ -47,4 +48,16 @@ impl ClientTls {
         let key = private_key(self.key_file.as_ref().unwrap_or(file))?;
         builder.with_client_auth_cert(certificates(file)?, key).with_context(|| file.display().to_string())
     }
+}
+
+/// For a listener. With `client_authority`, each caller needs a certificate of it.
+pub fn server(certificate: &Path, key: &Path, client_authority: Option<&Path>) -> anyhow::Result<ServerConfig> {
+    let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
+    let builder = match client_authority {
+        Some(file) => builder.with_client_cert_verifier(
+            WebPkiClientVerifier::builder_with_provider(authorities(Some(file))?.into(), provider().into()).build()?,
+        ),
+        None => builder.with_no_client_auth(),
+    };
+    builder.with_single_cert(certificates(certificate)?, private_key(key)?).with_context(|| key.display().to_string())
 }

@@ -83,11 +83,7 @@ fn bad_values_name_their_key_and_the_remedy_and_no_secret() {
     assert_refused("a.toml", "[log]\nretention = 7", "`log.retention`: \"7\" is not a time");
     assert_refused("a.toml", "[log]\nretention = '1M'", "minutes or months");
     assert_refused("a.toml", "[bridge]\nwatch = 'pods'", "expected a list");
-    assert_refused(
-        "a.toml",
-        "[bridge]\nwatch = [{ resource = 'pods', when = 'spec.a == 1' }]",
-        "the one variable is `object`",
-    );
+    assert_refused("a.toml", "[bridge]\nwatch = [{ resource = 'pods', when = 'spec.a == 1' }]", "begin with `object`");
     assert_refused("a.toml", "[nats]\ntoken = 'hunter2'\ntoken_file = 'f'", "not both");
     assert_refused("a.toml", "\n[nats]\npassword = hunter2", "not valid TOML at line 3");
     assert_refused("a.yaml", "nats:\n  password: hunter2\n   user: [", "not valid YAML");

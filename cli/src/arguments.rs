@@ -2,14 +2,11 @@
 
 use std::str::FromStr;
 
-use anyhow::bail;
-use jiff::Timestamp;
-use wakeline_bus::{
-    cluster::{Catalog, Unresolved},
-    log::Log,
-    settings::{Period, ResourceName, Settings},
+use jiff::{
+    Timestamp, Zoned,
+    civil::{DateTime, Time},
 };
-use wakeline_schemas::Resource;
+use wakeline_bus::settings::{Period, ResourceName};
 
 /// `deploy` or `deploy/web`.
 #[derive(Clone, Debug)]
@@ -37,26 +34,38 @@ impl ObjectArgument {
             .filter(|object| object.name.is_some())
             .ok_or_else(|| "write KIND/NAME, such as `deploy/web`".into())
     }
-
-    /// By what the log says is watched, so that no cluster is needed.
-    pub async fn watched(&self, log: &Log, settings: &Settings) -> anyhow::Result<Vec<Resource>> {
-        match Catalog::from_log(log, &settings.cluster).await?.resolve(&self.resource) {
-            Ok(found) => Ok(found.into_iter().cloned().collect()),
-            Err(Unresolved::Missing { name, nearest }) => {
-                let remedy = nearest
-                    .map_or_else(|| "add it to `bridge.watch`".to_owned(), |meant| format!("did you mean `{meant}`?"));
-                bail!("the log has no `{name}` for the cluster {:?}: {remedy}", &*settings.cluster)
-            }
-            Err(ambiguous) => Err(ambiguous.into()),
-        }
-    }
 }
 
-/// RFC 3339, or a time ago such as `2h`.
+/// RFC 3339; a time ago; a local time, which without a date is the latest such; or `now`.
 pub fn parse_time(text: &str) -> Result<Timestamp, String> {
-    let ago = |period: Period| Timestamp::now().checked_sub(period.0).ok();
-    let time = text.parse().ok().or_else(|| text.parse().ok().and_then(ago));
-    time.ok_or_else(|| {
-        "write a time ago, such as `2h`, or RFC 3339 with its zone, such as `2026-01-31T14:00:00Z`".into()
-    })
+    let (text, now) = (text.trim(), Zoned::now());
+    let ago = || now.timestamp().checked_sub(text.trim_end_matches(" ago").parse::<Period>().ok()?.0).ok();
+    let on_clock = || {
+        // Bare digits would read as an hour, where a unit was more likely forgotten.
+        let time = format!("{text:0>5}").parse::<Time>().ok().filter(|_| text.contains(':'))?;
+        Some(if time <= now.time() { now.date() } else { now.date().yesterday().ok()? }.to_datetime(time))
+    };
+    if let Some(time) = text.parse().ok().or_else(ago).or(text.eq_ignore_ascii_case("now").then(|| now.timestamp())) {
+        return Ok(time);
+    }
+    let local = text.parse::<DateTime>().ok().or_else(on_clock);
+    let local =
+        local.ok_or("write a time ago (`2h`), a local time (`14:00`, `2026-01-31 14:00`), `now`, or RFC 3339")?;
+    let time = now.time_zone().to_ambiguous_timestamp(local).unambiguous();
+    time.map_err(|_| "the clocks changed then: add the offset, as in `2026-10-25T02:30+01:00`".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_read_as_people_write_them() {
+        let hours_ago = |text: &str| parse_time(text).map(|time| Timestamp::now().duration_since(time).as_hours());
+        assert_eq!(["2h", " 2H ago", "120m", "NOW"].map(hours_ago), [Ok(2), Ok(2), Ok(2), Ok(0)]);
+        assert!(["9:05", "23:59:59", "00:00"].map(hours_ago).iter().all(|hours| matches!(hours, Ok(0..=25))));
+        assert_eq!(parse_time("2026-01-31 15:00+01:00"), parse_time("2026-01-31t14:00:00z"));
+        assert_eq!(parse_time("2026-01-31"), parse_time("2026-01-31 00:00"));
+        assert!(["14", "1400", "25:00", "2M", ""].map(parse_time).iter().all(Result::is_err));
+    }
 }

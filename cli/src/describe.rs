@@ -1,26 +1,49 @@
-//! One readable line for an event.
+//! Readable words for events.
+
+use std::sync::LazyLock;
 
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::Value;
-use wakeline_schemas::{
-    CloudData, Data, Event, ObjectRef, PatchOp,
-    text::{pointer_steps, shortened},
+use wakeline_history::{Caveat, Certainty, Doubt, Who};
+use wakeline_schemas::{AuditData, CloudData, Data, Event, Object, ObjectRef, text::shortened};
+
+use crate::{
+    fields::{self, Field},
+    output::count,
 };
 
-use crate::output::count;
-
 const MOST_FIELDS: usize = 6;
-/// These change with nearly everything else, and tell a person nothing.
-const BOOKKEEPING: [&str; 2] = ["/metadata/resourceVersion", "/metadata/generation"];
+
+static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
 
 pub fn line(event: &Event, with_cluster: bool) -> String {
+    let cluster = if with_cluster { format!("{}  ", event.topic().origin) } else { String::new() };
+    let by = Who::of(event).filter(|_| event.cloud().is_none()).map(|who| format!("(by {})", who.name));
+    let (about, detail) = parts(event);
+    let rest = joined([Some(about), Some(detail), by]);
+    format!("{}  {cluster}{:<14}  {rest}", clock(event.time), event.subject.last)
+}
+
+fn joined<const N: usize>(parts: [Option<String>; N]) -> String {
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("  ")
+}
+
+/// What an event is about, and what it says of that.
+pub fn parts(event: &Event) -> (String, String) {
     let component = || event.topic().key.replace("._", "").replace('.', " ").replace('_', ".");
+    let changes = || Some(changed_fields(event));
     let (about, detail) = match &event.data {
-        Data::Change(data) => (object(&data.object.reference()), change(event, data.patch.as_deref(), &data.redacted)),
-        Data::Cloud(data) => (cloud_object(data), cloud_change(event, data)),
+        Data::Change(data) => (object(&data.object.reference()), joined([changes(), Some(remarks(event))])),
+        Data::Cloud(data) => {
+            let status = data.object.text("/status").filter(|_| data.patch.is_none() && event.subject.last != "noted");
+            (cloud_object(data), joined([status.map(str::to_owned), changes(), Some(remarks(event))]))
+        }
+        Data::Audit(write) => {
+            (audited_object(write), format!("{} from {}", write.user_agent, write.source_ips.join(", ")))
+        }
         Data::Outcome(data) => (object(&data.target.object), format!("{}: {}", data.function, data.reason)),
         Data::Plugin(plugin) => {
-            let detail = format!("{} {}", plugin.socket, plugin.problem.as_deref().unwrap_or_default());
+            let detail = joined([Some(plugin.socket.clone()), plugin.problem.clone()]);
             (format!("{} {} on {}", plugin.r#type, plugin.name, plugin.node), detail)
         }
         Data::Synced(synced) => (component(), count(synced.objects, "object")),
@@ -31,16 +54,94 @@ pub fn line(event: &Event, with_cluster: bool) -> String {
         Data::Resync(resync) => (component(), resync.reason.clone()),
         Data::Retry(retry) => (component(), object(&retry.target.object)),
     };
-    let cluster = if with_cluster { format!("{}  ", event.topic().origin) } else { String::new() };
-    let line =
-        format!("{}  {cluster}{:<14}  {about}  {}", clock(event.time), event.subject.last, shortened(&detail, 600));
-    line.trim_end().to_owned()
+    (about, shortened(&detail, 600).into_owned())
+}
+
+/// What there is to say of a change besides its fields.
+pub fn remarks(event: &Event) -> String {
+    let cloud = event.cloud().map(|(_, data)| data);
+    let is_redacted = matches!(&event.data, Data::Change(data) if !data.redacted.is_empty());
+    let unseen = if is_redacted { "no visible change; redacted values may differ" } else { "no visible change" };
+    joined([
+        event.patch().filter(|patch| fields::of(patch).is_empty()).map(|_| unseen.to_owned()),
+        cloud.and_then(|data| data.fault.clone()),
+        event.is_inferred().then(|| "(inferred)".to_owned()),
+        cloud.and_then(|data| Some(format!("({})", data.notification.as_ref()?.event_type))),
+    ])
+}
+
+fn changed_fields(event: &Event) -> String {
+    let shown = |value: &Value| shortened(&value.to_string(), 40).into_owned();
+    let field = |Field { path, old, new }: &Field<'_>| {
+        let path = path.strip_prefix("metadata.").unwrap_or(path);
+        match (old, new) {
+            (Some(old), Some(new)) => format!("{path}: {} → {}", shown(old), shown(new)),
+            (None, Some(new)) => format!("+{path}={}", shown(new)),
+            (_, None) => format!("-{path}"),
+        }
+    };
+    let all = fields::of(event.patch().unwrap_or_default());
+    let more = (all.len() > MOST_FIELDS).then(|| format!("and {} more", all.len() - MOST_FIELDS));
+    all.iter().take(MOST_FIELDS).map(field).chain(more).collect::<Vec<_>>().join(", ")
+}
+
+pub fn cause(event: &Event) -> String {
+    let (about, detail) = parts(event);
+    joined([Some(format!("{about} {} at {}", event.subject.last, clock(event.time))), Some(detail)])
+}
+
+pub fn who(Who { name, acting_as, certainty }: &Who) -> String {
+    let role = acting_as.as_ref().map(|other| format!(" as {other}")).unwrap_or_default();
+    match certainty {
+        Certainty::Sure => format!("{name}{role}"),
+        Certainty::Likely => format!("{name}{role} (likely)"),
+        Certainty::Hint => format!("{name} (hint)"),
+    }
+}
+
+pub fn caveat(Caveat { doubt, from, to, about, reason }: &Caveat) -> String {
+    let what = match doubt {
+        Doubt::Retention => "Not kept",
+        Doubt::Unwatched => "Not watched",
+        Doubt::Gap => "A gap, in which steps may be missing,",
+        Doubt::Late => "Events were stored late",
+        Doubt::Filtered => "Watched in part",
+    };
+    let time = match (from.map(clock), to.map(clock)) {
+        (Some(from), Some(to)) => format!(" from {from} to {to}"),
+        (Some(from), None) => format!(" since {from}"),
+        (None, Some(to)) => format!(" before {to}"),
+        (None, None) => String::new(),
+    };
+    let more = (about.len() > 4).then(|| format!("and {} more", about.len() - 4));
+    let names = about.iter().take(4).cloned().chain(more).collect::<Vec<_>>().join(", ");
+    format!("{what}{time}{}. {reason}", if names.is_empty() { names } else { format!(" ({names})") })
+}
+
+/// The one word or count that kubectl's table would show.
+pub fn status(object: &Object) -> String {
+    let is_ready = object.items("/status/conditions").iter().find(|condition| condition["type"] == "Ready");
+    let word = ["/status/phase", "/status", "/state"].into_iter().find_map(|pointer| object.text(pointer));
+    match (word, object["spec"]["replicas"].as_u64(), is_ready) {
+        _ if object.is_deleting() => "Terminating".to_owned(),
+        (Some(word), ..) => word.to_owned(),
+        (_, Some(wanted), _) => {
+            format!("{}/{wanted} ready", object["status"]["readyReplicas"].as_u64().unwrap_or_default())
+        }
+        (.., Some(ready)) => (if ready["status"] == "True" { "Ready" } else { "NotReady" }).to_owned(),
+        _ => String::new(),
+    }
 }
 
 /// Local time, with the date unless it is today.
 pub fn clock(time: Timestamp) -> String {
-    let (zoned, today) = (time.to_zoned(TimeZone::system()), jiff::Zoned::now().date());
+    let (zoned, today) = (time.to_zoned(ZONE.clone()), Timestamp::now().to_zoned(ZONE.clone()).date());
     zoned.strftime(if zoned.date() == today { "%H:%M:%S" } else { "%Y-%m-%d %H:%M:%S" }).to_string()
+}
+
+/// Local time in full, which commands take back.
+pub fn moment(time: Timestamp) -> String {
+    time.to_zoned(ZONE.clone()).strftime("%Y-%m-%dT%H:%M:%S%.3f").to_string()
 }
 
 /// As kubectl would take it.
@@ -49,56 +150,16 @@ pub fn object(object: &ObjectRef) -> String {
     format!("{}/{}{namespace}", object.kind.to_lowercase(), shortened(&object.name, 253))
 }
 
+fn audited_object(write: &AuditData) -> String {
+    let path: Vec<&str> = [Some(&write.resource), write.name.as_ref(), write.subresource.as_ref()]
+        .into_iter()
+        .flatten()
+        .map(String::as_str)
+        .collect();
+    path.join("/") + &write.namespace.as_ref().map(|name| format!(" -n {name}")).unwrap_or_default()
+}
+
 fn cloud_object(data: &CloudData) -> String {
     let name = data.object.text("/name").map(|name| format!(" ({})", shortened(name, 63))).unwrap_or_default();
     format!("{}/{}{name}", data.resource, shortened(data.id(), 64))
-}
-
-fn cloud_change(event: &Event, data: &CloudData) -> String {
-    let said = data.notification.as_ref().map(|notification| format!("({})", notification.event_type));
-    let status = data.object.text("/status").filter(|_| data.patch.is_none() && event.subject.last != "noted");
-    let parts = [
-        status.map(str::to_owned),
-        data.fault.clone(),
-        Some(change(event, data.patch.as_deref(), &data.redacted)),
-        said,
-    ];
-    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("  ")
-}
-
-fn change(event: &Event, patch: Option<&[PatchOp]>, redacted: &[String]) -> String {
-    let mut parts = Vec::new();
-    if let Some(patch) = patch {
-        let fields: Vec<String> =
-            patch.iter().filter(|op| !BOOKKEEPING.contains(&op.path())).flat_map(fields).collect();
-        parts.push(match fields.len() {
-            0 if redacted.is_empty() => "no visible change".to_owned(),
-            0 => "no visible change; redacted values may differ".to_owned(),
-            more if more > MOST_FIELDS => {
-                format!("{}, and {} more", fields[..MOST_FIELDS].join(", "), more - MOST_FIELDS)
-            }
-            _ => fields.join(", "),
-        });
-    }
-    parts.extend(event.is_inferred().then(|| "(inferred)".to_owned()));
-    parts.extend(event.manager.as_ref().map(|manager| format!("(by {manager})")));
-    parts.join("  ")
-}
-
-fn fields(op: &PatchOp) -> Vec<String> {
-    let path = pointer_steps(op.path()).collect::<Vec<_>>().join(".");
-    let path = path.strip_prefix("metadata.").unwrap_or(&path);
-    let shown = |value: &Value| shortened(&value.to_string(), 40).into_owned();
-    match op {
-        // The first label comes as a whole new map.
-        PatchOp::Add { value: Value::Object(added), .. } if !added.is_empty() => {
-            added.iter().map(|(key, value)| format!("+{path}.{key}={}", shown(value))).collect()
-        }
-        PatchOp::Remove { old: Value::Object(removed), .. } if !removed.is_empty() => {
-            removed.keys().map(|key| format!("-{path}.{key}")).collect()
-        }
-        PatchOp::Add { value, .. } => vec![format!("+{path}={}", shown(value))],
-        PatchOp::Remove { .. } => vec![format!("-{path}")],
-        PatchOp::Replace { value, old, .. } => vec![format!("{path}: {} → {}", shown(old), shown(value))],
-    }
 }

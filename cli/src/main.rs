@@ -5,13 +5,16 @@ mod cascade;
 mod check;
 mod dead_letters;
 mod describe;
+mod fields;
 mod functions;
 mod init;
 mod local_nats;
 mod output;
+mod past;
 mod pools;
 mod status;
 mod tail;
+mod ui;
 mod up;
 
 use std::{io::Write, process::ExitCode};
@@ -19,13 +22,15 @@ use std::{io::Write, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 use wakeline_bus::program::{self, Flags, Program};
 
-use crate::output::Output;
+use crate::output::{Format, Output};
 
 const PROGRAM: &str = "wakeline";
 
 const EXAMPLES: &str = "Examples:
   wakeline up                        Publish the changes of kubectl's current cluster
   wakeline tail deploy/web -n shop   Follow one object
+  wakeline diff 14:00 14:20          See what changed
+  wakeline history deploy/web        See who changed it, and what functions did
   wakeline -c wakeline.toml check    Validate a settings file
 
 Exit status: 0 success, 1 failure, 2 misuse.";
@@ -36,9 +41,9 @@ Exit status: 0 success, 1 failure, 2 misuse.";
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// `json` prints one JSON value a line
+    /// `json` prints one JSON value a line. `at` also knows `yaml`, and `events` `csv`
     #[arg(long, short, global = true, value_enum, ignore_case = true, default_value_t, value_name = "FORMAT")]
-    output: Output,
+    output: Format,
     #[command(flatten)]
     flags: Flags,
 }
@@ -59,6 +64,28 @@ enum Command {
     Status,
     /// Follow events, one line each
     Tail(tail::Arguments),
+    /// List past events, with the user behind each
+    Events(past::events::Arguments),
+    /// Show one object's life: each change, who made it, and what functions did to it and why
+    History(past::history::Arguments),
+    /// Show objects as they were at a time
+    At(past::states::At),
+    /// Show what was added, changed and removed between two times
+    Diff(past::states::Diff),
+    /// Run a function over past events and compare with what was done, or send past events again
+    ///
+    /// A function's replay writes nothing and needs no cluster.
+    Replay(Box<past::replay::Arguments>),
+    /// Print a deleted object's manifest; --apply creates it
+    Restore(past::restore::Arguments),
+    /// Write the log to a hash-chained archive
+    Export(past::archive::Writing),
+    /// Check that archives are whole and unaltered
+    Verify(past::archive::Reading),
+    /// Fill an unused stream from archives
+    Import(past::archive::Reading),
+    /// Serve a read-only timeline page, by default at http://127.0.0.1:8420; --listen names another address
+    Ui(past::Source),
     /// See the events that functions gave up on, and send them again
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
@@ -78,6 +105,17 @@ enum Command {
 
 fn main() -> ExitCode {
     let Arguments { command, output, flags } = Arguments::parse();
+    let is_known = match output {
+        Format::Yaml => matches!(command, Command::At(_) | Command::Restore(_) | Command::Crds | Command::Pools(_)),
+        Format::Csv => matches!(command, Command::Events(_)),
+        Format::Text | Format::Json => true,
+    };
+    if !is_known {
+        Arguments::command()
+            .error(clap::error::ErrorKind::InvalidValue, "this command lacks that format: use `-o json`")
+            .exit();
+    }
+    let listens = flags.listen.is_some();
     // These print what is built in, so broken settings must not stop them.
     let needs_settings = !matches!(
         command,
@@ -88,22 +126,34 @@ fn main() -> ExitCode {
     );
     let flags = if needs_settings { flags } else { Flags::default() };
     program::main(&flags, async |program| {
-        let (drains, follows) = (matches!(command, Command::Up(_)), matches!(command, Command::Tail(_)));
+        let (drains, follows) =
+            (matches!(command, Command::Up(_)), matches!(command, Command::Tail(_) | Command::Ui(_)));
         tokio::select! {
-            result = run(command, &program, output) => result,
+            result = run(command, &program, output, listens) => result,
             () = program.stop.cancelled(), if !drains => if follows { Ok(()) } else { anyhow::bail!("interrupted") },
         }
     })
 }
 
-async fn run(command: Command, program: &Program, output: Output) -> anyhow::Result<()> {
-    let settings = &program.settings;
+/// `listens`: `--listen` was given, as opposed to the setting that opens the probes.
+async fn run(command: Command, program: &Program, format: Format, listens: bool) -> anyhow::Result<()> {
+    let (settings, output) = (&program.settings, Output::from(format));
     match command {
         Command::Up(arguments) => up::run(program, &arguments).await,
         Command::Init(arguments) => init::run(settings, &arguments, output).await,
         Command::Check(arguments) => check::run(settings, &arguments, output),
         Command::Status => status::run(settings, output).await,
         Command::Tail(arguments) => tail::run(settings, &arguments, output).await,
+        Command::Events(arguments) => past::events::run(settings, &arguments, format).await,
+        Command::History(arguments) => past::history::run(settings, &arguments, output).await,
+        Command::At(arguments) => past::states::at(settings, &arguments, format).await,
+        Command::Diff(arguments) => past::states::diff(settings, &arguments, output).await,
+        Command::Replay(arguments) => past::replay::run(settings, &arguments, output).await,
+        Command::Restore(arguments) => past::restore::run(settings, &arguments, output).await,
+        Command::Export(arguments) => past::archive::export(settings, &arguments, output).await,
+        Command::Verify(arguments) => past::archive::verify(&arguments, output).await,
+        Command::Import(arguments) => past::archive::import(settings, &arguments, output).await,
+        Command::Ui(source) => ui::run(settings, &source, settings.listen.filter(|_| listens)).await,
         Command::DeadLetters(command) => dead_letters::run(settings, &command, output).await,
         Command::Cascade(arguments) => cascade::run(settings, &arguments, output).await,
         Command::Crds => wakeline_schemas::crds::all().iter().try_for_each(|definition| output.manifest(definition)),

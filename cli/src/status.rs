@@ -19,7 +19,7 @@ use crate::{
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct FunctionStatus {
+pub struct FunctionStatus {
     name: String,
     consumer: String,
     dry_run: bool,
@@ -46,7 +46,7 @@ pub async fn run(settings: &Settings, output: Output) -> anyhow::Result<()> {
         }
     }
     let letters = wakeline_sdk::dead_letters(&log, cluster, None).await?;
-    let functions = function_statuses(settings, &log.function_consumers(cluster).await?, &letters)?;
+    let functions = function_statuses(settings, cluster, &log.function_consumers(cluster).await?, &letters)?;
 
     if output == Output::Json {
         let stream = json!({"stream": log.stream_name(), "events": state.messages, "bytes": state.bytes,
@@ -81,12 +81,13 @@ pub async fn run(settings: &Settings, output: Output) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn function_statuses(
+pub fn function_statuses(
     settings: &Settings,
+    cluster: &str,
     consumers: &[FunctionConsumer],
     letters: &[DeadLetter],
 ) -> anyhow::Result<Vec<FunctionStatus>> {
-    let (cluster, loaded, tables) = (&*settings.cluster, functions::load(settings)?, settings.functions()?);
+    let (loaded, tables) = (functions::load(settings)?, settings.functions()?);
     let mut statuses = Vec::new();
     for consumer in consumers {
         let (name, registration) = (&consumer.info.name, &consumer.registration);

@@ -1,21 +1,20 @@
 //! `wakeline tail`
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
 use wakeline_bus::{
     Backoff,
     log::{Log, LogError, Start},
-    settings::{DnsLabel, Settings},
-    sources::BRIDGE,
+    settings::Settings,
 };
-use wakeline_schemas::{Unfit, token};
+use wakeline_history::{Past, Store};
+use wakeline_schemas::{Family, Subject, Unfit};
 
 use crate::{
     PROGRAM,
     arguments::{ObjectArgument, parse_time},
     describe,
     output::{self, Output},
+    past::Scope,
 };
 
 #[derive(clap::Args)]
@@ -24,15 +23,8 @@ pub struct Arguments {
     /// Only this kind or object, and what functions do to it: `pods`, `deploy/web`
     #[arg(value_name = "KIND[/NAME]")]
     object: Option<ObjectArgument>,
-    /// Only this namespace
-    #[arg(long, short)]
-    namespace: Option<DnsLabel>,
-    /// Every namespace, which is the default
-    #[arg(long, short = 'A', conflicts_with = "namespace")]
-    all_namespaces: bool,
-    /// Every cluster on the bus
-    #[arg(long, conflicts_with = "object")]
-    all_clusters: bool,
+    #[command(flatten)]
+    scope: Scope,
     /// Begin in the past: `10m`, or RFC 3339
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<Timestamp>,
@@ -44,11 +36,10 @@ pub struct Arguments {
 pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let log = Log::connect(settings, PROGRAM).await?;
     let next = log.state().await?.last_sequence + 1;
-    if !arguments.all_clusters {
-        warn_of_other_clusters(&log, &settings.cluster).await?;
-    }
-    let mut cursor = log
-        .cursor(filters(arguments, &log, settings).await?, arguments.since.map_or(Start::Sequence(next), Start::Time));
+    let past = Past::load(Store::of_log(log.clone())).await?;
+    let selection = arguments.scope.select(&past, settings, arguments.object.as_ref()).await?;
+    let filters = Subject::without_overlap(Family::ALL.iter().flat_map(|family| selection.filters(*family, "*")));
+    let mut cursor = log.cursor(filters, arguments.since.map_or(Start::Sequence(next), Start::Time));
     let mut backoff = Backoff::default();
     loop {
         let message = match if arguments.no_follow { cursor.next_stored().await } else { cursor.next().await.map(Some) }
@@ -63,51 +54,9 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
         };
         match wakeline_bus::patiently(|| log.open(&message)).await {
             Ok(event) if output == Output::Json => output::json(event.outgoing())?,
-            Ok(event) => output::line(describe::line(&event, arguments.all_clusters))?,
+            Ok(event) => output::line(describe::line(&event, arguments.scope.all_clusters))?,
             Err(Unfit::Unknown) => {}
             Err(unfit) => tracing::warn!("set message {} aside: {unfit}", message.sequence),
         }
     }
-}
-
-async fn filters(arguments: &Arguments, log: &Log, settings: &Settings) -> anyhow::Result<Vec<String>> {
-    let cluster = if arguments.all_clusters { "*" } else { &settings.cluster };
-    let namespace = arguments.namespace.as_deref().unwrap_or("*");
-    let objects: Vec<String> = match &arguments.object {
-        None if arguments.namespace.is_none() => {
-            let cloud = settings
-                .bridge
-                .openstack
-                .as_ref()
-                .map(|cloud| cloud.name())
-                .filter(|name| *name != cluster && cluster != "*");
-            return Ok([cluster].into_iter().chain(cloud).map(|origin| format!("*.{origin}.>")).collect());
-        }
-        None => vec![format!("*.*.{namespace}.*")],
-        Some(object) => {
-            let name = object.name.as_deref().map_or_else(|| "*".to_owned(), token::escape);
-            let resources = object.watched(log, settings).await?.into_iter();
-            resources
-                .map(|found| {
-                    format!("{}.{}.{name}", found.group_kind().key(), if found.namespaced { namespace } else { "*" })
-                })
-                .collect()
-        }
-    };
-    Ok(objects.iter().flat_map(|key| [format!("k8s.{cluster}.{key}.*"), format!("fn.{cluster}.*.{key}.*")]).collect())
-}
-
-/// Without its settings file the command looks at the cluster `default`, and would wait in silence.
-async fn warn_of_other_clusters(log: &Log, cluster: &str) -> Result<(), LogError> {
-    if log.last_message(&format!("*.{cluster}.>")).await?.is_none() {
-        let synced = log.latest_of_each(&format!("sys.*.{BRIDGE}.*.synced")).await?;
-        let others = Vec::from_iter(synced.iter().map(|event| event.topic().origin.as_str()).collect::<BTreeSet<_>>());
-        if !others.is_empty() {
-            tracing::warn!(
-                "the log has nothing of the cluster {cluster:?}; for {}, pass --cluster",
-                others.join(" or ")
-            );
-        }
-    }
-    Ok(())
 }

@@ -77,6 +77,10 @@ envelope! {
     sequence,
     /// Added on the way out: `"true"` when sent again.
     replayed,
+    /// Added by queries: the user who made the change.
+    authid,
+    /// Added by queries: whether that user is `sure` or `likely`.
+    authmatch,
 }
 
 impl<D> Envelope<D> {

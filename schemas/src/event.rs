@@ -5,8 +5,8 @@ use std::ops::Deref;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Cause, Change, ChangeData, CloudChange, CloudData, Envelope, Family, Notice, Object, Outcome, OutcomeData,
-    PluginChange, PluginData, Resync, Retry, Span, Subject, Synced, Topic,
+    AuditData, Cause, Change, ChangeData, CloudChange, CloudData, Envelope, Family, Notice, Object, Outcome,
+    OutcomeData, PluginChange, PluginData, Resync, Retry, Span, Subject, Synced, Topic, Verb,
 };
 
 /// Why a message is set aside. No variant quotes the message, which anyone may have written.
@@ -45,6 +45,7 @@ impl From<serde_json::Error> for Unfit {
 pub enum Data {
     Change(ChangeData),
     Cloud(Box<CloudData>),
+    Audit(Box<AuditData>),
     Outcome(Box<OutcomeData>),
     Plugin(Box<PluginData>),
     Synced(Box<Synced>),
@@ -72,6 +73,7 @@ impl Event {
         let envelope = match subject.topic.family {
             Family::K8s if last.parse::<Change>().is_ok() => read(payload, Data::Change)?,
             Family::Openstack if last.parse::<CloudChange>().is_ok() => read(payload, Data::Cloud)?,
+            Family::Audit if last.parse::<Verb>().is_ok() => read(payload, Data::Audit)?,
             Family::Fn if last.parse::<Outcome>().is_ok() => read(payload, Data::Outcome)?,
             Family::Plugin if last.parse::<PluginChange>().is_ok() => read(payload, Data::Plugin)?,
             Family::Sys => match last.parse().map_err(|_| Unfit::Unknown)? {
@@ -112,6 +114,7 @@ impl Event {
             }
             Data::Outcome(data) => Topic::outcome(origin, &data.function, &data.target.object),
             Data::Plugin(data) => data.topic(origin),
+            Data::Audit(data) => data.topic(origin),
             _ => return Ok(()),
         };
         Unfit::unless_all([("data", topic == self.subject.topic)])
@@ -146,6 +149,22 @@ impl Event {
         }
     }
 
+    pub fn audit(&self) -> Option<(Verb, &AuditData)> {
+        match &self.envelope.data {
+            Data::Audit(data) => Some((self.subject.last.parse().ok()?, data)),
+            _ => None,
+        }
+    }
+
+    /// What changed, if this is an update of a Kubernetes object or a cloud's resource.
+    pub fn patch(&self) -> Option<&[crate::PatchOp]> {
+        match &self.envelope.data {
+            Data::Change(data) => data.patch.as_deref(),
+            Data::Cloud(data) => data.patch.as_deref(),
+            _ => None,
+        }
+    }
+
     pub fn plugin(&self) -> Option<&PluginData> {
         match &self.envelope.data {
             Data::Plugin(data) => Some(data),
@@ -163,6 +182,11 @@ impl Event {
     /// Whether it was worked out from a list, not watched.
     pub fn is_inferred(&self) -> bool {
         self.envelope.inferred.as_deref() == Some("true")
+    }
+
+    /// Whether it is a past event that was sent again.
+    pub fn is_replayed(&self) -> bool {
+        self.envelope.replayed.as_deref() == Some("true")
     }
 
     pub fn as_cause(&self) -> Cause {

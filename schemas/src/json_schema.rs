@@ -5,8 +5,8 @@ use serde_json::Value;
 use strum::VariantArray;
 
 use crate::{
-    Change, ChangeData, CloudChange, CloudData, Envelope, Family, Notice, Outcome, OutcomeData, PluginChange,
-    PluginData, Resync, Retry, Span, Synced,
+    AuditData, Change, ChangeData, CloudChange, CloudData, Envelope, Family, Notice, Outcome, OutcomeData,
+    PluginChange, PluginData, Resync, Retry, Span, Synced, Verb,
 };
 
 /// The versioned id of a schema: an event's `dataschema`.
@@ -31,6 +31,7 @@ pub fn all() -> Vec<(String, Value)> {
     let mut schemas = vec![("envelope".to_owned(), of::<Envelope<Value>>("envelope"))];
     schemas.extend(Change::VARIANTS.iter().map(|change| data::<ChangeData>(Family::K8s, change.into())));
     schemas.extend(CloudChange::VARIANTS.iter().map(|change| data::<CloudData>(Family::Openstack, change.into())));
+    schemas.extend(Verb::VARIANTS.iter().map(|verb| data::<AuditData>(Family::Audit, verb.into())));
     schemas.extend(Outcome::VARIANTS.iter().map(|outcome| data::<OutcomeData>(Family::Fn, outcome.into())));
     schemas.extend(PluginChange::VARIANTS.iter().map(|change| data::<PluginData>(Family::Plugin, change.into())));
     schemas.extend(Notice::VARIANTS.iter().map(|notice| match notice {

@@ -2,9 +2,11 @@
 //!
 //! Nothing here does I/O.
 
+mod audit;
 mod change;
 mod cloud;
 pub mod crds;
+pub mod diff;
 mod envelope;
 mod event;
 pub mod json_schema;
@@ -17,6 +19,7 @@ mod system;
 pub mod text;
 pub mod token;
 
+pub use audit::{AuditData, Verb};
 pub use change::{Change, ChangeData, PatchOp};
 pub use cloud::{CloudChange, CloudData, Notification, OPENSTACK, cloud_reference};
 pub use envelope::{CONTENT_TYPE, Envelope};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use crate::{GroupKind, Object, ObjectRef};
+use crate::{Event, GroupKind, Object, ObjectRef};
 
 /// The last token of an `fn` subject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr, VariantArray)]
@@ -64,6 +64,12 @@ pub struct Target {
 }
 
 impl Target {
+    /// The object that an event is about, or else the event itself.
+    pub fn of_event(event: &Event) -> Self {
+        let of_cloud = || event.cloud().map(|(_, data)| data.reference().into());
+        event.object().map(Self::from).or_else(of_cloud).unwrap_or_else(|| Self::message(event.sequence))
+    }
+
     /// A message of the log that cannot be read, or that is about no object.
     pub fn message(sequence: u64) -> Self {
         GroupKind::new("wakeline", "message").named(None, &sequence.to_string()).into()

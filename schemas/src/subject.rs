@@ -19,6 +19,8 @@ pub enum Family {
 }
 
 impl Family {
+    pub const ALL: [Self; 6] = [Self::K8s, Self::Openstack, Self::Plugin, Self::Audit, Self::Fn, Self::Sys];
+
     /// How many tokens stand between the cluster's name and the last token.
     pub fn key_tokens(self) -> usize {
         match self {
@@ -103,6 +105,21 @@ impl Subject {
     /// The CloudEvents `source`.
     pub fn source(&self) -> String {
         format!("/wakeline/{}/{}", self.topic.family, self.topic.origin)
+    }
+
+    /// The subject that an event's `source`, `subject` and `type` stand for.
+    pub fn of_attributes(source: &str, subject: &str, r#type: &str) -> Result<Self, Unfit> {
+        let parts = source.strip_prefix("/wakeline/").and_then(|rest| rest.split_once('/'));
+        let (family, origin) = parts.ok_or(Unfit::Mismatch("source"))?;
+        let last = r#type.strip_prefix("io.wakeline.").and_then(|rest| rest.strip_prefix(family)?.strip_prefix('.'));
+        [family, origin, subject, last.ok_or(Unfit::Mismatch("type"))?].join(".").parse()
+    }
+
+    /// Without those that repeat or lie within another, which NATS refuses in one consumer.
+    pub fn without_overlap(filters: impl IntoIterator<Item = String>) -> Vec<String> {
+        let all: std::collections::BTreeSet<String> = filters.into_iter().collect();
+        let covered = |filter: &String| all.iter().any(|other| other != filter && Self::covers(other, filter));
+        all.iter().filter(|filter| !covered(filter)).cloned().collect()
     }
 
     /// Whether `filter` matches every subject that `other` matches. Either may hold `*` and `>`.

@@ -31,6 +31,12 @@ fn sample(event_type: &str) -> (Subject, Value) {
             json!({"service": "compute", "resource": "server", "object": {"id": "s", "project_id": "p"}, "patch": patch,
                 "notification": {"eventType": "instance.update", "requestId": "req-1"}}),
         ),
+        ("audit", _) => (
+            "audit.prod.apps.deployments.shop.web._",
+            json!({"auditId": "a", "user": "ann", "groups": [], "sourceIPs": ["127.0.0.1"], "userAgent": "kubectl",
+                "group": "apps", "resource": "deployments", "namespace": "shop", "name": "web", "code": 200,
+                "receivedAt": "2026-01-02T03:04:05Z"}),
+        ),
         ("plugin", _) => (
             "plugin.prod.n1.CSIPlugin.ebs_csi_aws_com",
             json!({"node": "n1", "type": "CSIPlugin", "name": "ebs.csi.aws.com", "identified": true,

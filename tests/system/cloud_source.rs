@@ -65,7 +65,9 @@ async fn real_cloud_a_servers_life_shows_both_ways_and_alike() {
         }
         lives =
             vec![life(&notified, &topic, has_status(status)).await, life(&polled, &topic, has_status(status)).await];
-        let [first, second] = [0, 1].map(|way| lives[way].last().unwrap()["data"]["object"].clone());
+        let [mut first, mut second] = [0, 1].map(|way| lives[way].last().unwrap()["data"]["object"].clone());
+        // Nova's database rounds this time, and its notifications cut it.
+        assert!(first["created_at"].take().is_string() && second["created_at"].take().is_string());
         if status != "DELETED" {
             assert_eq!(first, second);
         }

@@ -110,11 +110,15 @@ async fn captured_notifications_become_events_over_tls_and_leak_nothing() {
         ["", "\u{0}not json", "[]", r#"{"oslo.message": 5}"#, r#"{"event_type": "new.thing", "payload": "gAAAAA"}"#];
     let mut messages: Vec<Message> = junk.map(|body| (nova.clone(), "notifications.warn".into(), body.into())).into();
     messages.push((nova.clone(), "compute.host1".into(), setup.rename("rpc", 1).2));
+    let endless = json!({"event_type": "volume.delete.end", "payload": {"volume_id": "a".repeat(2 << 20)}});
+    messages.push((nova.clone(), "notifications.warn".into(), endless.to_string().into()));
     messages.extend(setup.captured());
     client.publish(&messages).await;
     setup.probe("last").await;
 
-    let events = rig.events(EVENTS).await;
+    let mut events = rig.events(EVENTS).await;
+    // The probe was sent until it showed.
+    events.retain(|event| event.name() != "last");
     let server =
         "wakeline.openstack.demo.compute.server.4d5a39f316ba46e0b95d197168a3171b.b28203e2-539d-4b5e-9150-43a04def7470";
     let life: Vec<&Logged> =

@@ -282,6 +282,13 @@ async fn real_cloud_a_server_deleted_by_hand_is_replaced_and_a_new_spec_rolls_on
     site.settle(&pool, 2).await;
     assert_eq!(site.rig.api.list("/api/v1/nodes").await.len(), 2);
 
+    // A Node that is deleted to be registered anew does not cost its server.
+    let before = site.project.inventory().await;
+    site.rig.api.delete(&site.rig.api.list("/api/v1/nodes").await[0]).await;
+    site.rig.api.once("it is awaited", &pool, |pool| pool.items("/status/awaited").len() == 1).await;
+    site.settle(&pool, 2).await;
+    assert_eq!(site.project.inventory().await, before);
+
     site.rig.api.patch(&pool, json!({"spec": {"server": {"flavor": "2"}}})).await;
     assert_eq!(site.settle(&pool, 2).await, 3);
     assert!(site.servers_of(&pool).await.iter().all(|server| server["flavor"]["original_name"] == "medium"));
@@ -338,10 +345,13 @@ async fn real_cloud_what_cannot_boot_or_join_shows_as_a_condition_and_backs_off(
     site.settle(&pool, 1).await;
     assert!(attempts().await.len() <= 9 && rig.events("fn.lab.*.*.*.*.*.failed").await.is_empty());
 
-    // Nova's answer to this quotes the whole request.
+    let echoed = json!({"server": {"name": "a", "flavorRef": "1", "networks": "none", "user_data": "MARKER!"}});
+    let refusal = site.project.cloud.call(Service::Compute, Method::POST, "servers", Some(&echoed)).await.unwrap_err();
+    assert_eq!(refusal.to_string(), "Nova answered 400: the user data is not valid");
     rig.api.patch(&pool, json!({"spec": {"server": {"availabilityZone": " MARK"}}})).await;
     site.degraded(&pool, "InvalidSpec").await;
-    for secret in ["MARKER", "IyEvYmluL3NoCk1BUktF"] {
+    let revision = site.servers_of(&pool).await[0]["metadata"]["wakeline-pool-revision"].take();
+    for secret in [revision.as_str().unwrap(), "MARKER", "IyEvYmluL3NoCk1BUktF"] {
         assert!(!rig.nats.stores(secret) && !workers.output().contains(secret), "{secret}");
     }
     let elsewhere = rig
@@ -363,7 +373,7 @@ async fn real_cloud_two_replicas_a_crash_and_a_dropped_reply_leave_exactly_the_w
     let before = site.project.inventory().await.len();
     let nova = site.project.intercept_nova().await;
     nova.lock().unwrap().hold = true;
-    let (first, pool) = (site.workers(), site.pool("web", json!({"replicas": 1, "server": {"subnet": "nodes"}})).await);
+    let (first, pool) = (site.workers(), site.pool("web", json!({})).await);
     until("a creation is on its way", async || nova.lock().unwrap().creations == 1).await;
     let _others = [site.workers(), site.workers()];
     drop(first);

@@ -2,8 +2,11 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use wakeline_bus::log::{LogError, LogState, Start};
-use wakeline_schemas::{Data, Notice, WatchFilter, token};
+use wakeline_bus::{
+    log::{LogError, LogState, Start},
+    sources::checkpoint_key,
+};
+use wakeline_schemas::{Data, Notice, WatchFilter};
 
 use super::{listing::Relist, scope::Scope};
 
@@ -32,8 +35,7 @@ pub struct Checkpoint {
 }
 
 fn key(scope: &Scope) -> String {
-    let namespace = token::escape(scope.namespace.as_deref().unwrap_or_default());
-    format!("checkpoint.{}.{}.{namespace}", scope.term.settings.cluster, token::escape(&scope.resource))
+    checkpoint_key(&scope.term.settings.cluster, &scope.resource, scope.namespace.as_deref())
 }
 
 impl Checkpoint {

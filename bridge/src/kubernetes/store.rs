@@ -10,7 +10,9 @@ use wakeline_bus::{
     log::{Fence, LogError, Publication},
     program::metrics::Counter,
 };
-use wakeline_schemas::{Change, ChangeData, Data, Envelope, Event, Object, PatchOp, Topic, text::attribute};
+use wakeline_schemas::{
+    Change, ChangeData, Data, Envelope, Event, Object, PatchOp, Topic, diff::diff, text::attribute,
+};
 
 use super::{
     index::{Entry, UID_HEADER, VERSION_HEADER, Version},
@@ -18,7 +20,6 @@ use super::{
     scope::Scope,
     snapshot::Snapshot,
 };
-use crate::diff::diff;
 
 static EVENTS: Counter<2> = Counter::new("bridge_events", "Changes stored", ["resource", "action"]);
 

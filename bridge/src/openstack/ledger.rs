@@ -145,7 +145,9 @@ impl<'a> Ledger<'a> {
     }
 
     async fn has_message(&self, topic: &Topic, sighting: &Sighting) -> Result<bool, LogError> {
-        let mut cursor = self.log.cursor([topic.filter()], Start::First);
+        // Some topics, such as a service's logins, are long. The margin is for the cloud's clock.
+        let sent = sighting.time.min(Timestamp::now()).checked_sub(jiff::SignedDuration::from_mins(15));
+        let mut cursor = self.log.cursor([topic.filter()], sent.map_or(Start::First, Start::Time));
         while let Some(message) = cursor.next_stored().await? {
             let event = self.log.open_or_set_aside(&message).await?;
             if event.as_ref().and_then(Event::cloud).is_some_and(|(_, data)| data.notification == sighting.notification)

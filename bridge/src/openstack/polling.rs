@@ -18,6 +18,9 @@ use super::{
     sighting::{Claim, Sighting},
 };
 
+/// A few resources that cannot be read must not hide other deletions, and an outage must not hold up the loop.
+const MOST_ERRORS: u32 = 5;
+
 /// A list, and what is dropped once it has been compared.
 pub type Offer = (List, oneshot::Sender<()>);
 
@@ -94,7 +97,8 @@ impl Comparer {
         let scope = format!("{}.{}.{project}", kind.service, kind.resource);
         let missing = ledger.living().filter(|topic| topic.key.starts_with(&scope) && !listed.contains(*topic));
         let mut health = Health::Watching;
-        for topic in missing.cloned().collect::<Vec<_>>().into_iter().filter(&mut is_due) {
+        let (missing, mut errors) = (missing.filter(|topic| is_due(topic)).cloned().collect::<Vec<_>>(), 0);
+        for topic in missing {
             let Some((_, last)) = ledger.state(&topic).await? else { continue };
             // A list is read page by page while things move, so only the resource's own 404 proves that it is gone.
             match source.cloud.find(service, collection, last.id()).await {
@@ -109,8 +113,10 @@ impl Comparer {
                     ledger.record(Sighting { time: list.began, ..gone.with(&status) }, Caution::default()).await?;
                 }
                 Err(error) => {
-                    health = health_after(&error);
-                    break;
+                    (health, errors) = (health_after(&error), errors + 1);
+                    if errors == MOST_ERRORS {
+                        break;
+                    }
                 }
             }
         }

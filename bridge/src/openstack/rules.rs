@@ -1,10 +1,10 @@
 //! Decides what event a sighting makes, given the state that the log has.
 
 use serde_json::{Map, Value};
-use wakeline_schemas::{CloudChange, CloudData, text::push_pointer};
+use wakeline_schemas::{CloudChange, CloudData, diff::diff, text::push_pointer};
 
 use super::sighting::{Claim, Sighting};
-use crate::{credentials::looks_like_a_credential, diff::diff};
+use crate::credentials::looks_like_a_credential;
 
 /// An event that is not a `noted`.
 pub type State = (CloudChange, CloudData);
@@ -89,9 +89,13 @@ fn redact(metadata: &mut Map<String, Value>, hidden: &[String]) -> Vec<String> {
             .any(|name| name.strip_suffix('*').map_or(name == key, |start| key.starts_with(start)))
     };
     let mut pointers = Vec::new();
-    // The workers find a server's pool by their own keys.
-    for (key, value) in metadata.iter_mut().filter(|(key, value)| !key.starts_with("wakeline-pool") && *value != "") {
-        if is_named(key) || looks_like_a_credential(key, value.as_str().unwrap_or_default()) {
+    // The workers find a server's pool by their own keys. Their revision is a hash over the user data.
+    let is_needed = |key: &str| key.starts_with("wakeline-pool") && key != "wakeline-pool-revision";
+    for (key, value) in metadata.iter_mut().filter(|(key, value)| !is_needed(key) && *value != "") {
+        if key.starts_with("wakeline-pool")
+            || is_named(key)
+            || looks_like_a_credential(key, value.as_str().unwrap_or_default())
+        {
             *value = "".into();
             let mut pointer = "/metadata".to_owned();
             push_pointer(&mut pointer, key);

@@ -38,9 +38,12 @@ pub enum Claim {
     Found,
 }
 
+/// An event that is too large keeps its ids, and must fit then.
+const LONGEST_ID: usize = 255;
+
 impl Sighting {
     pub fn new(kind: Kind, project: &Value, id: &Value, claim: Claim) -> Self {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let text = |value: &Value| value.as_str().filter(|id| id.len() <= LONGEST_ID).unwrap_or_default().to_owned();
         let (project, id, time) = (text(project), text(id), Timestamp::now());
         Self { kind, project, id, fields: Map::new(), claim, fault: None, time, notification: None }
     }

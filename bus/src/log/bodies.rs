@@ -42,7 +42,7 @@ impl Log {
     }
 
     /// The body that a `dataref` names, unless it is gone or not in this log's store.
-    pub(super) async fn body(&self, reference: &str) -> Result<Option<Vec<u8>>, LogError> {
+    pub async fn body(&self, reference: &str) -> Result<Option<Vec<u8>>, LogError> {
         let Some(name) = reference.strip_prefix(&self.body_reference("")) else { return Ok(None) };
         let object = match self.bodies().await?.get(name).await {
             Err(error) if matches!(error.kind(), GetErrorKind::NotFound | GetErrorKind::InvalidName) => {

@@ -34,6 +34,7 @@ pub struct Cursor {
     consumer: Option<Consumer>,
     /// The sequence of the last message given out.
     position: u64,
+    pending: u64,
     /// The last matching message when [`Self::next_stored`] was first called.
     end: Option<u64>,
     caught_up: bool,
@@ -60,6 +61,7 @@ impl Log {
             stream_id: None,
             consumer: None,
             position: 0,
+            pending: 0,
             end: None,
             caught_up: false,
             patience: REQUEST_TIMEOUT,
@@ -88,6 +90,11 @@ impl Cursor {
     /// [`Start::LastOfEach`] has given is no state that the log ever had.
     pub fn position(&self) -> Option<u64> {
         self.caught_up.then_some(self.position)
+    }
+
+    /// How many matching messages were left after the last one.
+    pub fn pending(&self) -> u64 {
+        self.pending
     }
 
     /// The next message, however long it takes to come. Safe to cancel.
@@ -173,7 +180,7 @@ impl Cursor {
             Ok(None) => return Ok(None),
             Ok(Some(delivery)) if delivery.consumer_sequence == consumer.delivered + 1 => {
                 consumer.delivered += 1;
-                self.position = delivery.message.sequence;
+                (self.position, self.pending) = (delivery.message.sequence, delivery.pending);
                 return Ok(Some(delivery.message));
             }
             Ok(Some(_)) => LogError::Unavailable("a delivery was lost on its way".to_owned()),

@@ -60,6 +60,12 @@ impl Log {
         self.api(format!("STREAM.INFO.{stream}"), ()).await
     }
 
+    /// The stream that stores what is published on `subject`, which has no prefix added.
+    pub async fn stream_holding(&self, subject: &str) -> Result<Option<String>, LogError> {
+        let names: Value = self.api("STREAM.NAMES".to_owned(), json!({"subject": subject})).await?;
+        Ok(names["streams"][0].as_str().map(str::to_owned))
+    }
+
     /// The message at `sequence`, unless it has expired.
     pub async fn message(&self, sequence: u64) -> Result<Option<Message>, LogError> {
         self.get(&self.settings.stream, json!({"seq": sequence})).await

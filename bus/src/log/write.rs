@@ -37,6 +37,13 @@ impl Publication {
         self
     }
 
+    /// In place of its fence: the whole stream must end at `sequence`.
+    pub fn at_end(mut self, sequence: u64) -> Self {
+        self.headers = content_type();
+        self.headers.insert(header::NATS_EXPECTED_LAST_SEQUENCE, HeaderValue::from(sequence));
+        self
+    }
+
     /// Whether the payload holds all of the event.
     pub fn is_whole(&self) -> bool {
         self.body.is_none()
@@ -52,8 +59,7 @@ impl Log {
         fence: Fence,
         largest: Option<usize>,
     ) -> Publication {
-        let mut headers = HeaderMap::new();
-        headers.insert(HeaderName::from_static("Content-Type"), CONTENT_TYPE);
+        let mut headers = content_type();
         match fence {
             Fence::After(sequence) => {
                 headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, HeaderValue::from(sequence));
@@ -83,6 +89,29 @@ impl Log {
         self.store(subject, publication.headers.clone(), publication.payload.clone()).await
     }
 
+    /// Sends an event to a subject outside the log. One that is too large goes as the log has it: only its metadata.
+    pub async fn send_elsewhere<D: Serialize>(
+        &self,
+        subject: String,
+        mut envelope: Envelope<D>,
+        is_stored: bool,
+    ) -> Result<(), LogError> {
+        let (dataref, room) = (envelope.dataref.take(), self.client.max_payload().saturating_sub(HEADER_ROOM));
+        let mut payload = to_json(&envelope);
+        if payload.len() > room {
+            payload = shrink(Envelope { dataref, ..envelope.with_data(|data| json!(data)) }, room);
+        }
+        if is_stored {
+            return self.store(subject, content_type(), payload).await.map(drop);
+        }
+        let unavailable = |error: &dyn std::error::Error| LogError::Unavailable(error.to_string());
+        self.client
+            .publish_with_headers(subject, content_type(), payload)
+            .await
+            .map_err(|error| unavailable(&error))?;
+        self.client.flush().await.map_err(|error| unavailable(&error))
+    }
+
     pub(super) async fn store(&self, subject: String, headers: HeaderMap, payload: Bytes) -> Result<u64, LogError> {
         match self.request::<PublishAck>(subject, headers, payload, REQUEST_TIMEOUT).await?.sequence {
             0 => Err(LogError::Unavailable("it acknowledged a message without storing it".to_owned())),
@@ -98,6 +127,12 @@ impl Log {
         envelope.clusteruid = cluster_uid.map(str::to_owned);
         self.prepare(subject, envelope, Fence::Id, None)
     }
+}
+
+fn content_type() -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    headers.insert(HeaderName::from_static("Content-Type"), CONTENT_TYPE);
+    headers
 }
 
 fn to_json(value: &impl Serialize) -> Bytes {

@@ -52,7 +52,8 @@ impl Complaint {
 
     /// The reason of the complaint whose words `sentence` holds.
     pub fn reason_in(sentence: &str) -> &'static str {
-        KNOWN.iter().find(|(.., words)| sentence.contains(words)).map_or("CloudError", |(_, reason, _)| reason)
+        let otherwise = if sentence.contains("answered 400") { "InvalidSpec" } else { "CloudError" };
+        KNOWN.iter().find(|(.., words)| sentence.contains(words)).map_or(otherwise, |(_, reason, _)| reason)
     }
 }
 

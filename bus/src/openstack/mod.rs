@@ -62,7 +62,11 @@ pub enum CloudError {
 impl CloudError {
     /// Whether the fault lies with the cloud or the way to it, and not with this request.
     pub fn is_outage(&self) -> bool {
-        !matches!(self, Self::Status { code, .. } if !matches!(code, 401 | 408 | 429 | 502..=504))
+        match self {
+            Self::Status { code: 500, service, .. } => *service == "Keystone",
+            Self::Status { code, .. } => matches!(code, 401 | 408 | 429 | 502..=504),
+            _ => true,
+        }
     }
 
     pub fn code(&self) -> Option<u16> {
@@ -204,6 +208,10 @@ impl Cloud {
                         .await
                         .take_if(|(_, held)| held.as_ref().is_ok_and(|held| Arc::ptr_eq(held, &login)));
                 }
+                // A read asks for nothing that could be wrong; the service has lost its database or a cell.
+                Err(CloudError::Status { code: 500, .. }) if method == Method::GET => {
+                    return Err(CloudError::Unreachable(service.name(), "it answered 500".to_owned()));
+                }
                 answered => return answered,
             }
         }
@@ -230,7 +238,7 @@ async fn answer(
         let complaint = Complaint::of(&String::from_utf8_lossy(&text));
         return Err(CloudError::Status { service, code: status.as_u16(), complaint, is_json: body.is_object() });
     }
-    if !body.is_object() && !text.is_empty() && status != http::StatusCode::ACCEPTED {
+    if !body.is_object() && !text.is_empty() && status == http::StatusCode::OK {
         return Err(CloudError::Unreachable(service, "its answer is not JSON".to_owned()));
     }
     Ok((headers, body))

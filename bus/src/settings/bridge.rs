@@ -9,7 +9,7 @@ use serde::{
 };
 use wakeline_schemas::text::pointer_steps;
 
-use super::{Condition, DnsLabel, OpenstackSettings, Period, Selector, Size};
+use super::{AuditSettings, Condition, DnsLabel, OpenstackSettings, Period, Selector, Size};
 use crate::text_setting;
 
 const DEFAULT_WATCH: [&str; 10] = [
@@ -25,11 +25,42 @@ const DEFAULT_WATCH: [&str; 10] = [
     "cronjobs.batch",
 ];
 
+const AUDIT_WATCH: [&str; 8] = [
+    "*.rbac.authorization.k8s.io",
+    "serviceaccounts",
+    "networkpolicies.networking.k8s.io",
+    "*.admissionregistration.k8s.io",
+    "namespaces",
+    "resourcequotas",
+    "limitranges",
+    "secrets",
+];
+
+/// A ready-made addition to `watch`.
+#[derive(Clone, Copy, Debug)]
+pub struct Preset(&'static [&'static str]);
+text_setting!(Preset, "`audit`: RBAC, network policies, admission settings and Secrets without their values");
+
+impl FromStr for Preset {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = text.trim().eq_ignore_ascii_case("audit").then_some(Self(&AUDIT_WATCH));
+        known.ok_or_else(|| format!("{text:?} is not a preset: the only one is `audit`"))
+    }
+}
+
+fn watching(names: &[&str]) -> impl Iterator<Item = WatchRule> {
+    names.iter().map(|name| ResourceName((*name).to_owned()).into())
+}
+
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct BridgeSettings {
     /// What to watch, besides what the functions need. By default nodes, namespaces, pods, services and workloads.
     pub watch: Vec<WatchRule>,
+    /// Adds to `watch`.
+    presets: Vec<Preset>,
     /// Further values to keep off the bus.
     pub redact: Vec<Redaction>,
     /// Blank literal `env` values whose names suggest a credential.
@@ -40,17 +71,27 @@ pub struct BridgeSettings {
     pub cache: Size,
     /// A cloud to follow.
     pub openstack: Option<OpenstackSettings>,
+    /// The API server's audit webhook, which says who made each change.
+    pub audit: Option<AuditSettings>,
+}
+
+impl BridgeSettings {
+    pub(super) fn add_presets(&mut self) {
+        self.watch.extend(self.presets.iter().flat_map(|preset| watching(preset.0)));
+    }
 }
 
 impl Default for BridgeSettings {
     fn default() -> Self {
         Self {
-            watch: DEFAULT_WATCH.iter().map(|name| ResourceName((*name).to_owned()).into()).collect(),
+            watch: watching(&DEFAULT_WATCH).collect(),
+            presets: Vec::new(),
             redact: Vec::new(),
             redact_env: true,
             watch_timeout: Period::from_secs(60),
             cache: Size(4 << 20),
             openstack: None,
+            audit: None,
         }
     }
 }

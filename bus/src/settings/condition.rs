@@ -34,19 +34,44 @@ pub struct Condition {
 }
 text_setting!(Condition, "a CEL condition, such as `object.spec.hostNetwork == true`");
 
+/// A CEL expression over `event`, the whole CloudEvent, and `object`, which is short for `event.data.object`.
+#[derive(Clone, Debug)]
+pub struct EventCondition(Condition);
+text_setting!(EventCondition, "a CEL condition, such as `event.namespace == 'shop'`");
+
+impl EventCondition {
+    pub fn holds(&self, event: &Value) -> bool {
+        self.0.holds_for(&[("event", event), ("object", &event["data"]["object"])])
+    }
+}
+
+impl FromStr for EventCondition {
+    type Err = String;
+
+    fn from_str(source: &str) -> Result<Self, String> {
+        Condition::parse(source, &["object", "event"]).map(Self)
+    }
+}
+
 impl Condition {
     /// Whether it holds. It does not where it reads a field that the object lacks, or fails in another way.
     pub fn holds(&self, object: &Value) -> bool {
-        let result = self.evaluate(object);
+        self.holds_for(&[("object", object)])
+    }
+
+    fn holds_for(&self, variables: &[(&str, &Value)]) -> bool {
+        let result = self.evaluate(variables);
         if !matches!(result, Ok(cel::Value::Bool(_)) | Err(ExecutionError::NoSuchKey { .. })) {
-            tracing::debug!(condition = self.source, ?result, "a condition gave neither true nor false");
+            tracing::debug!(condition = self.source, "a condition gave neither true nor false");
         }
         matches!(result, Ok(cel::Value::Bool(true)))
     }
 
-    fn evaluate(&self, object: &Value) -> cel::ResolveResult {
+    fn evaluate(&self, variables: &[(&str, &Value)]) -> cel::ResolveResult {
         let mut context = Context::with_env(ENV.clone());
-        context.add_variable_from_value("object", to_cel(object));
+        for (name, value) in variables.iter().filter(|(name, _)| self.source.contains(name)) {
+            context.add_variable_from_value(*name, to_cel(value));
+        }
         context.resolve(&self.program)
     }
 }
@@ -88,6 +113,12 @@ impl FromStr for Condition {
     type Err = String;
 
     fn from_str(source: &str) -> Result<Self, String> {
+        Self::parse(source, &["object"])
+    }
+}
+
+impl Condition {
+    fn parse(source: &str, variables: &[&str]) -> Result<Self, String> {
         if source.len() > LONGEST {
             return Err(format!("the condition is over the limit of {LONGEST} bytes: split it into several rules"));
         }
@@ -98,10 +129,12 @@ impl FromStr for Condition {
         }
         let condition = Self { source: source.to_owned(), program: Arc::new(program) };
         // CEL has no type checker here, so a trial run finds what would otherwise never match, in silence.
-        match condition.evaluate(&serde_json::json!({"metadata": {"name": "", "namespace": ""}, "kind": ""})) {
-            Err(error @ ExecutionError::UndeclaredReference { .. }) => {
-                Err(format!("{error} in {source:?}: the one variable is `object`, as in `object.metadata.name`"))
-            }
+        let sample = serde_json::json!({"metadata": {"name": "", "namespace": ""}, "kind": ""});
+        match condition.evaluate(&variables.iter().map(|name| (*name, &sample)).collect::<Vec<_>>()) {
+            Err(error @ ExecutionError::UndeclaredReference { .. }) => Err(format!(
+                "{error} in {source:?}: begin with `{}`, as in `object.metadata.name`",
+                variables.join("` or `")
+            )),
             Ok(cel::Value::Bool(_)) | Err(_) => Ok(condition),
             Ok(_) => Err(format!("{source:?} gives neither true nor false: compare it with something")),
         }

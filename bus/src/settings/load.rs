@@ -9,7 +9,7 @@ use std::{
 use figment::{Figment, providers::Serialized};
 use serde_json::{Map, Value};
 
-use super::{OpenstackSettings, Period, Settings, SettingsError};
+use super::{AuditSettings, OpenstackSettings, Period, Settings, SettingsError};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -42,6 +42,7 @@ impl Settings {
                 None => error,
             }
         })?;
+        settings.bridge.add_presets();
         settings.share_cloud_with_workers()?;
         settings.validate()?;
         Ok(settings)
@@ -51,6 +52,7 @@ impl Settings {
         self.nats.validate()?;
         self.log.validate()?;
         self.bridge.openstack.iter().try_for_each(OpenstackSettings::validate)?;
+        self.bridge.audit.iter().try_for_each(AuditSettings::validate)?;
         if self.bridge.watch_timeout < Period::from_secs(1) {
             return Err(SettingsError::at("bridge.watch_timeout", "use one second or more"));
         }
@@ -124,7 +126,8 @@ fn is_injected_for_a_service(name: &str) -> bool {
 
 /// Text stays text, so that a password of digits keeps its leading zero. Only lists and tables are parsed.
 fn value_of(key: &str, text: String) -> figment::value::Value {
-    let structured = text.starts_with(['[', '{']) && !key.starts_with("nats.") && key != "listen";
+    let is_text = key.starts_with("nats.") || ["listen", "token", "secret"].iter().any(|end| key.ends_with(end));
+    let structured = text.starts_with(['[', '{']) && !is_text;
     match text.parse() {
         Ok(value) if structured => value,
         _ => text.into(),

@@ -5,6 +5,7 @@ mod condition;
 mod explain;
 mod functions;
 pub mod labels;
+mod listeners;
 mod load;
 mod nats;
 mod openstack;
@@ -14,9 +15,10 @@ mod values;
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 pub use bridge::{BridgeSettings, FieldPath, Redaction, ResourceName, WatchRule};
-pub use condition::Condition;
+pub use condition::{Condition, EventCondition};
 pub use explain::{SettingsError, nearest};
 pub use functions::{FunctionTable, RuntimeSettings};
+pub use listeners::{AuditSettings, UiSettings};
 pub use load::{read_document, read_text, read_yaml};
 pub use nats::{Compression, LogSettings, NatsSettings, data_folder};
 pub use openstack::{ClientTls, OpenstackSettings, Polled, QueueType};
@@ -46,6 +48,7 @@ pub struct Settings {
     pub log: LogSettings,
     pub kubernetes: KubernetesSettings,
     pub bridge: BridgeSettings,
+    pub ui: UiSettings,
     /// A function is on when its table exists.
     functions: BTreeMap<DnsLabel, Option<Map<String, Value>>>,
 }
@@ -63,6 +66,7 @@ impl Default for Settings {
             log: LogSettings::default(),
             kubernetes: KubernetesSettings::default(),
             bridge: BridgeSettings::default(),
+            ui: UiSettings::default(),
             functions: BTreeMap::new(),
         }
     }

@@ -1,11 +1,13 @@
 //! Small setting values that are checked as they load.
 
-use std::{borrow::Cow, fmt, ops::Deref, str::FromStr, time::Duration};
+use std::{borrow::Cow, fmt, ops::Deref, path::PathBuf, str::FromStr, time::Duration};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 use wakeline_schemas::token;
+
+use super::{SettingsError, read_text};
 
 /// Lets a type with `FromStr` be a setting that is written as text.
 #[macro_export]
@@ -166,6 +168,22 @@ impl<T> Secret<T> {
 
     pub fn expose(&self) -> &T {
         &self.0
+    }
+}
+
+impl Secret {
+    /// The setting `key`, or the text of the file that `<key>_file` names, which is read afresh.
+    pub fn either(key: &str, value: &Option<Self>, file: &Option<PathBuf>) -> Result<Option<Self>, SettingsError> {
+        let text = match (value, file) {
+            (Some(_), Some(_)) => return Err(SettingsError::at(key, "set it or its `_file` form, not both")),
+            (Some(value), None) => value.0.clone(),
+            (None, Some(file)) => read_text(file)?,
+            (None, None) => return Ok(None),
+        };
+        match text.trim() {
+            "" => Err(SettingsError::at(key, "it is empty: give it a long random value")),
+            text => Ok(Some(Self(text.to_owned()))),
+        }
     }
 }
 

@@ -101,7 +101,8 @@ impl Decision<'_> {
             .iter()
             .any(|worker| !worker.has_joined() || (!worker.is_ready() && worker.age < settings.join_timeout.0));
         let is_lacking = roster.vacancies > 0 || !lacking.is_empty();
-        let is_complete = !is_lacking && roster.staying.iter().all(|worker| worker.has_joined());
+        let is_current = |worker: &&&Worker| worker.has_joined() && worker.revision == pool.revision;
+        let is_complete = !is_lacking && roster.staying.iter().filter(is_current).count() >= pool.wanted();
         let setback = status::setback(pool, &roster, is_complete, now);
         let retry_time =
             setback.as_ref().map(|setback| status::retry_time(setback, settings.backoff.0)).filter(|time| *time > now);

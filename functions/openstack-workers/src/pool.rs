@@ -54,6 +54,8 @@ pub struct Pool {
     pub status: WorkerPoolStatus,
     /// Changes with whatever makes a server or its Node different.
     pub revision: String,
+    /// The same without the user data, of which the bus must not get even a hash.
+    pub public_revision: String,
     /// Cluster, namespace and name.
     pub full_name: String,
 }
@@ -65,10 +67,11 @@ impl Pool {
             |_| Error::Refusal("Its spec cannot be read: run `wakeline crds | kubectl apply -f -`.".into());
         let spec: WorkerPoolSpec = serde_json::from_value(object["spec"].clone()).map_err(unreadable)?;
         let status = serde_json::from_value(object["status"].clone()).unwrap_or_default();
-        let made_from = json!([spec.server, spec.labels, spec.taints, spec.ssh_public_keys, spec.user_data]);
-        let revision = token::digest(made_from.to_string())[..10].to_owned();
+        let digest = |value: Value| token::digest(value.to_string())[..10].to_owned();
+        let public_revision = digest(json!([spec.server, spec.labels, spec.taints, spec.ssh_public_keys]));
+        let revision = digest(json!([public_revision, spec.user_data]));
         let full_name = format!("{cluster}/{}/{}", object.namespace().unwrap_or_default(), object.name());
-        Ok(Self { object, spec, status, revision, full_name })
+        Ok(Self { object, spec, status, revision, public_revision, full_name })
     }
 
     pub fn uid(&self) -> &str {
@@ -77,6 +80,11 @@ impl Pool {
 
     pub fn wanted(&self) -> usize {
         if self.object.is_deleting() { 0 } else { self.spec.replicas }
+    }
+
+    /// Since when this server has been known to have no Node.
+    pub fn awaits(&self, id: &str) -> Option<Timestamp> {
+        self.status.awaited.iter().find(|server| server.id == id).map(|server| server.since)
     }
 
     /// Narrows Nova's list. Pools of one name share it, so it proves nothing.

@@ -14,6 +14,8 @@ use crate::{
 /// A Pod that outstays its grace by this much is held by a finalizer, and no longer runs.
 const OVERDUE: SignedDuration = SignedDuration::from_mins(5);
 
+const SINCE: &str = "wakeline.io/draining-since";
+
 /// Adds the steps that are possible now, and says what blocks the rest.
 pub async fn plan(
     pool: &Pool,
@@ -36,7 +38,7 @@ pub async fn plan(
         let is_cordoned = node["spec"]["unschedulable"] == true;
         if !is_cordoned || node.annotation(DRAINING).is_none() {
             let before = if is_cordoned { "was-cordoned" } else { "was-schedulable" };
-            let patch = json!({"metadata": {"annotations": {DRAINING: before}}, "spec": {"unschedulable": true}});
+            let patch = json!({"metadata": {"annotations": {DRAINING: before, SINCE: view.now()}}, "spec": {"unschedulable": true}});
             // A Pod may be scheduled between the read below and the cordon.
             steps.push(Step::patch(node, patch, format!("It is cordoned. {reason}")).then_decide_again());
         }
@@ -72,7 +74,8 @@ pub async fn plan(
 /// For a worker that was being drained, and is wanted after all.
 pub fn reprieve(node: &Object) -> Option<Step> {
     let unschedulable = (node.annotation(DRAINING)? == "was-cordoned").then_some(true);
-    let patch = json!({"metadata": {"annotations": {DRAINING: null}}, "spec": {"unschedulable": unschedulable}});
+    let patch =
+        json!({"metadata": {"annotations": {DRAINING: null, SINCE: null}}, "spec": {"unschedulable": unschedulable}});
     Some(Step::patch(node, patch, "Its pool wants it after all."))
 }
 
@@ -82,7 +85,13 @@ fn must_leave(pod: &Object, node: &Object, now: Timestamp) -> bool {
     let deadline = pod.text("/metadata/deletionTimestamp").and_then(|time| time.parse::<Timestamp>().ok());
     // A dead kubelet will never confirm that a Pod has ended.
     let is_over = deadline.is_some_and(|time| now > if nodes::is_ready(node) { time + OVERDUE } else { time });
-    !belongs_to_node && !is_over && !matches!(pod.text("/status/phase"), Some("Succeeded" | "Failed"))
+    // One that tolerates the cordon would come back after each eviction.
+    let began = node.annotation(SINCE).and_then(|time| time.parse::<Timestamp>().ok());
+    let defies_cordon = pod.created().zip(began).is_some_and(|(created, began)| created > began)
+        && pod.items("/spec/tolerations").iter().any(|toleration| {
+            toleration["key"].as_str().is_none_or(|key| ["", "node.kubernetes.io/unschedulable"].contains(&key))
+        });
+    !belongs_to_node && !defies_cordon && !is_over && !matches!(pod.text("/status/phase"), Some("Succeeded" | "Failed"))
 }
 
 /// The API server has the last word. Asking first keeps a long wait from filling the log with attempts.
@@ -98,4 +107,21 @@ fn forbids(budget: &Object, pod: &Object) -> bool {
         && pod.text("/status/phase") != Some("Pending")
         && number("disruptionsAllowed") == 0
         && (nodes::is_ready(pod) || !may_go_unready)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_that_came_despite_the_cordon_is_not_evicted_again() {
+        let node: Object = json!({"metadata": {"annotations": {SINCE: "2026-01-01T12:00:00Z"}}}).into();
+        let leaves = |created: &str, tolerations: Value| {
+            let pod = json!({"metadata": {"creationTimestamp": created}, "spec": {"tolerations": tolerations}});
+            must_leave(&pod.into(), &node, Timestamp::default())
+        };
+        assert!(leaves("2026-01-01T11:00:00Z", json!([{"operator": "Exists"}])));
+        assert!(leaves("2026-01-01T12:00:01Z", json!([{"key": "other", "operator": "Exists"}])));
+        assert!(!leaves("2026-01-01T12:00:01Z", json!([{"operator": "Exists"}])));
+    }
 }

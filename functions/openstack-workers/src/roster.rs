@@ -46,7 +46,7 @@ impl<'a> Roster<'a> {
             let why = match worker.state {
                 _ if is_duplicate => Why::Duplicate,
                 State::Failed(complaint) => Why::Failed(complaint),
-                _ if !worker.has_joined() && worker.age > join_timeout => Why::NeverJoined,
+                _ if !worker.has_joined() && worker.awaited_for > join_timeout => Why::NeverJoined,
                 _ if worker.revision != revision && worker.has_joined() => {
                     outdated.push(worker);
                     continue;
@@ -92,7 +92,8 @@ mod tests {
     fn worker(serial: u64, revision: &str, has_joined: bool) -> Worker {
         let (id, nodes) = (serial.to_string(), has_joined.then(node).into_iter().collect());
         let (revision, state) = (revision.to_owned(), State::Built);
-        Worker { name: id.clone(), id, serial, revision, state, age: Duration::ZERO, nodes, server: Value::Null }
+        let (age, awaited_for) = (TIMEOUT * 9, Duration::ZERO);
+        Worker { name: id.clone(), id, serial, revision, state, age, awaited_for, nodes, server: Value::Null }
     }
 
     fn leaving(workers: &[Worker], wanted: usize) -> Vec<(String, Why)> {
@@ -119,7 +120,7 @@ mod tests {
 
     #[test]
     fn only_a_server_without_a_node_can_be_too_late() {
-        let old = |worker| Worker { age: TIMEOUT * 2, ..worker };
+        let old = |worker| Worker { awaited_for: TIMEOUT * 2, ..worker };
         assert_eq!(
             leaving(&[old(worker(1, "new", true)), old(worker(2, "new", false))], 2),
             [("2".into(), Why::NeverJoined)]

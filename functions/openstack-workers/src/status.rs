@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use wakeline_sdk::{
     prelude::*,
-    schemas::crds::{Condition, Setback, WorkerPoolStatus},
+    schemas::crds::{Awaited, Condition, Setback, WorkerPoolStatus},
 };
 
 use crate::{
@@ -16,10 +16,13 @@ use crate::{
 
 /// The stored setback, with the servers that have failed since, unless a success has ended it.
 pub fn setback(pool: &Pool, roster: &Roster<'_>, is_complete: bool, now: Timestamp) -> Option<Setback> {
+    if is_complete {
+        return None;
+    }
     let mut setback = pool.status.setback.clone().filter(|setback| {
         let since = setback.time.duration_until(now).unsigned_abs();
         let has_succeeded = roster.staying.iter().any(|worker| worker.has_joined() && worker.age < since);
-        setback.revision == pool.revision && !is_complete && !has_succeeded
+        setback.revision == pool.public_revision && !has_succeeded
     });
     let own = || roster.leaving.iter().filter(|(worker, _)| worker.revision == pool.revision && pool.wanted() > 0);
     let failed = own().filter_map(|(worker, why)| match why {
@@ -37,7 +40,7 @@ pub fn setback(pool: &Pool, roster: &Roster<'_>, is_complete: bool, now: Timesta
         _ => None,
     });
     let (workers, problems): (Vec<&&Worker>, Vec<Problem>) = failed.unzip();
-    let counted = setback.as_ref().map(|setback| setback.servers.clone()).unwrap_or_default();
+    let counted = pool.status.setback.as_ref().map(|setback| setback.servers.clone()).unwrap_or_default();
     if let Some((_, problem)) = workers.iter().zip(problems).find(|(worker, _)| !counted.contains(&worker.id)) {
         let servers = workers.iter().map(|worker| worker.id.clone()).collect();
         setback = Some(Setback { servers, ..worsened(pool, setback.as_ref(), problem, now) });
@@ -48,7 +51,14 @@ pub fn setback(pool: &Pool, roster: &Roster<'_>, is_complete: bool, now: Timesta
 pub fn worsened(pool: &Pool, earlier: Option<&Setback>, problem: Problem, time: Timestamp) -> Setback {
     let (count, servers) =
         earlier.map_or((1, Vec::new()), |earlier| (earlier.count.saturating_add(1), earlier.servers.clone()));
-    Setback { reason: problem.reason, message: problem.message, time, count, revision: pool.revision.clone(), servers }
+    Setback {
+        reason: problem.reason,
+        message: problem.message,
+        time,
+        count,
+        revision: pool.public_revision.clone(),
+        servers,
+    }
 }
 
 pub fn retry_time(setback: &Setback, first_wait: Duration) -> Timestamp {
@@ -108,8 +118,18 @@ pub fn describe(
         place: survey.place(),
         serial: serial(pool, survey),
         setback,
+        awaited: awaited(pool, survey, now),
         adoptable: survey.adoptable(),
     }
+}
+
+fn awaited(pool: &Pool, survey: &Survey, now: Timestamp) -> Vec<Awaited> {
+    let unjoined = survey.workers.iter().filter(|worker| !worker.has_joined());
+    let mut awaited: Vec<Awaited> = unjoined
+        .map(|worker| Awaited { id: worker.id.clone(), since: pool.awaits(&worker.id).unwrap_or(now) })
+        .collect();
+    awaited.sort_by(|a, b| a.id.cmp(&b.id));
+    awaited
 }
 
 pub fn serial(pool: &Pool, survey: &Survey) -> u64 {
@@ -140,4 +160,26 @@ fn condition(pool: &Pool, name: &str, holds: bool, why: &Problem, now: Timestamp
 pub fn step(pool: &Pool, status: &WorkerPoolStatus) -> Option<Step> {
     let reason = &status.conditions.first()?.message;
     (*status != pool.status).then(|| Step::patch_status(&pool.object, json!(status), reason).required())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_server_that_lingers_is_counted_once() {
+        let spec = json!({"replicas": 1, "server": {"image": "i", "flavor": "f"}});
+        let mut pool = Pool::new(json!({"spec": spec}).into(), "c").unwrap();
+        let now = Timestamp::default();
+        let failed = Worker::new(
+            json!({"id": "a", "status": "ERROR", "metadata": {"wakeline-pool-revision": pool.revision}}),
+            now,
+        );
+        let roster = Roster::new(std::slice::from_ref(&failed), 1, &pool.revision, Duration::MAX);
+        pool.status.setback = setback(&pool, &roster, false, now);
+        assert_eq!(pool.status.setback.as_ref().map(|setback| setback.count), Some(1));
+        assert_eq!(setback(&pool, &roster, false, now + SignedDuration::from_secs(9)), pool.status.setback);
+        pool.status.setback = None;
+        assert_eq!(setback(&pool, &roster, true, now), None);
+    }
 }

@@ -34,14 +34,20 @@ impl Survey {
     pub async fn take(pool: &Pool, cloud: &Arc<Cloud>, view: &View) -> Result<Self> {
         let login = cloud.login().await?;
         let listing = cloud.list(Service::Compute, "servers/detail", &[("tags", &pool.tag())]).await?;
-        // A cell that is down gives bare ids, and its servers would look like strangers.
-        if listing.items.iter().any(|server| server["status"] == "UNKNOWN" && server["metadata"].is_null()) {
-            return Err(Error::Outage("Nova does not know the state of some servers".to_owned()));
-        }
         let is_own = |server: &Value| server["metadata"][UID_KEY] == pool.uid();
         let (own, mut namesakes): (Vec<Value>, Vec<Value>) = listing.items.into_iter().partition(is_own);
         namesakes.retain(|server| server["metadata"][crate::pool::NAME_KEY] == pool.full_name.as_str());
         let mut workers: Vec<Worker> = own.into_iter().map(|server| Worker::new(server, listing.began)).collect();
+        // Nova's list leaves out a cell that is down, in silence. Asked for one server, it says so.
+        for awaited in &pool.status.awaited {
+            if workers.iter().all(|worker| worker.id != awaited.id)
+                && let Some(mut found) = cloud.find(Service::Compute, "servers", &awaited.id).await?
+                && is_own(&found["server"])
+                && found["server"]["status"] != "SOFT_DELETED"
+            {
+                workers.push(Worker::new(found["server"].take(), listing.began));
+            }
+        }
 
         let (marked, mut strays) = (Selector::from_labels(&json!({nodes::POOL_UID: pool.uid()})), Vec::new());
         for node in view.live(LiveRead::all(nodes::kind(), None).matching(marked.clone())).await? {
@@ -60,6 +66,8 @@ impl Survey {
             }
         }
         for worker in workers.iter_mut().filter(|worker| !worker.has_joined()) {
+            let since = pool.awaits(&worker.id).unwrap_or(view.now());
+            worker.awaited_for = since.duration_until(view.now()).try_into().unwrap_or_default();
             for node in view.find(&nodes::by_server(), &worker.id).await? {
                 let node = view.live_get(&node.reference()).await?;
                 worker.nodes.extend(node.filter(|node| nodes::server_of(node, &login.region) == Some(&worker.id)));
@@ -83,6 +91,14 @@ impl Survey {
     /// The log can lag. Before a server is deleted without a drain, the API server must say that it has no Node.
     pub async fn look_at_every_node(&mut self, view: &View) -> Result<()> {
         let all = view.live(LiveRead::all(nodes::kind(), None)).await?;
+        for node in all.iter().filter(|node| node.text("/spec/providerID").is_none()) {
+            if self.workers.iter().filter(|worker| worker.name == node.name()).count() > 1 {
+                return Err(Error::Outage(format!(
+                    "two servers are named {}, and its Node has no providerID",
+                    node.name()
+                )));
+            }
+        }
         for worker in self.workers.iter_mut().filter(|worker| !worker.has_joined()) {
             // A Node with no providerID is matched by name, as a cloud controller does.
             let is_its = |node: &&Object| match node.text("/spec/providerID") {

@@ -15,6 +15,8 @@ pub struct Worker {
     pub state: State,
     /// By the cloud's clock.
     pub age: Duration,
+    /// How long the pool has known it to have no Node.
+    pub awaited_for: Duration,
     /// One, once it has joined.
     pub nodes: Vec<Object>,
     /// As Nova has it.
@@ -48,6 +50,7 @@ impl Worker {
             revision: text(&server["metadata"][REVISION_KEY]),
             state,
             age: created.duration_until(now).try_into().unwrap_or_default(),
+            awaited_for: Duration::ZERO,
             nodes: Vec::new(),
             server,
         }

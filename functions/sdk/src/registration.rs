@@ -8,7 +8,10 @@ use wakeline_bus::{
 };
 use wakeline_schemas::{Notice, Resync, Topic};
 
-use crate::{Loaded, trigger::wake_filters};
+use crate::{
+    Loaded,
+    trigger::{sweep_filters, wake_filters},
+};
 
 const SUPERSEDED_KEPT: usize = 16;
 
@@ -39,6 +42,16 @@ impl Loaded {
         self.triggers.iter().filter_map(|trigger| trigger.need()).collect()
     }
 
+    /// The filters of the events that wake it.
+    pub fn wake_filters(&self, cluster: &str, catalog: &Catalog) -> Vec<String> {
+        wake_filters(&self.triggers, cluster, catalog)
+    }
+
+    /// The filters of the objects that a sweep visits.
+    pub fn sweep_filters(&self, cluster: &str, catalog: &Catalog) -> Vec<String> {
+        sweep_filters(&self.triggers, cluster, catalog)
+    }
+
     /// Whether these are the settings that `registration` has in force.
     pub fn is_in_force(&self, registration: &Registration) -> bool {
         registration.settings == self.hash
@@ -51,7 +64,7 @@ impl Loaded {
     /// Creates or updates its consumer. Safe to repeat, also after a crash halfway.
     pub async fn register(&self, log: &Log, cluster: &str, catalog: &Catalog) -> Result<Registered, LogError> {
         let name = self.table.consumer_name(cluster);
-        let mut filters = wake_filters(&self.triggers, cluster, catalog);
+        let mut filters = self.wake_filters(cluster, catalog);
         filters
             .extend([Notice::Resync, Notice::Retry].map(|what| self.system_topic(cluster).subject(what).to_string()));
 

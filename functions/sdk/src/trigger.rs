@@ -1,6 +1,6 @@
 //! What wakes a function. Triggers become its consumer's filters, so other events cost it nothing.
 
-use std::{collections::BTreeSet, fmt};
+use std::fmt;
 
 use wakeline_bus::{cluster::Catalog, consumers::Need, settings::ResourceName};
 use wakeline_schemas::{Change, CloudChange, GroupKind, PLUGIN_AGENT, Subject, token};
@@ -175,18 +175,11 @@ pub(crate) fn wake_filters(triggers: &[Trigger], cluster: &str, catalog: &Catalo
                 .into()
         }
     });
-    without_overlap(changes.chain(others))
+    Subject::without_overlap(changes.chain(others))
 }
 
 /// The filters of the objects that a sweep visits.
 pub(crate) fn sweep_filters(triggers: &[Trigger], cluster: &str, catalog: &Catalog) -> Vec<String> {
     let topics = triggers.iter().filter(|trigger| trigger.swept).flat_map(|trigger| trigger.topics(cluster, catalog));
-    without_overlap(topics.map(|topic| format!("{topic}.*")))
-}
-
-/// NATS refuses a consumer with a filter that repeats or contains another.
-pub(crate) fn without_overlap(filters: impl IntoIterator<Item = String>) -> Vec<String> {
-    let all: BTreeSet<String> = filters.into_iter().collect();
-    let covered = |filter: &String| all.iter().any(|other| other != filter && Subject::covers(other, filter));
-    all.iter().filter(|filter| !covered(filter)).cloned().collect()
+    Subject::without_overlap(topics.map(|topic| format!("{topic}.*")))
 }

@@ -8,9 +8,9 @@ use wakeline_bus::{
     cluster::Catalog,
     settings::{ResourceName, Selector},
 };
-use wakeline_schemas::{Event, GroupKind, Object, ObjectRef, PLUGIN_AGENT, PluginData, Topic, token};
+use wakeline_schemas::{Event, GroupKind, Object, ObjectRef, PLUGIN_AGENT, PluginData, Subject, Topic, token};
 
-use crate::{Result, Source, trigger::without_overlap};
+use crate::{Result, Source};
 
 /// Finds objects by something inside them. It is built on first use and then follows the log; it holds only names.
 #[derive(Clone, Debug)]
@@ -25,8 +25,8 @@ pub struct Index {
 
 impl Index {
     /// The filters of its objects' events.
-    pub(crate) fn filters(&self, cluster: &str, catalog: &Catalog) -> Vec<String> {
-        without_overlap(self.sources.iter().flat_map(|source| source.filters(cluster, catalog)))
+    pub fn filters(&self, cluster: &str, catalog: &Catalog) -> Vec<String> {
+        Subject::without_overlap(self.sources.iter().flat_map(|source| source.filters(cluster, catalog)))
     }
 
     /// Answers [`World::lookup`] by reading every object, for a world that keeps no index.

@@ -8,7 +8,9 @@ pub use plugin_registration::{PLUGIN_REGISTRATION, Phase, PluginRegistrationSpec
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-pub use worker_pool::{DeletionPolicy, ServerSpec, Setback, Taint, WORKER_POOL, WorkerPoolSpec, WorkerPoolStatus};
+pub use worker_pool::{
+    Awaited, DeletionPolicy, ServerSpec, Setback, Taint, WORKER_POOL, WorkerPoolSpec, WorkerPoolStatus,
+};
 
 pub const GROUP: &str = "wakeline.io";
 pub const VERSION: &str = "v1alpha1";

@@ -111,8 +111,18 @@ pub struct WorkerPoolStatus {
     pub serial: u64,
     /// The latest of the failures since a server last joined.
     pub setback: Option<Setback>,
+    /// Its servers that have no Node.
+    pub awaited: Vec<Awaited>,
     /// The uids of earlier pools of this name that have left servers, for `spec.adoptFrom`.
     pub adoptable: Vec<String>,
+}
+
+/// A server whose Node is waited for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Awaited {
+    pub id: String,
+    /// `join_timeout` counts from here, also for an old server whose Node was deleted.
+    pub since: Timestamp,
 }
 
 /// A failure that delays the next server.

@@ -11,7 +11,7 @@ use wakeline_bus::log::Start;
 use wakeline_schemas::{Change, Data, Event, Resync, Retry, Subject, Topic};
 
 use super::{Engine, SOON, Verdict};
-use crate::{Result, World, trigger::sweep_filters};
+use crate::{Result, World};
 
 /// For each unfinished sweep, the objects that asked for more time. Another replica would just visit all again.
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl Engine {
     }
 
     async fn existing(&self) -> Result<Vec<Topic>> {
-        let filters = sweep_filters(&self.function.triggers, self.world.cluster(), &*self.world.catalog(None).await?);
+        let filters = self.function.sweep_filters(self.world.cluster(), &*self.world.catalog(None).await?);
         let (mut cursor, mut topics) = (self.log().cursor(filters, Start::LastOfEach).headers_only(), BTreeSet::new());
         while let Some(message) = cursor.next_stored().await? {
             match message.checked_subject() {
@@ -75,7 +75,10 @@ impl Engine {
     }
 
     pub(super) async fn retry(&self, retry: &Retry) -> Result<Verdict> {
-        let event = match (self.log().message(retry.cause.sequence).await?, retry.cause.subject.parse::<Subject>()) {
+        // An imported log has other sequences.
+        let cause =
+            self.log().message(retry.cause.sequence).await?.filter(|found| found.subject == retry.cause.subject);
+        let event = match (cause, retry.cause.subject.parse::<Subject>()) {
             (Some(message), _) => match self.log().open(&message).await? {
                 Ok(event) => Some(event),
                 Err(unfit) => return Ok(self.set_aside(&message, &unfit).await),

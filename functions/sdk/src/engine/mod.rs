@@ -102,6 +102,7 @@ impl Engine {
     /// Handles an event of the log: a change, or a `resync` or `retry` for this function.
     pub async fn handle(&self, event: &Event) -> Verdict {
         let result = match &event.data {
+            _ if event.is_replayed() => return Verdict::Done,
             Data::Resync(resync) => self.sweep(event, resync).await,
             Data::Retry(retry) => self.retry(retry).await,
             _ => return self.handle_change(event).await,
@@ -186,7 +187,7 @@ impl Engine {
         match self.function.decide(event, &view).await {
             Err(Error::Refusal(reason)) => {
                 let mut plan = Plan::new();
-                plan.refuse(target_of(event), reason);
+                plan.refuse(Target::of_event(event), reason);
                 Ok(plan)
             }
             decided => decided,
@@ -259,13 +260,8 @@ impl Trouble {
             Error::Outage(cause) => Self::Outage(cause),
             Error::Failure(cause) | Error::Refusal(cause) => {
                 let reason = format!("No decision could be made: {cause}.");
-                Self::Failures(vec![Failure { target: target_of(event), actions: Vec::new(), reason }])
+                Self::Failures(vec![Failure { target: Target::of_event(event), actions: Vec::new(), reason }])
             }
         }
     }
-}
-
-fn target_of(event: &Event) -> Target {
-    let of_cloud = || event.cloud().map(|(_, data)| data.reference().into());
-    event.object().map(Target::from).or_else(of_cloud).unwrap_or_else(|| Target::message(event.sequence))
 }

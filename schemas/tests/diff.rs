@@ -1,6 +1,6 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
-use wakeline_bridge::diff::diff;
+use wakeline_schemas::diff::{diff, undo};
 
 fn random_value(random: &mut Rng, depth: u32) -> Value {
     match random.u8(..if depth == 0 { 3 } else { 6 }) {
@@ -19,6 +19,7 @@ fn another_implementation_gets_the_new_value_from_the_patch_and_finds_each_old_v
     let mut random = Rng::with_seed(7);
     for _ in 0..5_000 {
         let (mut value, new) = (random_value(&mut random, 3), random_value(&mut random, 3));
+        assert_eq!(undo(&new, &diff(&value, &new)).as_ref(), Some(&value));
         for operation in json!(diff(&value, &new)).as_array().unwrap() {
             if operation["op"] != "add" {
                 assert_eq!(value.pointer(operation["path"].as_str().unwrap()), operation.get("old"));

@@ -1,13 +1,40 @@
 //! RFC 6902 patches that also say what each operation overwrites, in time linear in the size of the values.
 
 use serde_json::Value;
-use wakeline_schemas::{PatchOp, text::push_pointer};
+
+use crate::{
+    PatchOp,
+    text::{pointer_steps, push_pointer},
+};
 
 /// The operations that turn `old` into `new`.
 pub fn diff(old: &Value, new: &Value) -> Vec<PatchOp> {
     let mut differ = Differ::default();
     differ.values(old, new);
     differ.patch
+}
+
+/// The value that `patch` turned into `new`. `None` if the two do not fit.
+pub fn undo(new: &Value, patch: &[PatchOp]) -> Option<Value> {
+    let mut value = new.clone();
+    for operation in patch.iter().rev() {
+        if let PatchOp::Replace { path, old, .. } = operation {
+            *value.pointer_mut(path)? = old.clone();
+            continue;
+        }
+        let (parent, last) = operation.path().split_at(operation.path().rfind('/')?);
+        let step = pointer_steps(last).next()?;
+        match (value.pointer_mut(parent)?, operation, step.parse::<usize>()) {
+            (Value::Object(fields), PatchOp::Remove { old, .. }, _) => drop(fields.insert(step, old.clone())),
+            (Value::Object(fields), _, _) => drop(fields.remove(&step)?),
+            (Value::Array(items), PatchOp::Remove { old, .. }, Ok(at)) if at <= items.len() => {
+                items.insert(at, old.clone());
+            }
+            (Value::Array(items), PatchOp::Add { .. }, Ok(at)) if at < items.len() => drop(items.remove(at)),
+            _ => return None,
+        }
+    }
+    Some(value)
 }
 
 #[derive(Default)]

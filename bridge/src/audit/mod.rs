@@ -1,0 +1,100 @@
+//! The audit source: takes the API server's webhook, and answers only once each write in a batch is stored.
+//!
+//! Every replica listens, with no lease. A batch that is sent again is stored once, by its events' ids.
+
+mod entry;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context;
+use axum::{
+    Router,
+    body::Body,
+    extract::State,
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use axum_server::{Handle, tls_rustls::RustlsConfig};
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::Semaphore;
+use wakeline_bus::{
+    http::{bears, read_body},
+    log::{Fence, Log},
+    program::{Program, metrics::Counter},
+    report_outage,
+    settings::AuditSettings,
+    tls,
+};
+
+static EVENTS: Counter<0> = Counter::new("audit_events", "Audited writes stored", []);
+static BATCHES: Counter<1> = Counter::new("audit_batches", "Calls of the audit webhook", ["status"]);
+
+/// With `max_body`, this bounds the memory.
+const BATCHES_AT_ONCE: usize = 2;
+const EVENTS_AT_ONCE: usize = 64;
+const RELOAD_EVERY: Duration = Duration::from_secs(60);
+
+struct Receiver {
+    log: Log,
+    cluster: String,
+    settings: AuditSettings,
+    turns: Semaphore,
+}
+
+pub async fn run(program: &Program, log: &Log, settings: &AuditSettings) -> anyhow::Result<()> {
+    let ready = program.readiness.part("the audit webhook");
+    settings.token()?;
+    let read_tls = || tls::server(&settings.cert_file, &settings.key_file, settings.client_ca_file.as_deref());
+    let (tls, handle) = (RustlsConfig::from_config(read_tls()?.into()), Handle::new());
+    let listener = tokio::net::TcpListener::bind(settings.listen).await;
+    let listener = listener
+        .with_context(|| format!("cannot listen on {}; choose another `bridge.audit.listen`", settings.listen))?;
+    let (cluster, turns) = (program.settings.cluster.to_string(), Semaphore::new(BATCHES_AT_ONCE));
+    let receiver = Arc::new(Receiver { log: log.clone(), cluster, settings: settings.clone(), turns });
+    let routes = Router::new().fallback(post(answer)).with_state(receiver);
+    let server = axum_server::from_tcp_rustls(listener.into_std()?, tls.clone())?.handle(handle.clone());
+    ready.set(true);
+    tracing::info!("taking the audit webhook at https://{}/", settings.listen);
+    let upkeep = async {
+        while program.stop.run_until_cancelled(tokio::time::sleep(RELOAD_EVERY)).await.is_some() {
+            match read_tls() {
+                Ok(config) => tls.reload_from_config(config.into()),
+                Err(error) => tracing::warn!("the audit webhook keeps its certificate: {error:#}"),
+            }
+        }
+        handle.graceful_shutdown(Some(Duration::from_secs(5)));
+        Ok(())
+    };
+    Ok(tokio::try_join!(server.serve(routes.into_make_service()), upkeep).map(drop)?)
+}
+
+async fn answer(State(receiver): State<Arc<Receiver>>, headers: HeaderMap, body: Body) -> Response {
+    let (status, text) = receiver.take(&headers, body).await.err().unwrap_or((StatusCode::OK, String::new()));
+    BATCHES.add([status.as_str()], 1);
+    if status != StatusCode::OK {
+        report_outage(&format!("the audit webhook answered {status}: {}", text.trim_end()));
+    }
+    // The API server sends a batch again after a 503 only if it has this header.
+    let again = (status == StatusCode::SERVICE_UNAVAILABLE).then_some([(header::RETRY_AFTER, "3")]);
+    (status, again, text).into_response()
+}
+
+impl Receiver {
+    async fn take(&self, headers: &HeaderMap, body: Body) -> Result<(), (StatusCode, String)> {
+        let later = |cause: &str| (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n"));
+        let token = self.settings.token().map_err(|_| later("`bridge.audit.token_file` cannot be read"))?;
+        if token.is_some_and(|token| !bears(headers, &token)) {
+            return Err((StatusCode::UNAUTHORIZED, "the token is not that of `bridge.audit`\n".to_owned()));
+        }
+        let _turn = self.turns.acquire().await;
+        let body = read_body(headers, body, self.settings.max_body.0).await?;
+        let writes = entry::writes(&body, &self.cluster)
+            .ok_or((StatusCode::BAD_REQUEST, "the body is not an EventList of audit.k8s.io/v1\n".to_owned()))?;
+        let stored = futures::stream::iter(writes).map(|(subject, envelope)| {
+            let publication = self.log.prepare(subject, envelope, Fence::Id, None);
+            async move { self.log.publish(&publication).await.map(|_| EVENTS.add([], 1)) }
+        });
+        stored.buffered(EVENTS_AT_ONCE).try_collect().await.map_err(|error| later(&error.to_string()))
+    }
+}

@@ -1,0 +1,70 @@
+//! `[bridge.audit]` and `[ui]`: the two listeners that take more than probes.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Secret, SettingsError, Size};
+
+/// Takes the API server's audit webhook, over TLS. With both a token and `client_ca_file`, a caller needs both.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AuditSettings {
+    /// Such as `0.0.0.0:8443`.
+    pub listen: SocketAddr,
+    /// The bridge's certificate, in PEM. It is read again every minute.
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+    /// The bearer token in the webhook's kubeconfig.
+    pub token: Option<Secret>,
+    pub token_file: Option<PathBuf>,
+    /// Whoever has a certificate of this authority may send. Do not use the cluster's own.
+    pub client_ca_file: Option<PathBuf>,
+    /// A larger batch is refused. By default 16 MiB.
+    #[serde(default = "usual_body")]
+    pub max_body: Size,
+}
+
+fn usual_body() -> Size {
+    Size(16 << 20)
+}
+
+impl AuditSettings {
+    /// Reads `token_file` afresh.
+    pub fn token(&self) -> Result<Option<Secret>, SettingsError> {
+        Secret::either("bridge.audit.token", &self.token, &self.token_file)
+    }
+
+    pub(super) fn validate(&self) -> Result<(), SettingsError> {
+        if self.token.is_none() && self.token_file.is_none() && self.client_ca_file.is_none() {
+            let remedy = "set `token`, `token_file` or `client_ca_file`, or anyone could say who did what";
+            return Err(SettingsError::at("bridge.audit", remedy));
+        }
+        // Only the bridge need have the file.
+        if self.token.is_some() { self.token().map(drop) } else { Ok(()) }
+    }
+}
+
+/// The page of `wakeline ui`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UiSettings {
+    /// Any address but loopback needs a token.
+    pub listen: SocketAddr,
+    /// The browser asks for it as the password, with any user name.
+    pub token: Option<Secret>,
+    pub token_file: Option<PathBuf>,
+}
+
+impl Default for UiSettings {
+    fn default() -> Self {
+        Self { listen: ([127, 0, 0, 1], 8420).into(), token: None, token_file: None }
+    }
+}
+
+impl UiSettings {
+    pub fn token(&self) -> Result<Option<Secret>, SettingsError> {
+        Secret::either("ui.token", &self.token, &self.token_file)
+    }
+}

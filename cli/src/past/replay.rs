@@ -1,0 +1,93 @@
+//! `wakeline replay`
+
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, ensure};
+use serde_json::json;
+use wakeline_bus::settings::{DnsLabel, Settings};
+use wakeline_history::replay::{Finding, Verdict};
+use wakeline_schemas::text::shortened;
+use wakeline_sdk::Loaded;
+
+use super::{
+    events::Filter,
+    resend::{self, Destination},
+    say_caveats,
+};
+use crate::{
+    describe, functions,
+    output::{self, Output, count},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = None)]
+#[command(mut_arg("since", |since| since.required(true)))]
+pub struct Arguments {
+    /// A built-in function, with its table in the settings as its rules. With --to-…, the events that would wake it
+    #[arg(required_unless_present_any = ["to_subject", "to_url"])]
+    function: Option<DnsLabel>,
+    /// Show only what differs from what was done
+    #[arg(long, conflicts_with_all = ["to_subject", "to_url"])]
+    differences: bool,
+    #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
+    destination: Destination,
+}
+
+fn load(settings: &Settings, name: &str) -> anyhow::Result<Loaded> {
+    let found = functions::load(settings)?.into_iter().find(|function| function.name() == name);
+    found.with_context(|| {
+        format!(
+            "the settings have no built-in function {name}: give --config a file with its table, [functions.{name}]"
+        )
+    })
+}
+
+pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
+    let Arguments { function, differences, filter, destination } = arguments;
+    let function = function.as_deref().map(|name| load(settings, name)).transpose()?;
+    let past = filter.source.open(settings).await?;
+    let Some(function) = function.as_ref().filter(|_| !destination.is_given()) else {
+        return resend::run(settings, &past, filter, function.as_ref(), destination).await;
+    };
+    filter.check_times()?;
+    ensure!(
+        !filter.narrows(),
+        "a function is replayed over all that wakes it: filters go with --to-subject or --to-url"
+    );
+    let since = filter.since.context("--since is needed")?;
+    let rehearsal = past.replay(function, &super::cluster(&past, settings), since, filter.until).await?;
+    past.store.progress.finish_and_clear();
+    for finding in &rehearsal.findings {
+        match output {
+            _ if *differences && matches!(finding.verdict, Verdict::Same | Verdict::Refused) => {}
+            Output::Json => output::json(finding)?,
+            Output::Text => print(finding)?,
+        }
+    }
+    if output == Output::Text {
+        let [same, new, dropped, undecided] = [Verdict::Same, Verdict::New, Verdict::Dropped, Verdict::Undecided]
+            .map(|verdict| rehearsal.findings.iter().filter(|finding| finding.verdict == verdict).count());
+        output::line(format!(
+            "{}: {} as applied, {new} new, {dropped} applied but no longer planned, {undecided} undecided. Nothing was written.",
+            count(rehearsal.decisions, "decision"),
+            count(same, "write")
+        ))?;
+    }
+    say_caveats(&rehearsal.caveats);
+    Ok(())
+}
+
+fn print(Finding { verdict, time, target, actions, reason, .. }: &Finding) -> std::io::Result<()> {
+    let (word, colour) = match verdict {
+        Verdict::Same => ("same", None),
+        Verdict::New => ("new", Some(AnsiColor::Green)),
+        Verdict::Dropped => ("dropped", Some(AnsiColor::Red)),
+        Verdict::Refused => ("refused", None),
+        Verdict::Undecided => ("undecided", Some(AnsiColor::Yellow)),
+    };
+    let line = format!("{}  {word:<9}  {}  {reason}", describe::moment(*time), describe::object(&target.object));
+    output::styled(Style::new().fg_color(colour.map(Into::into)), &line)?;
+    let details = actions.iter().map(|action| format!("    {}", shortened(&json!(action).to_string(), 400)));
+    details.into_iter().try_for_each(|line| output::styled(Style::new().dimmed(), &line))
+}

@@ -1,0 +1,255 @@
+//! Reads archives. No line is given out before its place in the chain is checked.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read, Seek},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+use indicatif::ProgressBar;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::{
+    BEGIN, Begin, END, End, FORMAT, PublicKey, SIGNATURE, is_compressed,
+    line::{BEFORE_FIRST, Chain, Line},
+};
+
+/// An oversize body of 64 MiB, and its attributes.
+const LONGEST_LINE: u64 = 65 << 20;
+
+/// The first thing that is wrong with an archive.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Damage {
+    #[error("it is not an archive of `wakeline export`, or its first line was altered or removed")]
+    Foreign,
+    #[error("it has the format {0}, which takes a later Wakeline")]
+    Newer(u64),
+    #[error("line {0} was altered")]
+    Altered(u64),
+    #[error("line {0} was removed")]
+    Removed(u64),
+    #[error("line {0} was moved, and is now line {1}")]
+    Moved(u64, u64),
+    #[error("line {0} was added")]
+    Added(u64),
+    #[error("line {0} is over the limit of 65 MiB")]
+    TooLong(u64),
+    #[error("it is cut off after line {0}")]
+    CutOff(u64),
+    #[error("it cannot be read after line {0}: {1}")]
+    Unreadable(u64, String),
+    #[error("its signature is false: it was rewritten without the key")]
+    Forged,
+}
+
+/// An archive that was found whole.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    pub file: PathBuf,
+    #[serde(flatten)]
+    pub begin: Begin,
+    #[serde(flatten)]
+    pub end: End,
+    /// That of its `end` line.
+    pub chain: String,
+}
+
+pub struct Reader {
+    path: PathBuf,
+    /// Shares its position with `input`.
+    file: File,
+    input: Box<dyn BufRead + Send + Sync>,
+    line: Vec<u8>,
+    number: u64,
+    chain: Chain,
+    pub begin: Begin,
+    summary: Option<Summary>,
+}
+
+fn data<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
+    #[derive(Deserialize)]
+    struct Frame<T> {
+        data: T,
+    }
+    serde_json::from_slice::<Frame<T>>(line).ok().map(|frame| frame.data)
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let opening = || {
+            let file = File::open(path)?;
+            let input: Box<dyn Read + Send + Sync> = if is_compressed(path) {
+                Box::new(zstd::Decoder::new(file.try_clone()?)?)
+            } else {
+                Box::new(file.try_clone()?)
+            };
+            let (input, path) = (Box::new(BufReader::with_capacity(1 << 18, input)), path.to_owned());
+            let mut reader = Self {
+                path,
+                file,
+                input,
+                line: Vec::new(),
+                number: 0,
+                chain: BEFORE_FIRST,
+                begin: Begin::default(),
+                summary: None,
+            };
+            reader.read_begin()?;
+            anyhow::Ok(reader)
+        };
+        opening().with_context(|| path.display().to_string())
+    }
+
+    fn read_begin(&mut self) -> Result<(), Damage> {
+        self.read_line()?;
+        let format = data::<Value>(&self.line).and_then(|data| data["format"].as_u64());
+        if let Some(format) = format.filter(|format| *format > FORMAT.into()) {
+            return Err(Damage::Newer(format));
+        }
+        Line::parse(&self.line).ok_or(Damage::Foreign)?;
+        let is_begin = self.check_line()? == BEGIN;
+        self.begin = data(&self.line).filter(|_| is_begin).ok_or(Damage::Foreign)?;
+        Ok(())
+    }
+
+    /// False at the end of the file. Line ends and a byte order mark are no part of a line.
+    fn read_line(&mut self) -> Result<bool, Damage> {
+        self.line.clear();
+        match (&mut self.input).take(LONGEST_LINE).read_until(b'\n', &mut self.line) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(Damage::CutOff(self.number)),
+            Err(error) => return Err(Damage::Unreadable(self.number, error.to_string())),
+            Ok(0) => return Ok(false),
+            Ok(length) if length as u64 == LONGEST_LINE => return Err(Damage::TooLong(self.number + 1)),
+            Ok(_) => self.number += 1,
+        }
+        if self.number == 1 && self.line.starts_with("\u{feff}".as_bytes()) {
+            self.line.drain(..3);
+        }
+        Ok(true)
+    }
+
+    /// Gives the line's subject.
+    fn check_line(&mut self) -> Result<&str, Damage> {
+        let is_complete = self.line.ends_with(b"\n");
+        self.line.truncate(self.line.trim_ascii_end().len());
+        let line = Line::parse(&self.line);
+        let claimed = line.as_ref().map(|line| line.number);
+        match line.and_then(|line| line.follows(&self.chain)) {
+            Some(chain) => self.chain = chain,
+            None if !is_complete => return Err(Damage::CutOff(self.number - 1)),
+            None => return Err(self.diagnose(claimed)),
+        }
+        Ok(Line::parse(&self.line).map_or("", |line| line.subject))
+    }
+
+    /// Looks for the line that belongs where the chain broke.
+    fn diagnose(&mut self, claimed: Option<u64>) -> Damage {
+        let place = self.number;
+        while self.read_line().unwrap_or(false) {
+            if Line::parse(self.line.trim_ascii_end()).is_some_and(|line| line.follows(&self.chain).is_some()) {
+                let is_displaced = claimed.is_some_and(|claimed| claimed > place);
+                return if is_displaced { Damage::Moved(place, self.number) } else { Damage::Added(place) };
+            }
+        }
+        if claimed.is_some_and(|claimed| claimed > place) { Damage::Removed(place) } else { Damage::Altered(place) }
+    }
+
+    fn next_checked(&mut self) -> Result<&str, Damage> {
+        if self.read_line()? { self.check_line() } else { Err(Damage::CutOff(self.number)) }
+    }
+
+    /// Moves to the next event. False once the end, and the signature if there is to be one, are found whole.
+    pub(super) fn advance(&mut self) -> Result<bool, Damage> {
+        if self.next_checked()? != END {
+            return Ok(true);
+        }
+        let (chain, end) = (self.chain, data(&self.line).ok_or(Damage::Altered(self.number))?);
+        if let Some(key) = self.begin.public_key.clone().map(PublicKey) {
+            let is_signature = self.next_checked()? == SIGNATURE;
+            let said = data::<Value>(&self.line).unwrap_or_default();
+            if !is_signature || !key.signed(&chain, said["signature"].as_str().unwrap_or_default()) {
+                return Err(Damage::Forged);
+            }
+        }
+        while self.read_line()? {
+            if !self.line.trim_ascii().is_empty() {
+                return Err(Damage::Added(self.number));
+            }
+        }
+        let chain = String::from_utf8_lossy(&chain).into_owned();
+        self.summary = Some(Summary { file: self.path.clone(), begin: self.begin.clone(), end, chain });
+        Ok(false)
+    }
+}
+
+/// Archives that continue one another.
+pub struct Series {
+    files: Vec<PathBuf>,
+    key: Option<PublicKey>,
+    reader: Option<Reader>,
+    /// Of the files that have been read.
+    pub summaries: Vec<Summary>,
+}
+
+impl Series {
+    /// With `key`, each must be signed by it.
+    pub fn new(files: &[PathBuf], key: Option<PublicKey>) -> Self {
+        Self { files: files.to_vec(), key, reader: None, summaries: Vec::new() }
+    }
+
+    pub(crate) fn next(&mut self) -> anyhow::Result<Option<Line<'_>>> {
+        while let Some(path) = self.files.get(self.summaries.len()) {
+            let reader = match &mut self.reader {
+                Some(reader) => reader,
+                None => self.reader.insert(self.open(path)?),
+            };
+            if reader.advance().with_context(|| path.display().to_string())? {
+                return Ok(self.reader.as_ref().and_then(|reader| Line::parse(&reader.line)));
+            }
+            self.summaries.extend(self.reader.take().and_then(|reader| reader.summary));
+        }
+        Ok(None)
+    }
+
+    fn open(&self, path: &Path) -> anyhow::Result<Reader> {
+        let (reader, name) = (Reader::open(path)?, path.display());
+        if let Some(PublicKey(wanted)) = &self.key {
+            let found = reader.begin.public_key.as_ref().with_context(|| format!("{name}: it is not signed"))?;
+            ensure!(found == wanted, "{name}: it is signed with another key");
+        }
+        if let Some(last) = self.summaries.last() {
+            let is_next = reader.begin.previous.as_ref() == Some(&last.chain);
+            ensure!(
+                is_next,
+                "{name}: it does not continue {}; one between is missing, or they are out of order",
+                last.file.display()
+            );
+        }
+        Ok(reader)
+    }
+
+    /// Bytes read, and bytes in all.
+    pub(crate) fn progress(&self) -> (u64, u64) {
+        let size =
+            |files: &[PathBuf]| files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
+        let within = self.reader.as_ref().and_then(|reader| (&reader.file).stream_position().ok()).unwrap_or_default();
+        let done: u64 = size(&self.files[..self.summaries.len()]);
+        (done + within, size(&self.files))
+    }
+}
+
+/// Reads every line of every file.
+pub async fn verify(files: &[PathBuf], key: Option<PublicKey>, progress: &ProgressBar) -> anyhow::Result<Vec<Summary>> {
+    let mut series = Series::new(files, key);
+    while let Some(line) = series.next()? {
+        if line.number.is_multiple_of(4096) {
+            let (done, total) = series.progress();
+            progress.set_length(total);
+            progress.set_position(done);
+            tokio::task::yield_now().await;
+        }
+    }
+    Ok(series.summaries)
+}

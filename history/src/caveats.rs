@@ -1,0 +1,122 @@
+//! What an answer cannot know.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use wakeline_schemas::{Notice, Topic, WatchFilter};
+
+use crate::{Kind, Past, Selection, past::source_name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Doubt {
+    /// It lies outside what the log or the archive keeps.
+    Retention,
+    Unwatched,
+    Gap,
+    /// Events carry the time at which they were stored, not that at which they happened.
+    Late,
+    Filtered,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Caveat {
+    pub doubt: Doubt,
+    pub from: Option<Timestamp>,
+    pub to: Option<Timestamp>,
+    /// The sources concerned.
+    pub about: BTreeSet<String>,
+    pub reason: String,
+}
+
+impl Caveat {
+    pub(crate) fn new(doubt: Doubt, from: Option<Timestamp>, to: Option<Timestamp>, reason: impl Into<String>) -> Self {
+        Self { doubt, from, to, about: BTreeSet::new(), reason: reason.into() }
+    }
+
+    fn of(mut self, topic: &Topic) -> Self {
+        self.about.insert(source_name(topic));
+        self
+    }
+
+    fn overlaps(&self, from: Option<Timestamp>, to: Option<Timestamp>) -> bool {
+        let in_order =
+            |from: Option<Timestamp>, to: Option<Timestamp>| from.zip(to).is_none_or(|(from, to)| from <= to);
+        in_order(self.from, to) && in_order(from, self.to)
+    }
+}
+
+impl Past {
+    /// What stands against an answer about this time. With no `since`, it is from the start of the log.
+    pub fn caveats(&self, selection: &Selection, since: Option<Timestamp>, until: Option<Timestamp>) -> Vec<Caveat> {
+        let mut found = Vec::new();
+        let keeper = if self.store.log().is_some() { "The log" } else { "The archive" };
+        if let Some(horizon) = self.extent.horizon {
+            found.push(Caveat::new(
+                Doubt::Retention,
+                None,
+                Some(horizon),
+                format!("{keeper} keeps no earlier events."),
+            ));
+        }
+        if until.is_some_and(|until| until > self.extent.end) {
+            found.push(Caveat::new(Doubt::Retention, Some(self.extent.end), None, format!("{keeper} ends there.")));
+        }
+        if selection.kinds.iter().any(|kind| matches!(kind, Kind::Unwatched(_))) {
+            found.push(Caveat::new(Doubt::Unwatched, None, None, "Only the audit webhook tells of this kind."));
+        }
+        found.extend(self.watch_caveats(selection, since));
+        for (event, what, span) in self.spans() {
+            if selection.depends_on(event.topic(), span.namespace.as_deref()) {
+                let doubt = if what == Notice::Gap { Doubt::Gap } else { Doubt::Late };
+                found.push(Caveat::new(doubt, span.from, Some(span.to), &span.reason).of(event.topic()));
+            }
+        }
+        found.retain(|caveat| caveat.overlaps(since, until));
+        merged(found)
+    }
+
+    fn watch_caveats(&self, selection: &Selection, since: Option<Timestamp>) -> Vec<Caveat> {
+        let mut by_topic = BTreeMap::<&Topic, Vec<(Timestamp, &[WatchFilter])>>::new();
+        for (event, said) in
+            self.synced().filter(|(event, said)| selection.depends_on(event.topic(), said.namespace.as_deref()))
+        {
+            by_topic.entry(event.topic()).or_default().push((event.time, &said.filters));
+        }
+        let mut found = Vec::new();
+        if by_topic.is_empty() && matches!(selection.kinds[..], [Kind::Any | Kind::Cloud(_) | Kind::Plugin]) {
+            found.push(Caveat::new(Doubt::Unwatched, None, None, "No source has said that it follows this."));
+        }
+        for (topic, syncs) in by_topic {
+            let (first, _) = syncs[0];
+            if since.is_some() && self.first_repeats_end().is_none_or(|repeats_end| first > repeats_end) {
+                found.push(Caveat::new(Doubt::Unwatched, None, Some(first), "Its first sync came then.").of(topic));
+            }
+            if let Some(stopped) = self.extent.unwatched.get(&topic.to_string()) {
+                found.push(Caveat::new(Doubt::Unwatched, Some(*stopped), None, "No bridge follows it.").of(topic));
+            }
+            for (index, (time, filters)) in syncs.iter().enumerate().filter(|(_, (_, filters))| !filters.is_empty()) {
+                let (from, to) = ((index > 0).then_some(*time), syncs.get(index + 1).map(|(next, _)| *next));
+                let reason = format!("The log has only what passes {}.", serde_json::json!(filters));
+                found.push(Caveat::new(Doubt::Filtered, from, to, reason).of(topic));
+            }
+        }
+        found
+    }
+}
+
+/// One restart of the bridge is one caveat, and not one for each resource.
+fn merged(mut caveats: Vec<Caveat>) -> Vec<Caveat> {
+    caveats.sort_by(|a, b| (a.doubt, &a.reason, a.from).cmp(&(b.doubt, &b.reason, b.from)));
+    caveats.dedup_by(|next, kept| {
+        let is_same = (next.doubt, &next.reason) == (kept.doubt, &kept.reason) && kept.overlaps(next.from, next.to);
+        if is_same {
+            kept.to = kept.to.zip(next.to).map(|(kept, next)| kept.max(next));
+            kept.about.append(&mut next.about);
+        }
+        is_same
+    });
+    caveats.sort_by_key(|caveat| (caveat.doubt, caveat.from));
+    caveats
+}

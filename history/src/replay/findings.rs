@@ -1,0 +1,69 @@
+//! Sets what a replay would do beside what was done.
+//!
+//! A replay's writes are not made, so it plans one again until the log shows it done. Equal writes therefore count once.
+
+use std::collections::{HashMap, hash_map::Entry};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+use wakeline_schemas::{Action, Cause, Target, token};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// The replay plans it, and it was applied.
+    Same,
+    /// The replay plans it, and it was not.
+    New,
+    /// It was applied, and the replay does not plan it.
+    Dropped,
+    Refused,
+    /// The replay lacks something, or the log ends before the decision.
+    Undecided,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub verdict: Verdict,
+    pub time: Timestamp,
+    pub target: Target,
+    pub actions: Vec<Action>,
+    pub reason: String,
+    pub cause: Cause,
+}
+
+#[derive(Default)]
+pub struct Findings(HashMap<String, Finding>);
+
+impl Findings {
+    /// What is planned comes as `New`, and what was applied as `Dropped`.
+    pub fn add(&mut self, finding: Finding) {
+        let mut what = if finding.actions.is_empty() { json!(finding.reason) } else { json!(finding.actions) };
+        blur_times(&mut what);
+        match self.0.entry(token::digest(json!([finding.target, what]).to_string())) {
+            Entry::Vacant(place) => drop(place.insert(finding)),
+            Entry::Occupied(mut known) if known.get().verdict != finding.verdict && !finding.actions.is_empty() => {
+                known.get_mut().verdict = Verdict::Same;
+            }
+            Entry::Occupied(_) => {}
+        }
+    }
+
+    /// Oldest first.
+    pub fn into_sorted(self) -> Vec<Finding> {
+        let mut all: Vec<Finding> = self.0.into_values().collect();
+        all.sort_by(|a, b| (a.time, &a.target.object, a.verdict).cmp(&(b.time, &b.target.object, b.verdict)));
+        all
+    }
+}
+
+/// The replay's clock is a moment ahead of or behind the one that the function had.
+fn blur_times(value: &mut Value) {
+    match value {
+        Value::String(text) if text.parse::<Timestamp>().is_ok() => text.clear(),
+        Value::Array(items) => items.iter_mut().for_each(blur_times),
+        Value::Object(fields) => fields.values_mut().for_each(blur_times),
+        _ => {}
+    }
+}

@@ -1,0 +1,206 @@
+//! Runs a real function over past events. It gets the log of each moment as its view, and nothing is applied.
+
+mod findings;
+mod world;
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+};
+
+use anyhow::bail;
+pub use findings::{Finding, Verdict};
+use jiff::{SignedDuration, Timestamp};
+use wakeline_bus::log::Start;
+use wakeline_schemas::{Data, Event, Notice, Outcome, Subject, Target, Topic};
+use wakeline_sdk::{Error, Loaded, View, World};
+
+use self::{findings::Findings, world::PastWorld};
+use crate::{Caveat, Doubt, Kind, Past, Place, State, Wanted, events::End};
+
+/// A decision that waits for what only its own writes would bring must not wait for ever.
+const MOST_LOOKS: u32 = 64;
+/// A wait that is due at once still lets the log move on.
+const SHORTEST_WAIT: SignedDuration = SignedDuration::from_millis(1);
+
+pub struct Rehearsal {
+    pub findings: Vec<Finding>,
+    pub decisions: u64,
+    pub caveats: Vec<Caveat>,
+}
+
+struct Run<'a> {
+    function: &'a Loaded,
+    world: Arc<PastWorld>,
+    sweep_filters: Vec<String>,
+    /// Events to decide on again, each with the looks that it has had.
+    waits: BTreeMap<(Timestamp, u64), (Place, u32)>,
+    /// Hashes of the ids of the events that lie in the replay, whose outcomes it is compared with.
+    covered: HashSet<u64>,
+    hasher: RandomState,
+    findings: Findings,
+    decisions: u64,
+}
+
+impl Past {
+    /// It begins with a sweep, as the function would if its settings had changed at `since`.
+    pub async fn replay(
+        &self,
+        function: &Loaded,
+        cluster: &str,
+        since: Timestamp,
+        until: Option<Timestamp>,
+    ) -> anyhow::Result<Rehearsal> {
+        let catalog = Arc::new(self.catalog(cluster));
+        let optional = function.needs().into_iter().filter(|need| need.optional).map(|need| need.resource).collect();
+        let wake_filters = function.wake_filters(cluster, &catalog);
+        let mut run = Run {
+            function,
+            sweep_filters: function.sweep_filters(cluster, &catalog),
+            world: Arc::new(PastWorld::new(cluster, catalog, optional)?),
+            waits: BTreeMap::new(),
+            covered: HashSet::new(),
+            hasher: RandomState::new(),
+            findings: Findings::default(),
+            decisions: 0,
+        };
+        let resync = Topic::system(cluster, function.name(), "").subject(Notice::Resync);
+        let read = ["k8s", "plugin", "sys"].map(|family| format!("{family}.{cluster}.>"));
+        let applied = format!("fn.{cluster}.{}.*.*.*.*.{}", function.name(), Outcome::Applied);
+        let mut scan = self.store.scan(read.into_iter().chain([applied]).chain(wake_filters.clone()), Start::First);
+        let (mut end, mut has_begun, mut last_wait) = (End::new(self, until), false, Timestamp::MIN);
+        while let Some(message) = scan.next().await? {
+            last_wait = run.waits.last_key_value().map_or(last_wait, |((due, _), _)| last_wait.max(*due));
+            if end.is_passed_at(message.time) && message.time > last_wait + crate::past::SLACK {
+                break;
+            }
+            let Some(event) = self.store.open(&message).await? else { continue };
+            if !has_begun && event.time >= since {
+                has_begun = true;
+                run.world.advance_to(since);
+                run.sweep().await?;
+            }
+            if event.outcome().is_some() {
+                run.compare_with(&event, since);
+                continue;
+            }
+            run.wait_until(event.time).await?;
+            let place = run.world.take_in(&message, &event)?;
+            if event.time >= since && until.is_none_or(|until| event.time <= until) {
+                run.covered.insert(run.hasher.hash_one(&event.id));
+                if event.subject == resync {
+                    run.sweep().await?;
+                } else if wake_filters.iter().any(|filter| Subject::covers(filter, &message.subject)) {
+                    run.decide(&event, place, 0).await?;
+                }
+            }
+        }
+        if !has_begun {
+            run.world.advance_to(since);
+            run.sweep().await?;
+        }
+        run.wait_until(self.extent.end).await?;
+        for (place, _) in std::mem::take(&mut run.waits).into_values() {
+            run.note(Verdict::Undecided, &run.world.event(place)?, "It is still waiting where the log ends.".into());
+        }
+        let caveats = self.replay_caveats(function, cluster, since, until).await?;
+        Ok(Rehearsal { findings: run.findings.into_sorted(), decisions: run.decisions, caveats })
+    }
+
+    async fn replay_caveats(
+        &self,
+        function: &Loaded,
+        cluster: &str,
+        since: Timestamp,
+        until: Option<Timestamp>,
+    ) -> anyhow::Result<Vec<Caveat>> {
+        let mut selection = self.select(&Wanted { cluster: cluster.to_owned(), ..Wanted::default() }).await?;
+        let mut lacking = [
+            Caveat::new(Doubt::Unwatched, None, None, "The function needs this, and the log never held it."),
+            Caveat::new(Doubt::Unwatched, None, None, "The function reads this where a cluster has it."),
+        ];
+        let catalog = self.catalog(cluster);
+        selection.kinds.clear();
+        for need in function.needs() {
+            match need.resource.parse().ok().and_then(|name| catalog.resolve(&name).ok()) {
+                Some(found) => selection.kinds.extend(found.into_iter().cloned().map(Kind::Cluster)),
+                None => drop(lacking[usize::from(need.optional)].about.insert(need.resource)),
+            }
+        }
+        let lacking = lacking.into_iter().filter(|caveat| !caveat.about.is_empty());
+        Ok(lacking.chain(self.caveats(&selection, Some(since), until)).collect())
+    }
+}
+
+impl Run<'_> {
+    async fn sweep(&mut self) -> anyhow::Result<()> {
+        for place in self.world.places(&self.sweep_filters) {
+            let event = self.world.event(place)?;
+            if !State::is_ended_by(&event) {
+                self.covered.insert(self.hasher.hash_one(&event.id));
+                self.decide(&event, place, 0).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn wait_until(&mut self, time: Timestamp) -> anyhow::Result<()> {
+        while let Some(first) = self.waits.first_entry().filter(|first| first.key().0 <= time) {
+            let ((due, _), (place, looks)) = first.remove_entry();
+            self.world.advance_to(due);
+            self.decide(&self.world.event(place)?, place, looks).await?;
+        }
+        self.world.advance_to(time);
+        Ok(())
+    }
+
+    async fn decide(&mut self, event: &Event, place: Place, looks: u32) -> anyhow::Result<()> {
+        self.decisions += 1;
+        let (time, cause) = (self.world.now(), event.as_cause());
+        let plan = match self.function.decide(event, &View::new(self.world.clone(), event.sequence)).await {
+            Ok(plan) => plan,
+            Err(Error::Outage(cause)) => bail!(cause),
+            Err(error) => {
+                let verdict = if matches!(error, Error::Refusal(_)) { Verdict::Refused } else { Verdict::Undecided };
+                self.note(verdict, event, error.to_string());
+                return Ok(());
+            }
+        };
+        let steps = plan.steps.into_iter().map(|step| (Verdict::New, step.target, vec![step.action], step.reason));
+        let refusals = plan.refusals.into_iter().map(|said| (Verdict::Refused, said.target, Vec::new(), said.reason));
+        for (verdict, target, actions, reason) in steps.chain(refusals) {
+            self.findings.add(Finding { verdict, time, target, actions, reason, cause: cause.clone() });
+        }
+        match plan.look_again {
+            Some(_) if looks >= MOST_LOOKS => self.note(Verdict::Undecided, event, "It keeps waiting.".to_owned()),
+            Some(due) => drop(self.waits.insert((due.max(time + SHORTEST_WAIT), event.sequence), (place, looks + 1))),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, verdict: Verdict, event: &Event, reason: String) {
+        let (time, target) = (self.world.now(), Target::of_event(event));
+        self.findings.add(Finding { verdict, time, target, actions: Vec::new(), reason, cause: event.as_cause() });
+    }
+
+    fn compare_with(&mut self, applied: &Event, since: Timestamp) {
+        let is_covered =
+            applied.causationid.as_ref().is_some_and(|id| self.covered.contains(&self.hasher.hash_one(id)));
+        if let Data::Outcome(data) = applied.data.clone()
+            && is_covered
+            && applied.time >= since
+        {
+            let (target, actions, reason, cause) = (data.target, data.actions, data.reason, data.cause);
+            self.findings.add(Finding {
+                verdict: Verdict::Dropped,
+                time: applied.time,
+                target,
+                actions,
+                reason,
+                cause,
+            });
+        }
+    }
+}

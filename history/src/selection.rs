@@ -1,0 +1,205 @@
+//! Turns the names in a question into the subjects that answer it.
+
+use std::collections::BTreeSet;
+
+use anyhow::bail;
+use wakeline_bus::{cluster::Unresolved, log::Start, settings::ResourceName, sources::BRIDGE};
+use wakeline_schemas::{Family, GroupKind, OPENSTACK, PLUGIN_AGENT, Resource, Topic, token};
+
+use crate::{Past, past::export_topic};
+
+/// These need no `.openstack` after them, unless the cluster has a resource of the same name.
+const CLOUD_RESOURCES: [&str; 8] = ["server", "port", "floatingip", "volume", "image", "network", "subnet", "router"];
+const ANY: &str = "*";
+
+/// What a person asked about.
+#[derive(Clone, Debug, Default)]
+pub struct Wanted {
+    /// Or `*` for all.
+    pub cluster: String,
+    /// By default all.
+    pub cloud: Option<String>,
+    pub kind: Option<ResourceName>,
+    /// For a cloud's resource its project, and for a plugin its node.
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Any,
+    Cluster(Resource),
+    /// The resource's token.
+    Cloud(String),
+    Plugin,
+    /// Only the audit webhook tells of it. These are its group's and its plural's tokens.
+    Unwatched(String),
+}
+
+/// Subject tokens, of which any may be `*`.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    pub cluster: String,
+    pub kinds: Vec<Kind>,
+    cloud: String,
+    namespace: String,
+    name: String,
+}
+
+impl Past {
+    pub async fn select(&self, wanted: &Wanted) -> anyhow::Result<Selection> {
+        let token = |name: &Option<String>| name.as_deref().map_or_else(|| ANY.to_owned(), token::escape);
+        let kinds = match &wanted.kind {
+            Some(name) => self.kinds(&wanted.cluster, name).await?,
+            None => vec![Kind::Any],
+        };
+        let (cloud, namespace, name) = (token(&wanted.cloud), token(&wanted.namespace), token(&wanted.name));
+        Ok(Selection { cluster: wanted.cluster.clone(), kinds, cloud, namespace, name })
+    }
+
+    async fn kinds(&self, cluster: &str, name: &ResourceName) -> anyhow::Result<Vec<Kind>> {
+        let (own, group) = name.parts();
+        let singular = own.strip_suffix('s').unwrap_or(own);
+        let nearest = match self.catalog(cluster).resolve(name) {
+            _ if group == Some(OPENSTACK) => return Ok(vec![Kind::Cloud(singular.to_owned())]),
+            Ok(found) => return Ok(found.into_iter().cloned().map(Kind::Cluster).collect()),
+            Err(Unresolved::Missing { nearest, .. }) => nearest,
+            Err(ambiguous) => return Err(ambiguous.into()),
+        };
+        match (singular, group) {
+            ("plugin", None) => return Ok(vec![Kind::Plugin]),
+            (resource, None) if CLOUD_RESOURCES.contains(&resource) => return Ok(vec![Kind::Cloud(resource.into())]),
+            _ => {}
+        }
+        for plural in [own.to_owned(), format!("{own}s")] {
+            let key = format!("{}.{plural}", group.map_or_else(|| ANY.to_owned(), GroupKind::group_token));
+            let mut audited = self.store.scan([format!("audit.{cluster}.{key}.>")], Start::First).headers_only();
+            if !name.is_whole_group() && audited.next().await?.is_some() {
+                return Ok(vec![Kind::Unwatched(key)]);
+            }
+        }
+        let remedy =
+            nearest.map_or_else(|| "add it to `bridge.watch`".into(), |meant| format!("did you mean `{meant}`?"));
+        bail!("the log has no `{name}` for the cluster {cluster:?}: {remedy}")
+    }
+
+    /// The one object that `selection` names, in whichever namespace that is. A cloud's resource may go by its name.
+    pub async fn locate(&self, selection: &Selection) -> anyhow::Result<Topic> {
+        let filters = selection.state_filters();
+        if let [exact] = &filters[..]
+            && let Ok(subject) = format!("{}x", exact.trim_end_matches('*')).parse::<wakeline_schemas::Subject>()
+        {
+            return Ok(subject.topic);
+        }
+        let (mut topics, mut scan) = (BTreeSet::new(), self.store.scan(filters, Start::First).headers_only());
+        while let Some(message) = scan.next().await? {
+            topics.extend(message.checked_subject().map(|subject| subject.topic));
+        }
+        if topics.is_empty() && matches!(selection.kinds[..], [Kind::Cloud(_)]) {
+            let all = Selection { name: ANY.to_owned(), ..selection.clone() };
+            let mut scan = self.store.scan(all.state_filters(), Start::LastOfEach);
+            while let Some(event) = scan.next_event().await? {
+                let name = event.cloud().and_then(|(_, data)| data.object.text("/name")).map(token::escape);
+                topics.extend((name.as_ref() == Some(&selection.name)).then_some(event.subject.topic));
+            }
+        }
+        let found: Vec<&str> = topics.iter().map(|topic| topic.key.as_str()).take(8).collect();
+        match (&selection.kinds[..], topics.first()) {
+            ([Kind::Unwatched(_)], _) => bail!("that kind is not watched; `wakeline events` shows who wrote to it"),
+            (_, None) => bail!("the log has no such object: check its name, and -n"),
+            (_, Some(only)) if topics.len() == 1 => Ok(only.clone()),
+            _ => bail!("several objects fit ({}): give the namespace with -n, or the id", found.join(", ")),
+        }
+    }
+
+    /// All that is said about the object of one topic.
+    pub fn select_topic(&self, topic: &Topic) -> Selection {
+        let tokens: Vec<&str> = topic.key.split('.').collect();
+        let (mut cluster, mut cloud) = (topic.origin.clone(), ANY.to_owned());
+        let (kinds, namespace, name) = match (topic.family, &tokens[..]) {
+            (Family::Openstack, [_, resource, project, id]) => {
+                std::mem::swap(&mut cluster, &mut cloud);
+                (vec![Kind::Cloud((*resource).to_owned())], *project, *id)
+            }
+            (Family::Plugin, [node, _, name]) => (vec![Kind::Plugin], *node, *name),
+            (_, [group, kind, namespace, name]) => {
+                let catalog = self.catalog(&cluster);
+                let found = catalog.kinds().find(|found| found.key() == format!("{group}.{kind}"));
+                (
+                    found.and_then(|found| catalog.kind(&found).cloned()).map(Kind::Cluster).into_iter().collect(),
+                    *namespace,
+                    *name,
+                )
+            }
+            _ => (Vec::new(), ANY, ANY),
+        };
+        Selection { cluster, kinds, cloud, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+}
+
+impl Selection {
+    pub fn keep_name(&mut self, name: &str) {
+        self.name = token::escape(name);
+    }
+
+    /// The subjects of one family, with `last` for their last token.
+    pub fn filters(&self, family: Family, last: &str) -> Vec<String> {
+        let Self { cluster, cloud, name, .. } = self;
+        let is_whole = self.kinds == [Kind::Any] && self.namespace == ANY && name == ANY;
+        let topics = self.kinds.iter().flat_map(|kind| {
+            let is_global = matches!(kind, Kind::Cluster(resource) if !resource.namespaced);
+            let namespace = if is_global { token::ABSENT } else { &self.namespace };
+            let place = format!("{namespace}.{name}");
+            match (family, kind) {
+                (Family::K8s, Kind::Any) => vec![format!("{cluster}.*.*.{place}")],
+                (Family::K8s, Kind::Cluster(found)) => vec![format!("{cluster}.{}.{place}", found.group_kind().key())],
+                (Family::Openstack, Kind::Any) => vec![format!("{cloud}.*.*.{place}")],
+                (Family::Openstack, Kind::Cloud(resource)) => vec![format!("{cloud}.*.{resource}.{place}")],
+                (Family::Plugin, Kind::Any | Kind::Plugin) => vec![format!("{cluster}.{namespace}.*.{name}")],
+                (Family::Audit, Kind::Any) => vec![format!("{cluster}.*.*.{place}.*")],
+                (Family::Audit, Kind::Cluster(found)) => vec![format!("{cluster}.{}.{place}.*", audit_key(found))],
+                (Family::Audit, Kind::Unwatched(key)) => vec![format!("{cluster}.{key}.{place}.*")],
+                (Family::Fn, Kind::Any) => vec![format!("{cluster}.*.*.*.{place}")],
+                (Family::Fn, Kind::Cluster(found)) => vec![format!("{cluster}.*.{}.{place}", found.group_kind().key())],
+                (Family::Fn, Kind::Cloud(resource)) => vec![format!("{cluster}.*.{OPENSTACK}.{resource}.{place}")],
+                (Family::Sys, _) if is_whole => vec![format!("{cluster}.*.*"), format!("{cloud}.{OPENSTACK}.*")],
+                _ => Vec::new(),
+            }
+        });
+        topics.map(|topic| format!("{family}.{topic}.{last}")).collect()
+    }
+
+    /// The subjects of the events that carry states.
+    pub(crate) fn state_filters(&self) -> Vec<String> {
+        [Family::K8s, Family::Openstack, Family::Plugin].iter().flat_map(|family| self.filters(*family, ANY)).collect()
+    }
+
+    /// The audited writes that could have made its changes, which includes those that name no object.
+    pub(crate) fn write_filters(&self) -> Vec<String> {
+        let nameless = Self { name: token::ABSENT.to_owned(), ..self.clone() };
+        [self.filters(Family::Audit, ANY), nameless.filters(Family::Audit, ANY)].concat()
+    }
+
+    /// Whether what a source says on this `sys` topic, perhaps of one namespace only, bears on the selection.
+    pub(crate) fn depends_on(&self, topic: &Topic, namespace: Option<&str>) -> bool {
+        let fits = |wanted: &str, found: &str| wanted == ANY || wanted == found;
+        let (component, about) = topic.key.split_once('.').unwrap_or_default();
+        let bears = |kind: &Kind| match (component, kind) {
+            (BRIDGE | OPENSTACK, Kind::Any) => true,
+            (BRIDGE, Kind::Cluster(found)) => about == token::ABSENT || about == token::escape(&found.full_name()),
+            (OPENSTACK, Kind::Cloud(resource)) => about == token::ABSENT || about.strip_suffix('s') == Some(resource),
+            (PLUGIN_AGENT, Kind::Plugin) => fits(&self.namespace, about),
+            _ => false,
+        };
+        let origin = if topic.is_of_a_cloud() { &self.cloud } else { &self.cluster };
+        *topic == export_topic()
+            || (fits(origin, &topic.origin)
+                && namespace.is_none_or(|namespace| fits(&self.namespace, namespace))
+                && self.kinds.iter().any(bears))
+    }
+}
+
+/// The `<group>.<resource>` of its `audit` subjects.
+pub(crate) fn audit_key(resource: &Resource) -> String {
+    format!("{}.{}", GroupKind::group_token(&resource.group), token::escape(&resource.plural))
+}

@@ -1,0 +1,153 @@
+//! The log on NATS or its archives, read in order.
+
+use std::{path::PathBuf, sync::Arc};
+
+use indicatif::ProgressBar;
+use jiff::Timestamp;
+use wakeline_bus::log::{Cursor, Log, Message, Start};
+use wakeline_schemas::{Event, Subject};
+
+use crate::archive::{STORED_HEADER, Series};
+
+/// Messages between two looks at the terminal and the signals.
+const STRIDE: u64 = 2048;
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Store {
+    medium: Medium,
+    /// Hidden unless the caller gives it somewhere to draw. Only long reads move it.
+    pub progress: ProgressBar,
+}
+
+#[derive(Clone)]
+enum Medium {
+    Log(Log),
+    Archives(Arc<[PathBuf]>),
+}
+
+/// One pass over the messages that match some filters, up to the end that the log had as it began.
+pub struct Scan {
+    store: Store,
+    input: Input,
+    count: u64,
+}
+
+enum Input {
+    Nothing,
+    Log(Box<Cursor>),
+    Archives { series: Box<Series>, filters: Vec<String>, start: Start },
+}
+
+impl Store {
+    pub fn of_log(log: Log) -> Self {
+        Self { medium: Medium::Log(log), progress: ProgressBar::hidden() }
+    }
+
+    /// Oldest first. A folder stands for the archives in it.
+    pub fn of_archives(paths: &[PathBuf]) -> anyhow::Result<Self> {
+        Ok(Self { medium: Medium::Archives(crate::archive::files(paths)?.into()), progress: ProgressBar::hidden() })
+    }
+
+    pub fn log(&self) -> Option<&Log> {
+        if let Medium::Log(log) = &self.medium { Some(log) } else { None }
+    }
+
+    pub(crate) fn archives(&self) -> &[PathBuf] {
+        if let Medium::Archives(files) = &self.medium { files } else { &[] }
+    }
+
+    /// An archive reads [`Start::LastOfEach`] as [`Start::First`].
+    pub fn scan(&self, filters: impl IntoIterator<Item = String>, start: Start) -> Scan {
+        let filters = Subject::without_overlap(filters);
+        let input = match &self.medium {
+            _ if filters.is_empty() => Input::Nothing,
+            Medium::Log(log) => Input::Log(log.cursor(filters, start).into()),
+            Medium::Archives(files) => Input::Archives { series: Series::new(files, None).into(), filters, start },
+        };
+        Scan { store: self.clone(), input, count: 0 }
+    }
+
+    /// With its whole `data`. `None` for a message that is no event.
+    pub async fn open(&self, message: &Message) -> anyhow::Result<Option<Event>> {
+        let event = match &self.medium {
+            Medium::Log(log) => log.open_or_set_aside(message).await?,
+            Medium::Archives(_) => message.decode().ok(),
+        };
+        Ok(event.filter(|event| !event.is_replayed()))
+    }
+
+    /// Every event that matches, in memory.
+    pub async fn all(&self, filters: impl IntoIterator<Item = String>) -> anyhow::Result<Vec<Event>> {
+        let (mut scan, mut events) = (self.scan(filters, Start::First), Vec::new());
+        while let Some(event) = scan.next_event().await? {
+            events.push(event);
+        }
+        Ok(events)
+    }
+}
+
+/// When a message was first stored, which for an imported one was in another log.
+pub(crate) fn stored_time(message: &Message) -> Timestamp {
+    message.header(STORED_HEADER).and_then(|time| time.parse().ok()).unwrap_or(message.time)
+}
+
+impl Scan {
+    /// Leaves the payloads on the server.
+    pub fn headers_only(mut self) -> Self {
+        if let Input::Log(cursor) = self.input {
+            self.input = Input::Log(cursor.headers_only().into());
+        }
+        self
+    }
+
+    pub async fn next(&mut self) -> anyhow::Result<Option<Message>> {
+        loop {
+            let found = match &mut self.input {
+                Input::Nothing => return Ok(None),
+                Input::Log(cursor) => match cursor.next_stored().await? {
+                    Some(message) => Some(Message { time: stored_time(&message), ..message }),
+                    None => return Ok(None),
+                },
+                Input::Archives { series, filters, start } => {
+                    let Some(line) = series.next()? else { return Ok(None) };
+                    let is_wanted = filters.iter().any(|filter| Subject::covers(filter, line.subject));
+                    is_wanted.then(|| line.message()).filter(|message| match *start {
+                        Start::Time(time) => message.time >= time,
+                        Start::Sequence(sequence) => message.sequence >= sequence,
+                        Start::First | Start::LastOfEach => true,
+                    })
+                }
+            };
+            self.count += 1;
+            if self.count.is_multiple_of(STRIDE) {
+                self.show_progress();
+                tokio::task::yield_now().await;
+            }
+            if found.is_some() {
+                return Ok(found);
+            }
+        }
+    }
+
+    pub async fn next_event(&mut self) -> anyhow::Result<Option<Event>> {
+        while let Some(message) = self.next().await? {
+            if let Some(event) = self.store.open(&message).await? {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
+    }
+
+    fn show_progress(&self) {
+        let (done, total) = match &self.input {
+            Input::Log(cursor) => (self.count, self.count + cursor.pending()),
+            Input::Archives { series, .. } => series.progress(),
+            Input::Nothing => return,
+        };
+        self.store.progress.update(|state| {
+            state.set_len(total);
+            state.set_pos(done);
+        });
+    }
+}

@@ -1,0 +1,251 @@
+//! Joins a change with the audited write that made it. Nothing links the two exactly, so a match says how sure it is.
+
+use std::collections::{HashMap, VecDeque};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use wakeline_bus::cluster::Catalog;
+use wakeline_schemas::{AuditData, Change, Event, Object, PatchOp, Verb, token};
+
+use crate::{
+    Past, Scan, Selection,
+    past::{source_name, start_at},
+    selection::audit_key,
+};
+
+/// Between the API server's clock and the bridge's.
+const SKEW: SignedDuration = SignedDuration::from_secs(2);
+/// The longest that a working watch trails a write.
+const WATCH_LAG: SignedDuration = SignedDuration::from_secs(5);
+/// The API server holds a batch for up to 30 seconds, and a Pod usually takes as long to end.
+const WINDOW: SignedDuration = SignedDuration::from_secs(90);
+const MOST_HELD: usize = 10_000;
+const SECOND: SignedDuration = SignedDuration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Certainty {
+    /// The record of the request names this very object or version.
+    Sure,
+    /// A request for this name fits by its verb and time.
+    Likely,
+    /// A field manager, which is text that the client chose.
+    Hint,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Who {
+    pub name: String,
+    /// Whom that user impersonated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acting_as: Option<String>,
+    pub certainty: Certainty,
+}
+
+impl Who {
+    /// What the event says by itself.
+    pub fn of(event: &Event) -> Option<Self> {
+        let named = |name: &String, certainty| Self { name: name.clone(), acting_as: None, certainty };
+        match (event.audit(), event.cloud()) {
+            (Some((_, write)), _) => Some(Self::of_write(write, Certainty::Sure)),
+            (_, Some((_, data))) => Some(named(data.notification.as_ref()?.user_id.as_ref()?, Certainty::Sure)),
+            _ => event.manager.as_ref().map(|manager| named(manager, Certainty::Hint)),
+        }
+    }
+
+    fn of_write(write: &AuditData, certainty: Certainty) -> Self {
+        Self { name: write.user.clone(), acting_as: write.impersonated_user.clone(), certainty }
+    }
+
+    /// A hint never is.
+    pub fn is(&self, user: &str) -> bool {
+        self.certainty != Certainty::Hint && (self.name == user || self.acting_as.as_deref() == Some(user))
+    }
+}
+
+struct Write {
+    event: Event,
+    is_matched: bool,
+}
+
+/// Reads the audited writes alongside the changes, which must be asked about in the log's order.
+pub(crate) struct Witness<'a> {
+    past: &'a Past,
+    catalog: Catalog,
+    scan: Option<Scan>,
+    /// By cluster, group, resource, namespace and name.
+    writes: HashMap<String, VecDeque<Write>>,
+    /// The keys and times of the writes that are to be forgotten, oldest first.
+    order: VecDeque<(String, Timestamp)>,
+    read_up_to: Timestamp,
+    /// For one object, whose own writes are few.
+    keeps_named: bool,
+}
+
+impl<'a> Witness<'a> {
+    pub fn new(past: &'a Past, selection: &Selection, since: Option<Timestamp>, keeps_named: bool) -> Self {
+        let scan = Some(past.store.scan(selection.write_filters(), start_at(since)));
+        let (catalog, read_up_to) = (past.catalog(&selection.cluster), Timestamp::MIN);
+        Self { past, catalog, scan, writes: HashMap::new(), order: VecDeque::new(), read_up_to, keeps_named }
+    }
+
+    pub async fn who(&mut self, event: &Event) -> anyhow::Result<Option<Who>> {
+        let Some((change, object)) = event.change().zip(event.object()) else { return Ok(Who::of(event)) };
+        self.read_around(event.time).await?;
+        let resource = self.catalog.kind(&object.group_kind());
+        let Some(resource) = resource.filter(|_| change != Change::Listed && !self.writes.is_empty()) else {
+            return Ok(Who::of(event));
+        };
+        let namespace = token::escape(object.namespace().unwrap_or_default());
+        let place = format!("{}.{}.{namespace}", event.topic().origin, audit_key(resource));
+        let keys = [token::escape(object.name()), token::ABSENT.to_owned()].map(|name| format!("{place}.{name}"));
+        let question = Question { event, change, object, earliest: self.earliest(event, &resource.full_name()) };
+        let [named, nameless] = self.writes.get_disjoint_mut([&keys[0], &keys[1]]);
+        let candidates = named.into_iter().chain(nameless).flatten().filter(|write| question.fits(write));
+        Ok(question.choose(candidates.collect()).or_else(|| Who::of(event)))
+    }
+
+    /// The writes to the object itself that explain none of its changes.
+    pub async fn unmatched(mut self) -> anyhow::Result<Vec<Event>> {
+        self.read_around(Timestamp::MAX - WINDOW).await?;
+        let left = self.writes.into_values().flatten().filter(|write| !write.is_matched).map(|write| write.event);
+        Ok(left.filter(|event| event.name.is_some()).collect())
+    }
+
+    /// An event that was stored late may be of any write since the watch stopped.
+    fn earliest(&self, event: &Event, resource: &str) -> Timestamp {
+        let spans = self.past.spans().filter(|(notice, _, span)| {
+            span.from.is_some_and(|from| from <= event.time)
+                && event.time <= span.to + WATCH_LAG
+                && notice.topic().origin == event.topic().origin
+                && source_name(notice.topic()) == resource
+        });
+        spans.filter_map(|(_, _, span)| span.from).fold(event.time, Timestamp::min) - WATCH_LAG
+    }
+
+    async fn read_around(&mut self, time: Timestamp) -> anyhow::Result<()> {
+        while self.read_up_to < time + WINDOW {
+            let is_full = self.order.len() >= MOST_HELD;
+            let outdated = time - if is_full { WATCH_LAG } else { WINDOW };
+            if let Some((key, _)) = self.order.pop_front_if(|(_, written)| *written < outdated) {
+                if self.writes.get_mut(&key).is_some_and(|held| held.pop_front().is_some() && held.is_empty()) {
+                    self.writes.remove(&key);
+                }
+                continue;
+            }
+            let Some(scan) = self.scan.as_mut().filter(|_| !is_full) else { break };
+            let Some(event) = scan.next_event().await? else {
+                self.scan = None;
+                break;
+            };
+            let key = event.topic().key.rsplit_once('.').map_or("", |(key, _)| key);
+            let key = format!("{}.{key}", event.topic().origin);
+            let held = self.writes.entry(key.clone()).or_default();
+            // A batch that was sent again after the deduplication window.
+            if held.iter().rev().take(256).any(|write| write.event.id == event.id) {
+                continue;
+            }
+            if !self.keeps_named || event.name.is_none() {
+                self.order.push_back((key, event.time));
+            }
+            self.read_up_to = event.time;
+            held.push_back(Write { event, is_matched: false });
+        }
+        Ok(())
+    }
+}
+
+struct Question<'a> {
+    event: &'a Event,
+    change: Change,
+    object: &'a Object,
+    earliest: Timestamp,
+}
+
+impl Question<'_> {
+    fn operation(&self, path: &str) -> Option<&PatchOp> {
+        self.event.patch()?.iter().find(|operation| operation.path() == path)
+    }
+
+    fn previous_version(&self) -> Option<&str> {
+        if let PatchOp::Replace { old, .. } = self.operation("/metadata/resourceVersion")? {
+            old.as_str()
+        } else {
+            None
+        }
+    }
+
+    /// Finalizers and a grace can put the end long after the request. The question is still who asked.
+    fn deletion_asked(&self) -> Option<Timestamp> {
+        let deadline: Timestamp = self.object.text("/metadata/deletionTimestamp")?.parse().ok()?;
+        let grace = self.object["metadata"]["deletionGracePeriodSeconds"].as_i64().unwrap_or_default();
+        deadline.checked_sub(SignedDuration::from_secs(grace)).ok().filter(|_| self.change == Change::Deleted)
+    }
+
+    fn fits(&self, write: &Write) -> bool {
+        let Some((verb, data)) = write.event.audit() else { return false };
+        let subresource = data.subresource.as_deref();
+        let deletes = matches!(verb, Verb::Delete | Verb::DeleteCollection) || subresource == Some("eviction");
+        let creates = data.code == 201 && subresource.is_none();
+        let begins_deletion = self.operation("/metadata/deletionTimestamp").is_some();
+        let agrees =
+            |said: &Option<String>, found: Option<&str>| said.as_deref().zip(found).is_none_or(|(a, b)| a == b);
+        let is_apt = match self.change {
+            Change::Deleted => deletes,
+            _ if begins_deletion => deletes,
+            Change::Created if data.name.is_none() => creates && self.object.text("/metadata/generateName").is_some(),
+            Change::Created => creates,
+            _ => !deletes && !creates && data.name.is_some() && subresource != Some("token"),
+        };
+        let same_version = agrees(&data.resource_version, Some(self.object.resource_version()))
+            && agrees(&data.previous_version, self.previous_version());
+        let earliest = self.deletion_asked().map_or(self.earliest, |asked| self.earliest.min(asked - SKEW));
+        is_apt
+            && agrees(&data.uid, Some(self.object.uid()))
+            && (deletes || (same_version && !write.is_matched))
+            && self.object.created().is_none_or(|created| created <= write.event.time)
+            && (self.is_named_by(write) || (earliest <= write.event.time && data.received_at <= self.event.time + SKEW))
+    }
+
+    /// Whether the record has this very deletion, version or creation.
+    fn is_named_by(&self, write: &Write) -> bool {
+        let Some((verb, data)) = write.event.audit() else { return false };
+        match self.change {
+            Change::Deleted => verb == Verb::Delete && data.uid.is_some() && !self.object.is_deleting(),
+            _ if data.resource_version.is_some() => data.resource_version == self.event.resourceversion,
+            Change::Created => {
+                data.name.is_some() && self.object.created().is_some_and(|created| data.received_at < created + SECOND)
+            }
+            _ => data.previous_version.is_some() && data.previous_version.as_deref() == self.previous_version(),
+        }
+    }
+
+    fn choose(&self, candidates: Vec<&mut Write>) -> Option<Who> {
+        let users = || candidates.iter().filter_map(|write| write.event.audit()).map(|(_, data)| &data.user);
+        let is_one_user = users().all(|user| Some(user) == users().next());
+        let rank = |write: &&mut Write| {
+            let (distance, data) = (self.event.time.duration_since(write.event.time), write.event.audit());
+            let manager = self.event.manager.as_deref().unwrap_or_default();
+            let is_other_client = data
+                .is_some_and(|(_, data)| !data.user_agent.starts_with(manager.split('-').next().unwrap_or_default()));
+            // Changes come in the order of their writes. Only one that was inferred skips to the last.
+            let is_in_line = !self.event.is_inferred()
+                && (distance < SECOND
+                    || self.earliest < self.event.time - WATCH_LAG
+                    || self.deletion_asked().is_some());
+            (
+                !self.is_named_by(write),
+                write.event.name.is_none(),
+                is_other_client,
+                !is_in_line,
+                if is_in_line { -distance } else { distance },
+            )
+        };
+        let best = candidates.into_iter().min_by_key(rank)?;
+        // A write that changed nothing names the same version as the one that did.
+        let is_sure = self.is_named_by(best) && (is_one_user || self.change == Change::Deleted);
+        best.is_matched = true;
+        Some(Who::of_write(best.event.audit()?.1, if is_sure { Certainty::Sure } else { Certainty::Likely }))
+    }
+}
