@@ -57,14 +57,14 @@ pub async fn patiently<T, E: Display, F: Future<Output = Result<T, E>>>(mut atte
     }
 }
 
-/// Warns of an outage. One fails hundreds of tasks at once, so they share one line in five seconds.
+/// Warns of an outage. One fails hundreds of tasks at once, so lines that begin alike share one in five seconds.
 pub fn report_outage(error: &str) {
-    static QUIET_UNTIL: Mutex<Option<Instant>> = Mutex::new(None);
-    let now = Instant::now();
-    if let Ok(mut quiet_until) = QUIET_UNTIL.lock()
-        && quiet_until.is_none_or(|until| until <= now)
-    {
-        *quiet_until = Some(now + Duration::from_secs(5));
+    static SAID: Mutex<Vec<(String, Instant)>> = Mutex::new(Vec::new());
+    let Ok(mut said) = SAID.lock() else { return };
+    said.retain(|(_, time)| time.elapsed() < Duration::from_secs(5));
+    let beginning: String = error.chars().take(20).collect();
+    if said.len() < 8 && said.iter().all(|(known, _)| *known != beginning) {
+        said.push((beginning, Instant::now()));
         tracing::warn!("{error}; trying again");
     }
 }

@@ -40,9 +40,15 @@ impl Output {
 
     /// For `kubectl apply -f -`.
     pub fn manifest(self, object: impl Serialize) -> anyhow::Result<()> {
-        match self {
-            Self::Text => write!(io::stdout(), "---\n{}", serde_saphyr::to_string(&object)?)?,
-            Self::Json => json(object)?,
+        if self == Self::Json {
+            return Ok(json(object)?);
+        }
+        match serde_saphyr::to_string(&object)? {
+            // The YAML writer leaves a few such characters as they are. JSON is YAML too.
+            text if text.contains(|c| is_unprintable(c) && !c.is_ascii_whitespace()) => {
+                writeln!(io::stdout(), "---\n{}", to_json(object)?)?;
+            }
+            text => write!(io::stdout(), "---\n{text}")?,
         }
         Ok(())
     }

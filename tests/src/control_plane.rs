@@ -21,6 +21,7 @@ pub struct ControlPlane {
     etcd_port: u16,
     port: u16,
     token: String,
+    flags: Vec<String>,
     folder: Folder,
 }
 
@@ -32,11 +33,19 @@ impl ControlPlane {
     }
 
     pub fn start() -> Self {
+        Self::with_flags(&[])
+    }
+
+    /// With further flags for the API server.
+    pub fn with_flags(flags: &[&str]) -> Self {
         let (folder, etcd_port, token) = (Folder::default(), free_port(), random_token());
         let key = rcgen::KeyPair::generate().expect("a key");
         folder.write("accounts.key", key.serialize_pem());
         folder.write("accounts.pub", key.public_key_pem());
-        folder.write("tokens.csv", format!("{token},admin,admin,system:masters\n"));
+        folder.write(
+            "tokens.csv",
+            ["admin", "ann", "bob"].map(|user| format!("{token}-{user},{user},{user},system:masters\n")).concat(),
+        );
 
         let (client, peer) = (format!("http://127.0.0.1:{etcd_port}"), format!("http://127.0.0.1:{}", free_port()));
         let mut command = installed("etcd");
@@ -46,7 +55,9 @@ impl ControlPlane {
         let mut etcd = Process::start(&mut command, folder.join("etcd.log"));
         etcd.wait_until(|| http_get(etcd_port, "/health").is_some_and(|(status, _)| status == 200));
 
-        let plane = Self { api_server: None.into(), others: vec![etcd], etcd_port, port: free_port(), token, folder };
+        let flags = flags.iter().map(ToString::to_string).collect();
+        let plane =
+            Self { api_server: None.into(), others: vec![etcd], etcd_port, port: free_port(), token, flags, folder };
         plane.start_api_server();
         plane
     }
@@ -92,12 +103,17 @@ impl ControlPlane {
             "--service-cluster-ip-range=10.0.0.0/16",
             "--disable-admission-plugins=ServiceAccount",
         ]);
-        let mut server = Process::start(&mut command, self.folder.join("api-server.log"));
+        let mut server = Process::start(command.args(&self.flags), self.folder.join("api-server.log"));
         self.folder.write("kubeconfig", self.kubeconfig_value().to_string());
         server.wait_until(|| std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok());
         let mut asking = self.kubectl_command(&["get", "--raw", "/readyz"]);
         server.wait_until(|| succeeds(&mut asking));
         *self.api_server.lock().expect("no test panicked here") = Some(server);
+    }
+
+    /// Of `admin`, `ann` or `bob`, who may all do anything.
+    pub fn token_of(&self, user: &str) -> String {
+        format!("{}-{user}", self.token)
     }
 
     /// An administrator's.
@@ -118,7 +134,10 @@ impl ControlPlane {
 
     pub fn kubeconfig_value(&self) -> Value {
         let (server, authority) = (format!("https://127.0.0.1:{}", self.port), self.folder.join("certs/apiserver.crt"));
-        kubeconfig(json!({"server": server, "certificate-authority": authority}), json!({"token": self.token}))
+        kubeconfig(
+            json!({"server": server, "certificate-authority": authority}),
+            json!({"token": self.token_of("admin")}),
+        )
     }
 
     /// Runs kubectl with `input` on its standard input, and gives what it prints.
@@ -144,7 +163,7 @@ impl ControlPlane {
     }
 }
 
-pub(crate) fn kubeconfig(cluster: Value, user: Value) -> Value {
+pub fn kubeconfig(cluster: Value, user: Value) -> Value {
     json!({
         "apiVersion": "v1", "kind": "Config", "current-context": "lab",
         "clusters": [{"name": "lab", "cluster": cluster}],

@@ -13,20 +13,23 @@ mod process;
 mod project;
 mod proxy;
 mod rabbitmq;
+mod receiver;
 mod rig;
+pub mod synthetic;
 
 use std::{fmt::Debug, time::Duration};
 
 pub use api::Api;
 pub use certificates::Certificates;
-pub use control_plane::ControlPlane;
+pub use control_plane::{ControlPlane, kubeconfig};
 pub use events::{Logged, check_chains};
 pub use kubelet::Kubelet;
 pub use nats::{Nats, http_get};
-pub use process::{Folder, Process, built, free_port, installed, lab_folder};
+pub use process::{Folder, Process, browse, built, free_port, installed, lab_folder, memory_of};
 pub use project::{Interception, Project};
 pub use proxy::{Fault, Proxy};
 pub use rabbitmq::{AmqpClient, RabbitMq};
+pub use receiver::{Received, Receiver};
 pub use rig::Rig;
 use tokio::time::Instant;
 

@@ -36,6 +36,22 @@ pub fn installed(program: &str) -> Command {
     Command::new(find(program).unwrap_or_else(|| panic!("{program} is not installed: run scripts/install-lab")))
 }
 
+/// A script of `tests/browser`.
+pub fn browse(script: &str) -> Command {
+    let mut command = installed("node");
+    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("browser").join(script));
+    command.env("CHROMIUM", installed("chromium").get_program());
+    command
+}
+
+/// A figure of `/proc/<id>/status`, in bytes.
+pub fn memory_of(id: u32, figure: &str) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+    let kilobytes =
+        status.lines().find_map(|line| line.strip_prefix(figure)?.split_whitespace().nth(1)?.parse::<u64>().ok());
+    kilobytes.map(|kilobytes| kilobytes * 1024)
+}
+
 fn find(program: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path)
@@ -175,10 +191,7 @@ impl Process {
     }
 
     pub fn resident_bytes(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).expect("Linux's /proc");
-        let kilobytes =
-            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<u64>().ok());
-        kilobytes.expect("the process is running") * 1024
+        memory_of(self.id(), "VmRSS").expect("the process is running")
     }
 
     pub(crate) fn signal(&self, signal: Signal) {

@@ -5,13 +5,7 @@ use std::net::TcpStream;
 use serde_json::{Value, json};
 use wakeline_lab::{Rig, free_port, http_get, until};
 
-use crate::{BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS};
-
-async fn refused(rig: &Rig, arguments: &[&str]) -> String {
-    let output = rig.try_cli(arguments).await;
-    assert_eq!(output.status.code(), Some(1));
-    String::from_utf8_lossy(&output.stderr).into_owned()
-}
+use crate::{BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS, refused};
 
 #[tokio::test]
 async fn init_repeats_safely_and_shrinks_or_prunes_only_when_told() {

@@ -1,5 +1,7 @@
 //! System tests: the built programs against a real nats-server, etcd and kube-apiserver.
 
+mod archives;
+mod audit;
 mod bridge_content;
 mod bridge_faults;
 mod bridge_sources;
@@ -9,9 +11,12 @@ mod cloud_source;
 mod connection;
 mod labeller;
 mod notifications;
+mod page;
+mod past;
 mod patcher;
 mod plugins;
 mod runtime;
+mod undo;
 mod workers;
 
 use futures::StreamExt;
@@ -56,6 +61,26 @@ fn summary(events: &[Logged]) -> Vec<String> {
     let line =
         |event: &Logged| format!("{}{} {}", event.action(), if event.is_inferred() { "?" } else { "" }, event.name());
     events.iter().map(line).collect()
+}
+
+fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// What `wakeline` says on standard error as it exits with `code`.
+async fn standard_error(rig: &Rig, arguments: &[&str], code: i32) -> String {
+    let output = rig.try_cli(arguments).await;
+    let said = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert_eq!(output.status.code(), Some(code), "{arguments:?}: {said}");
+    said
+}
+
+async fn notes(rig: &Rig, arguments: &[&str]) -> String {
+    standard_error(rig, arguments, 0).await
+}
+
+async fn refused(rig: &Rig, arguments: &[&str]) -> String {
+    standard_error(rig, arguments, 1).await
 }
 
 fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {

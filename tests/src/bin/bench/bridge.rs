@@ -8,36 +8,19 @@ use serde_json::json;
 use wakeline_lab::{ControlPlane, Process, Rig, apps, built, lab_folder, until};
 use wakeline_schemas::Object;
 
-const ROUNDS: usize = 3;
+use crate::table::{MEGABYTE, ROUNDS, Table};
+
 const PACED: usize = 500;
 const BURST: usize = 2000;
-const MEGABYTE: f64 = 1e6;
 
-/// One line of the report: Wakeline's figure and the peer's, for each round.
-type Rows = Vec<(String, Vec<[f64; 2]>)>;
-
-#[tokio::main]
-async fn main() {
-    let (plane, mut rows) = (Arc::new(ControlPlane::start()), Rows::new());
-    for round in 1..=ROUNDS {
-        eprintln!("round {round} of {ROUNDS}");
-        measure_bridges(Rig::on(plane.clone(), 1).await, &mut rows).await;
+pub async fn run() {
+    let (plane, mut rows, mut idle_kopf) = (Arc::new(ControlPlane::start()), Table::default(), 0.0);
+    for _ in 0..ROUNDS {
+        idle_kopf = measure_bridges(Rig::on(plane.clone(), 1).await, &mut rows).await;
     }
-    let idle = idle_functions(Rig::on(plane, 1).await).await;
-    println!("| Median (lowest to highest) of {ROUNDS} rounds | Wakeline | kopf | Ratio |\n|---|---|---|---|");
-    let idle_kopf = rows[0].1[0][1];
-    for (name, rounds) in rows {
-        let column = |figure: fn(&[f64; 2]) -> f64, digits: usize| {
-            let mut figures: Vec<f64> = rounds.iter().map(figure).collect();
-            figures.sort_by(f64::total_cmp);
-            format!("{:.digits$} ({:.digits$} to {:.digits$})", figures[ROUNDS / 2], figures[0], figures[ROUNDS - 1])
-        };
-        let digits = usize::from(name.contains("MB"));
-        let ratio = column(|[ours, theirs]| ours / theirs, 2);
-        println!("| {name} | {} | {} | {ratio} |", column(|pair| pair[0], digits), column(|pair| pair[1], digits));
-    }
-    println!("\n| Idle after some work | MB | Ratio to idle kopf |\n|---|---|---|");
-    for (program, megabytes) in idle {
+    rows.print(["Wakeline", "kopf"]);
+    println!("| Idle after some work | MB | Ratio to idle kopf |\n|---|---|---|");
+    for (program, megabytes) in idle_functions(Rig::on(plane, 1).await).await {
         println!("| `{program}` | {megabytes:.1} | {:.2} |", megabytes / idle_kopf);
     }
 }
@@ -45,7 +28,7 @@ async fn main() {
 /// Gives each program something to do, and then its memory once it has rested.
 async fn idle_functions(rig: Rig) -> Vec<(&'static str, f64)> {
     rig.plane.kubectl(&["apply", "-f", "-"], &rig.cli(&["crds"]).await);
-    rig.configure(&include_str!("../../fixtures/demo.toml").replace("\"default\"", "\"NAMESPACE\""));
+    rig.configure(&include_str!("../../../fixtures/demo.toml").replace("\"default\"", "\"NAMESPACE\""));
     rig.cli(&["init"]).await;
     let registry = rig.folder.join("plugins_registry");
     std::fs::create_dir(&registry).expect("the scratch folder is writable");
@@ -71,19 +54,12 @@ async fn idle_functions(rig: Rig) -> Vec<(&'static str, f64)> {
     running.iter().map(|(name, process)| (*name, process.resident_bytes() as f64 / MEGABYTE)).collect()
 }
 
-fn record(rows: &mut Rows, name: &str, figures: [f64; 2]) {
-    match rows.iter_mut().find(|(known, _)| known == name) {
-        Some((_, rounds)) => rounds.push(figures),
-        None => rows.push((name.to_owned(), vec![figures])),
-    }
-}
-
 struct Contest {
     bridges: [Process; 2],
     rig: Rig,
 }
 
-async fn measure_bridges(rig: Rig, rows: &mut Rows) {
+async fn measure_bridges(rig: Rig, rows: &mut Table) -> f64 {
     rig.configure("[bridge]\nwatch = [{ resource = 'configmaps', namespaces = ['NAMESPACE'] }]");
     let config = stream::Config { name: "KOPF".into(), subjects: vec!["kopf.>".into()], ..Default::default() };
     rig.jetstream.create_stream(config).await.expect("a stream for the peer");
@@ -96,21 +72,23 @@ async fn measure_bridges(rig: Rig, rows: &mut Rows) {
     rig.config_map("first", "").await;
     rig.synced("configmaps").await;
     contest.until_stored([1, 1]).await;
-    record(rows, "Idle memory, MB", contest.memory().await);
+    let idle = contest.memory().await;
+    rows.record("Idle memory, MB", idle);
 
     for (load, count, pause) in
         [("at 100 a second", PACED, Duration::from_millis(10)), ("in a burst", BURST, Duration::ZERO)]
     {
         let create = async |n: usize| rig.create("v1", "ConfigMap", &format!("c-{count}-{n}"), body(n)).await;
         let (objects, cost) = contest.cost(count, pause, create).await;
-        record(rows, &format!("CPU per create {load}, µs"), cost);
+        rows.record(&format!("CPU per create {load}, µs"), cost);
         let update = async |n: usize| rig.api.patch(&objects[n], json!({"data": {"key-0": "changed"}})).await;
-        record(rows, &format!("CPU per update {load}, µs"), contest.cost(count, pause, update).await.1);
+        rows.record(&format!("CPU per update {load}, µs"), contest.cost(count, pause, update).await.1);
     }
-    record(rows, "Memory after those 5,000 events, MB", contest.memory().await);
+    rows.record("Memory after those 5,000 events, MB", contest.memory().await);
     let all = format!("/api/v1/namespaces/{}/configmaps", rig.namespace);
     drop(contest.bridges);
     rig.api.cluster.write(http::Method::DELETE, &all, &json!({})).await.ok();
+    idle[1]
 }
 
 /// About 2 KB of JSON as the server sends it.

@@ -1,0 +1,9 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  { ignores: ["**/target/"] },
+  js.configs.recommended,
+  { files: ["cli/**", "tests/browser/**"], languageOptions: { globals: globals.browser } },
+  { files: ["examples/**", "tests/browser/**"], languageOptions: { globals: globals.node } },
+];

@@ -1,0 +1,89 @@
+//! Queries, the export and the page, on a log of a million events.
+
+use std::{
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use async_nats::jetstream::consumer::pull::OrderedConfig;
+use futures::StreamExt;
+use wakeline_lab::{ControlPlane, Rig, browse, free_port, memory_of, synthetic};
+
+use crate::table::{MEGABYTE, ROUNDS, Table, median};
+
+const SIZES: [u64; 2] = [100_000, 1_000_000];
+
+/// Seconds, and the highest resident megabytes.
+async fn measure(rig: &Rig, arguments: &[&str]) -> [f64; 2] {
+    let (start, mut peak) = (Instant::now(), 0);
+    let mut child =
+        rig.command("wakeline").args(arguments).stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("it runs");
+    loop {
+        peak = peak.max(memory_of(child.id(), "VmHWM").unwrap_or_default());
+        match child.try_wait().expect("the child can be asked") {
+            Some(status) => break assert!(status.success(), "{arguments:?} failed"),
+            None => tokio::time::sleep(Duration::from_millis(5)).await,
+        }
+    }
+    [start.elapsed().as_secs_f64(), peak as f64 / MEGABYTE]
+}
+
+/// Seconds for async-nats' own ordered consumer to receive so many messages, and do nothing with them.
+async fn bare_read(rig: &Rig, filter: &str, count: u64) -> f64 {
+    let (start, config) = (Instant::now(), OrderedConfig { filter_subject: filter.to_owned(), ..Default::default() });
+    let consumer = rig.jetstream.create_consumer_on_stream(config, "WAKELINE").await.expect("a consumer");
+    assert_eq!(consumer.messages().await.expect("messages").take(count as usize).count().await as u64, count);
+    start.elapsed().as_secs_f64()
+}
+
+pub async fn run() {
+    let mut rig = Rig::on(ControlPlane::start().into(), 1).await;
+    rig.jetstream.set_timeout(Duration::from_secs(60));
+    rig.cli(&["init"]).await;
+    let export = async |name: &str| {
+        let file = rig.folder.join(name);
+        let figures = measure(&rig, &["export", &file.display().to_string()]).await;
+        std::fs::remove_file(file).expect("it was written");
+        figures
+    };
+    let (mut speed, mut memory) = (Table::default(), Table::default());
+    synthetic::fill(&rig.jetstream, 0..SIZES[0]).await;
+    let small = [measure(&rig, &["events"]).await[1], export("a.jsonl").await[1]];
+    synthetic::fill(&rig.jetstream, SIZES[0]..SIZES[1]).await;
+    let rate = |seconds: f64| SIZES[1] as f64 / seconds / 1000.0;
+    for _ in 0..ROUNDS {
+        let bare = rate(bare_read(&rig, "", SIZES[1]).await);
+        let (plain, packed, events) =
+            (export("a.jsonl").await, export("a.zst").await, measure(&rig, &["events"]).await);
+        for (name, [seconds, _]) in [("`export`", plain), ("`export` with zstd", packed), ("`events`", events)] {
+            speed.record(&format!("{name}, thousand events a second"), [rate(seconds), bare]);
+        }
+        memory.record("`events`, highest MB", [events[1], small[0]]);
+        memory.record("`export`, highest MB", [plain[1], small[1]]);
+        let mut times = Vec::new();
+        for index in [7, 20_007, 50_007, 80_007, 99_007] {
+            let ours = measure(&rig, &["history", &format!("cm/c-{index}"), "-n", "team-7"]).await[0];
+            times
+                .push([ours, bare_read(&rig, &format!("wakeline.k8s.lab.core.configmap.team-7.c-{index}.*"), 2).await]);
+        }
+        speed.record(
+            "`history` of one object, ms",
+            [0, 1].map(|side| 1000.0 * median(times.iter().map(|pair| pair[side]))),
+        );
+    }
+    speed.print(["Wakeline", "A bare consumer"]);
+    memory.print(["A million events", "100,000"]);
+
+    let address = format!("127.0.0.1:{}", free_port());
+    let page = rig.spawn(rig.command("wakeline").args(["ui", "--listen", &address]));
+    page.says("The timeline is at").await;
+    let output = browse("smoothness.js").env("LIVE", address).stderr(Stdio::inherit()).output().expect("Node.js runs");
+    let figures: serde_json::Value = serde_json::from_slice(&output.stdout).expect("the browser's figures");
+    let [filter, drag, open, longest] =
+        ["filter", "drag", "open", "longest"].map(|name| figures[name].as_f64().expect("a figure"));
+    println!(
+        "The page, in ms to the painted result: a filter {filter:.0}, a drag {drag:.0}, an event {open:.0}. Its longest task \
+         over 50 ms: {longest:.0}. `wakeline ui` holds {:.0} MB.",
+        page.resident_bytes() as f64 / MEGABYTE
+    );
+}

@@ -1,0 +1,20 @@
+//! The benchmarks. Each argument names one; with none, all run. Figures go to standard output as Markdown.
+
+mod bridge;
+mod history;
+mod table;
+
+#[tokio::main]
+async fn main() {
+    let chosen: Vec<String> = std::env::args().skip(1).collect();
+    let all: [(&str, futures::future::LocalBoxFuture<'_, ()>); 2] =
+        [("bridge", Box::pin(bridge::run())), ("history", Box::pin(history::run()))];
+    let names = all.each_ref().map(|(name, _)| *name);
+    assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the benchmarks are {names:?}");
+    for (name, benchmark) in
+        all.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|one| one == name))
+    {
+        println!("\n## {name}\n");
+        benchmark.await;
+    }
+}

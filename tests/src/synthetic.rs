@@ -1,0 +1,77 @@
+//! A long log in a short time: events of the bridge's shape that no cluster made.
+
+use std::ops::Range;
+
+use async_nats::jetstream::Context;
+use futures::StreamExt;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use wakeline_schemas::{AuditData, Envelope, Object, Subject, Topic};
+
+/// Events for each object, but the one named `busy`, which has a hundred in each million.
+const LIFE: u64 = 10;
+
+/// About 2 KB of JSON.
+pub fn config_map(name: &str, namespace: &str, version: u64) -> Object {
+    let data: Value =
+        (0..16).map(|key| (format!("key-{key}"), format!("{:080}", version * u64::from(key == 0)))).collect();
+    let metadata = json!({"name": name, "namespace": namespace, "uid": format!("uid-{name}"), "labels": {"app": "bench"},
+        "resourceVersion": version.to_string(), "creationTimestamp": "2026-01-01T00:00:00Z"});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}).into()
+}
+
+fn event(number: u64) -> (Subject, Value) {
+    let id = number.to_string();
+    if number == 0 {
+        let resource = json!({"group": "", "version": "v1", "kind": "ConfigMap", "plural": "configmaps",
+            "singular": "configmap", "shortNames": ["cm"], "namespaced": true});
+        let subject = Topic::system("lab", "bridge", "configmaps").subject("synced");
+        return (
+            subject.clone(),
+            json!(Envelope::new(&subject, id, Timestamp::now(), json!({"resource": resource, "objects": 0}))),
+        );
+    }
+    // A thousand objects are alive at a time, so each one's events lie far apart.
+    let (age, index) = (number / 1000 % LIFE, number % 1000 + number / (1000 * LIFE) * 1000);
+    let (name, namespace) = if number % 10_000 == 1 {
+        ("busy".to_owned(), "team-0".to_owned())
+    } else {
+        (format!("c-{index}"), format!("team-{}", index % 50))
+    };
+    if (1..LIFE - 1).contains(&age) && number % 7 == 3 {
+        let (namespace, name, user) = (Some(namespace), Some(name), "ann".to_owned());
+        let data = AuditData {
+            user,
+            resource: "configmaps".into(),
+            namespace,
+            name,
+            code: 200,
+            received_at: Timestamp::now(),
+            ..AuditData::default()
+        };
+        let subject = data.topic("lab").subject("patch");
+        return (subject.clone(), json!(Envelope::new(&subject, id, Timestamp::now(), data)));
+    }
+    let (object, value) = (config_map(&name, &namespace, number), format!("{number:080}"));
+    let patch = json!([{"op": "replace", "path": "/data/key-0", "old": "0", "value": value}]);
+    let (action, data) = match age {
+        0 if name != "busy" => ("created", json!({"object": object})),
+        9 if index % 2 == 0 => ("deleted", json!({"object": object})),
+        _ => ("updated", json!({"object": object, "patch": patch})),
+    };
+    let subject = Topic::object("lab", &object.reference()).subject(action);
+    (subject.clone(), json!(Envelope::new(&subject, id, Timestamp::now(), data).about_state(&object)))
+}
+
+/// Stores these of the events, for the cluster `lab`.
+pub async fn fill(jetstream: &Context, numbers: Range<u64>) {
+    let sent = futures::stream::iter(numbers).then(async |number| {
+        let (subject, event) = event(number);
+        jetstream
+            .publish(format!("wakeline.{subject}"), event.to_string().into())
+            .await
+            .expect("NATS is up")
+            .into_future()
+    });
+    sent.buffered(500).for_each(async |stored| drop(stored.expect("the stream takes it"))).await;
+}

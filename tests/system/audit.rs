@@ -1,0 +1,131 @@
+//! The real API server's audit webhook, and the users that queries show by it.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use wakeline_lab::{Certificates, ControlPlane, Folder, Rig, apps, eventually, free_port};
+
+use crate::{BRIDGE, json_lines};
+
+fn listener(port: u16, certificates: &Certificates, more: &str) -> String {
+    let (certificate, key) = (certificates.certificate(), certificates.key());
+    format!("[bridge.audit]\nlisten = '127.0.0.1:{port}'\ncert_file = {certificate:?}\nkey_file = {key:?}\n{more}")
+}
+
+#[tokio::test]
+async fn history_names_the_user_who_deleted_an_object() {
+    let (certificates, folder, port) = (Certificates::default(), Folder::default(), free_port());
+    let cluster =
+        json!({"server": format!("https://127.0.0.1:{port}/audit"), "certificate-authority": certificates.authority()});
+    let user = json!({"token": "MARKER-token", "client-certificate": certificates.certificate(), "client-key": certificates.key()});
+    let webhook = folder.write("webhook", wakeline_lab::kubeconfig(cluster, user).to_string());
+    let plane = ControlPlane::with_flags(&[
+        concat!("--audit-policy-file=", env!("CARGO_MANIFEST_DIR"), "/../deploy/audit-policy.yaml"),
+        &format!("--audit-webhook-config-file={}", webhook.display()),
+        "--audit-webhook-batch-max-wait=1s",
+        "--audit-webhook-initial-backoff=1s",
+    ]);
+    let mut rig = Rig::on(Arc::new(plane.with_controllers()), 1).await;
+    let trust = format!("token = 'MARKER-token'\nclient_ca_file = {:?}", certificates.authority());
+    rig.configure(&format!("[bridge]\npresets = ['audit']\n{}", listener(port, &certificates, &trust)));
+    let bridge = rig.start(BRIDGE);
+    for resource in [
+        "secrets",
+        "deployments_apps",
+        "pods",
+        "rolebindings_rbac_authorization_k8s_io",
+        "networkpolicies_networking_k8s_io",
+        "validatingwebhookconfigurations_admissionregistration_k8s_io",
+    ] {
+        rig.synced(resource).await;
+    }
+    let (plane, namespace) = (rig.plane.clone(), rig.namespace.clone());
+    let kubectl = |user: &str, arguments: &[&str]| {
+        plane.kubectl(&[&["--token", &plane.token_of(user), "-n", &namespace], arguments].concat(), "")
+    };
+    kubectl("ann", &["create", "secret", "generic", "db", "--from-literal=password=MARKER-value"]);
+    kubectl("bob", &["label", "secret/db", "a=b"]);
+    kubectl("ann", &["label", "secret/db", "c=d", "--dry-run=server"]);
+    kubectl("ann", &["delete", "secret/db", "--dry-run=server"]);
+    kubectl("ann", &["create", "configmap", "unwatched"]);
+    kubectl("bob", &["delete", "secret/db"]);
+    apps::deployment(&rig, "web", 1).await;
+    let pod = apps::pods(&rig, "web", 1).await.remove(0);
+    // A batch that finds NATS away is not lost: the API server is told to send it again.
+    rig.wait_for(1, &format!("audit.lab.core.pods.{namespace}._._.create")).await;
+    rig.nats.stop().await;
+    kubectl("ann", &["delete", "deploy/web", "--cascade=foreground", "--as", "ops", "--as-group", "system:masters"]);
+    bridge.says("the audit webhook answered 503").await;
+    rig.nats.start_stopped();
+    rig.wait_for(1, "audit.lab.apps.deployments.*.web._.delete").await;
+    rig.wait_for(1, "k8s.lab.apps.deployment.*.web.deleted").await;
+
+    let users = async |question: &[&str]| {
+        let lines = json_lines(&rig.cli(&[question, &["-n", &namespace, "-o", "json"]].concat()).await);
+        let text = |event: &Value, name: &str| event[name].as_str().unwrap_or("-").replace("io.wakeline.", "");
+        Vec::from_iter(
+            lines.iter().map(|event| ["type", "authid", "authmatch"].map(|name| text(event, name)).join(" ")),
+        )
+    };
+    let life = ["k8s.created ann sure", "k8s.updated bob likely", "k8s.deleted bob sure"];
+    assert_eq!(users(&["history", "secret/db"]).await, life);
+    assert_eq!(users(&["events", "secrets", "--source", "k8s"]).await, life);
+    assert_eq!(
+        users(&["events", "--user", "bob", "--action", "deleted,delete"]).await,
+        [life[2], "audit.delete bob sure"]
+    );
+    assert_eq!(users(&["events", "configmaps", "--user", "ann"]).await, ["audit.create ann sure"]);
+    assert_eq!(users(&["history", &format!("pod/{}", pod.name())]).await[0], "k8s.created admin likely");
+    let history = rig.cli(&["history", "deploy/web"]).await;
+    assert!(
+        history.lines().any(|line| line.contains(" deleted ") && line.ends_with("by ann as ops (likely)")),
+        "{history}"
+    );
+
+    assert_eq!(rig.events("audit.lab.core.secrets.>").await.len(), 3);
+    for secret in ["MARKER", "TUFSS0VS", &plane.token_of("ann")] {
+        assert!(!rig.nats.stores(secret) && !bridge.output().contains(secret), "{secret}");
+    }
+}
+
+#[tokio::test]
+async fn the_webhook_takes_only_a_known_caller_and_a_bounded_batch_and_stores_it_once() {
+    let (rig, certificates, [port, mutual_port]) =
+        (Rig::new(1).await, Certificates::default(), [free_port(), free_port()]);
+    rig.configure(&format!("[bridge]\nwatch = []\n{}", listener(port, &certificates, "")));
+    assert!(crate::refused(&rig, &["check"]).await.contains("anyone could say who did what"));
+    let token_file = rig.folder.write("token", "first\r\n");
+    rig.configure(&format!(
+        "[bridge]\nwatch = []\n{}",
+        listener(port, &certificates, &format!("token_file = {token_file:?}\nmax_body = '4KiB'"))
+    ));
+    let mut mutual = rig.command(BRIDGE);
+    mutual.env("WAKELINE_BRIDGE__AUDIT__LISTEN", format!("127.0.0.1:{mutual_port}"));
+    let bridges =
+        [rig.start(BRIDGE), rig.spawn(mutual.env("WAKELINE_BRIDGE__AUDIT__CLIENT_CA_FILE", certificates.authority()))];
+    for bridge in &bridges {
+        bridge.says("taking the audit webhook").await;
+    }
+
+    let tls = wakeline_bus::settings::ClientTls { ca_file: Some(certificates.authority()), ..Default::default() };
+    let client = wakeline_bus::http::client(&tls, std::time::Duration::from_secs(20)).unwrap();
+    let send = async |port: u16, token: &str, body: String| {
+        let answer = client.post(format!("https://127.0.0.1:{port}/")).bearer_auth(token).body(body).send().await;
+        answer.map(|answer| answer.status().as_u16())
+    };
+    let batch = json!({"items": [{"auditID": "a", "stage": "ResponseComplete", "verb": "delete", "requestURI": "/",
+        "user": {"username": "ann"}, "objectRef": {"resource": "pods", "name": "a b.*"}, "responseStatus": {"code": 200},
+        "requestReceivedTimestamp": "2026-01-01T00:00:00Z", "stageTimestamp": "2026-01-01T00:00:01Z"}]}).to_string();
+    assert!(send(mutual_port, "first", batch.clone()).await.is_err());
+    for (token, body, status) in
+        [("wrong", batch.clone(), 401), ("first", " ".repeat(5000) + &batch, 413), ("first", "[".repeat(4000), 400)]
+    {
+        assert_eq!(send(port, token, body).await.unwrap(), status);
+    }
+    assert!(rig.events("audit.>").await.is_empty());
+    assert_eq!(send(port, "first", batch.clone()).await.unwrap(), 200);
+    assert_eq!(rig.events("audit.>").await[0].subject, "wakeline.audit.lab.core.pods._.a=20b_=2A._.delete");
+    rig.folder.write("token", "second");
+    assert_eq!(eventually("it answers", async || send(port, "second", batch.clone()).await).await, 200);
+    assert_eq!(rig.events("audit.>").await.len(), 1);
+}
