@@ -5,5 +5,5 @@ export default [
   { ignores: ["**/target/"] },
   js.configs.recommended,
   { files: ["cli/**", "tests/browser/**"], languageOptions: { globals: globals.browser } },
-  { files: ["examples/**", "tests/browser/**"], languageOptions: { globals: globals.node } },
+  { files: ["examples/**", "tests/**"], languageOptions: { globals: globals.node } },
 ];

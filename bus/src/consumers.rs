@@ -13,6 +13,9 @@ use crate::{
 
 const REGISTRATION: &str = "wakeline.io/registration";
 
+/// The function that has a consumer for each of its routes.
+pub const FORWARDER: &str = "forwarder";
+
 /// A delivery comes again if its replica says nothing of it for this long.
 pub const ACK_WAIT: Duration = Duration::from_secs(15);
 
@@ -61,6 +64,19 @@ impl FunctionTable {
     /// `<cluster>_<function>`; a dry run has its own.
     pub fn consumer_name(&self, cluster: &str) -> String {
         format!("{cluster}_{}{}", self.name, if self.runtime.dry_run { "_dry-run" } else { "" })
+    }
+
+    /// `<cluster>_forwarder_<route>`
+    pub fn route_consumer_name(&self, cluster: &str, route: &str) -> String {
+        format!("{cluster}_{}_{route}{}", self.name, if self.runtime.dry_run { "_dry-run" } else { "" })
+    }
+
+    /// Its one consumer, or the forwarder's one for each route.
+    pub fn consumer_names(&self, cluster: &str) -> Vec<String> {
+        match self.name.as_str() {
+            FORWARDER => self.route_names().map(|route| self.route_consumer_name(cluster, route)).collect(),
+            _ => vec![self.consumer_name(cluster)],
+        }
     }
 
     /// Its component token in `sys` subjects. A dry run's sweeps must not wake the live function.

@@ -11,15 +11,30 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(next_help_heading = None)]
 pub struct Arguments {
     /// Print the JSON Schema of the settings file instead, for an editor
     #[arg(long)]
     pub schema: bool,
+    /// Also connect, and name each missing right, resource and consumer
+    #[arg(long, conflicts_with = "schema")]
+    live: bool,
+    /// Check the rights of a Helm release's service accounts, and not your own
+    #[arg(long, value_name = "NAMESPACE/NAME", requires = "live", value_parser = parse_release)]
+    release: Option<(String, String)>,
 }
 
-pub fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
+fn parse_release(text: &str) -> Result<(String, String), &'static str> {
+    let (namespace, name) = text.split_once('/').ok_or("write it like `wakeline/wakeline`")?;
+    Ok((namespace.to_owned(), name.to_owned()))
+}
+
+pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     if arguments.schema {
         return Ok(writeln!(std::io::stdout(), "{:#}", functions::settings_schema())?);
+    }
+    if arguments.live {
+        return crate::check_live::run(settings, arguments.release.as_ref(), output).await;
     }
     functions::load(settings)?;
     let cloud = settings.bridge.openstack.iter().map(|cloud| format!("the cloud {}", cloud.name()));

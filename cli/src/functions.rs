@@ -2,7 +2,9 @@
 
 use schemars::SchemaGenerator;
 use serde_json::{Map, Value, json};
-use wakeline_bus::settings::{RuntimeSettings, Settings, SettingsError};
+use wakeline_forwarder::{Forwarder, Routes};
+use wakeline_bus::consumers::FORWARDER;
+use wakeline_bus::settings::{FunctionTable, RuntimeSettings, Settings, SettingsError};
 use wakeline_schemas::json_schema;
 use wakeline_sdk::{Definition, Loaded};
 
@@ -16,8 +18,12 @@ const BUILT_IN: [Definition; 5] = [
 
 /// The built-in functions that the settings turn on.
 pub fn load(settings: &Settings) -> Result<Vec<Loaded>, SettingsError> {
-    let tables = settings.functions()?.into_iter();
-    tables.filter_map(|table| Some(BUILT_IN.iter().find(|known| known.name == table.name)?.load(table))).collect()
+    Forwarder::load(settings)?;
+    settings.functions()?.into_iter().filter_map(load_table).collect()
+}
+
+pub fn load_table(table: FunctionTable) -> Option<Result<Loaded, SettingsError>> {
+    Some(BUILT_IN.iter().find(|known| known.name == table.name)?.load(table))
 }
 
 /// The JSON Schema of the whole settings file.
@@ -25,13 +31,14 @@ pub fn settings_schema() -> Value {
     let mut generator = SchemaGenerator::default();
     let runtime = <RuntimeSettings as schemars::JsonSchema>::json_schema(&mut generator).to_value();
     let mut tables = Map::new();
-    for definition in BUILT_IN {
-        let mut table = definition.schema(&mut generator).to_value();
+    let routes = (FORWARDER, <Routes as schemars::JsonSchema>::json_schema(&mut generator));
+    for (name, schema) in BUILT_IN.map(|known| (known.name, known.schema(&mut generator))).into_iter().chain([routes]) {
+        let mut table = schema.to_value();
         for (key, schema) in runtime["properties"].as_object().into_iter().flatten() {
             table["properties"][key] = schema.clone();
         }
         table["type"] = json!(["object", "null"]);
-        tables.insert(definition.name.to_owned(), table);
+        tables.insert(name.to_owned(), table);
     }
     let mut schema = generator.into_root_schema_for::<Settings>().to_value();
     schema["$id"] = json_schema::id("settings").into();

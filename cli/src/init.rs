@@ -4,8 +4,9 @@ use serde::Serialize;
 use wakeline_bus::{
     cluster::{Catalog, Cluster, IdentityError},
     log::Log,
-    settings::Settings,
+    settings::{Period, Settings},
 };
+use wakeline_forwarder::Forwarder;
 use wakeline_sdk::{Loaded, Registered};
 
 use crate::{
@@ -41,8 +42,14 @@ impl std::fmt::Display for Note {
     }
 }
 
-pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
+/// `wait`: how long NATS may take to come up.
+pub async fn run(settings: &Settings, arguments: &Arguments, wait: Option<Period>, output: Output) -> anyhow::Result<()> {
     let functions = functions::load(settings)?;
+    let coming_up = async { anyhow::Ok(Log::connect_patiently(settings, PROGRAM).await?.create_missing_patiently().await?) };
+    if let Some(wait) = wait {
+        // Past the time, the attempt below says what is wrong.
+        tokio::time::timeout(wait.0, coming_up).await.ok();
+    }
     let log = Log::connect(settings, PROGRAM).await?;
     for note in initialise(settings, &log, &functions, arguments).await? {
         output.print(&note, note.to_string())?;
@@ -66,6 +73,10 @@ pub async fn initialise(
     };
     let mut notes = vec![Note { what: "stream", name: log.stream_name().to_owned(), result }];
 
+    if let Some(forwarder) = Forwarder::load(settings)? {
+        let routes = forwarder.register(log, name).await?.into_iter();
+        notes.extend(routes.map(|name| Note { what: "consumer", name, result: "in place".to_owned() }));
+    }
     if !settings.needs_cluster() && !arguments.adopt && !arguments.prune {
         return Ok(notes);
     }
@@ -88,7 +99,7 @@ pub async fn initialise(
         notes.push(Note { what: "consumer", name: function.table.consumer_name(name), result: result.to_owned() });
     }
 
-    let wanted: Vec<String> = settings.functions()?.iter().map(|table| table.consumer_name(name)).collect();
+    let wanted: Vec<String> = settings.functions()?.iter().flat_map(|table| table.consumer_names(name)).collect();
     for consumer in log.function_consumers(name).await?.iter().filter(|consumer| !wanted.contains(&consumer.info.name))
     {
         let pending = count(consumer.lag(), "pending event");

@@ -3,6 +3,7 @@
 mod arguments;
 mod cascade;
 mod check;
+mod check_live;
 mod dead_letters;
 mod describe;
 mod fields;
@@ -10,12 +11,14 @@ mod functions;
 mod init;
 mod local_nats;
 mod output;
+mod passwords;
 mod past;
 mod pools;
 mod status;
 mod tail;
 mod ui;
 mod up;
+mod withdraw;
 
 use std::{io::Write, process::ExitCode};
 
@@ -57,8 +60,15 @@ enum Command {
     /// Create or update the stream and each function's consumer
     ///
     /// Run it after each change of the settings. A changed rule then reaches the objects that exist already.
-    Init(init::Arguments),
-    /// Validate the settings, without connecting to anything
+    #[command(next_help_heading = None)]
+    Init {
+        #[command(flatten)]
+        arguments: init::Arguments,
+        /// Give NATS this long to come up
+        #[arg(long, value_name = "TIME")]
+        wait: Option<wakeline_bus::settings::Period>,
+    },
+    /// Validate the settings; with --live, against the cluster and NATS too
     Check(check::Arguments),
     /// Show the sources, each function's lag, and dead letters
     Status,
@@ -93,6 +103,12 @@ enum Command {
     ///
     /// It asks the cluster itself, by the rules of [functions.cascade-cleaner], and needs no NATS.
     Cascade(cascade::Arguments),
+    /// Show the labels, taints or tolerations that a function has set; --apply takes them back
+    ///
+    /// It asks the cluster itself, and needs no NATS.
+    Withdraw(withdraw::Arguments),
+    /// Give a Kubernetes Secret the random passwords that it lacks, as the Helm chart does
+    Passwords(passwords::Arguments),
     /// Convert other tools' workers into WorkerPools
     #[command(subcommand)]
     Pools(pools::Command),
@@ -122,7 +138,7 @@ fn main() -> ExitCode {
         Command::Completions { .. }
             | Command::Crds
             | Command::Pools(_)
-            | Command::Check(check::Arguments { schema: true })
+            | Command::Check(check::Arguments { schema: true, .. })
     );
     let flags = if needs_settings { flags } else { Flags::default() };
     program::main(&flags, async |program| {
@@ -140,8 +156,10 @@ async fn run(command: Command, program: &Program, format: Format, listens: bool)
     let (settings, output) = (&program.settings, Output::from(format));
     match command {
         Command::Up(arguments) => up::run(program, &arguments).await,
-        Command::Init(arguments) => init::run(settings, &arguments, output).await,
-        Command::Check(arguments) => check::run(settings, &arguments, output),
+        Command::Init { arguments, wait } => init::run(settings, &arguments, wait, output).await,
+        Command::Check(arguments) => check::run(settings, &arguments, output).await,
+        Command::Withdraw(arguments) => withdraw::run(settings, &arguments, output).await,
+        Command::Passwords(arguments) => passwords::run(settings, &arguments).await,
         Command::Status => status::run(settings, output).await,
         Command::Tail(arguments) => tail::run(settings, &arguments, output).await,
         Command::Events(arguments) => past::events::run(settings, &arguments, format).await,

@@ -21,14 +21,14 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub struct FunctionStatus {
     name: String,
-    consumer: String,
+    pub consumer: String,
     dry_run: bool,
     lag: u64,
     /// Whether a replica is asking for work.
     active: bool,
     dead_letters: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
-    note: Option<&'static str>,
+    pub note: Option<&'static str>,
 }
 
 pub async fn run(settings: &Settings, output: Output) -> anyhow::Result<()> {
@@ -102,16 +102,16 @@ pub fn function_statuses(
             dead_letters: letters
                 .iter()
                 .filter(|letter| !registration.dry_run && letter.data.function == registration.function)
+                .filter(|letter| letter.data.target.as_route().is_none_or(|route| name.ends_with(&format!("_{route}"))))
                 .count(),
             note: loaded.iter().any(outdated).then_some("other settings are in force; run `wakeline init`"),
         });
     }
-    for table in tables {
-        let (consumer, dry_run, note) =
-            (table.consumer_name(cluster), table.runtime.dry_run, Some("no consumer; run `wakeline init`"));
+    for (table, consumer) in tables.iter().flat_map(|table| table.consumer_names(cluster).into_iter().map(move |name| (table, name))) {
+        let (dry_run, note) = (table.runtime.dry_run, Some("no consumer; run `wakeline init`"));
         if !statuses.iter().any(|status| status.consumer == consumer) {
             statuses.push(FunctionStatus {
-                name: table.name,
+                name: table.name.clone(),
                 consumer,
                 dry_run,
                 lag: 0,
@@ -139,5 +139,6 @@ fn function_row(status: &FunctionStatus) -> [String; 6] {
     let mode = if status.dry_run { "dry run" } else { "live" };
     let state = if status.active { "listening" } else { "not listening" };
     let (lag, letters) = (status.lag.to_string(), status.dead_letters.to_string());
-    [&status.name, mode, state, &lag, &letters, status.note.unwrap_or_default()].map(str::to_owned)
+    let name = status.consumer.split('_').skip(1).filter(|part| *part != "dry-run").collect::<Vec<_>>().join(" ");
+    [&name, mode, state, &lag, &letters, status.note.unwrap_or_default()].map(str::to_owned)
 }

@@ -3,6 +3,7 @@
 use futures::{FutureExt, future::try_join_all};
 use wakeline_bridge::plugins::Agent;
 use wakeline_bus::{cluster::Cluster, program::Program};
+use wakeline_forwarder::Forwarder;
 
 use crate::{PROGRAM, functions, init, local_nats::LocalNats};
 
@@ -34,7 +35,9 @@ pub async fn run(program: &Program, Arguments { init: arguments, agent }: &Argum
         let functions =
             functions.iter().map(|function| wakeline_sdk::serve(program, &log, function.clone()).boxed_local());
         let agent = agent.iter().map(|agent| agent.run(program, &log).boxed_local());
-        try_join_all(functions.chain(agent).chain([wakeline_bridge::run(program, &log).boxed_local()])).await.map(drop)
+        let forwarder = Forwarder::load(settings)?;
+        let routes = forwarder.iter().map(|forwarder| forwarder.run(program, &log).boxed_local());
+        try_join_all(functions.chain(routes).chain(agent).chain([wakeline_bridge::run(program, &log).boxed_local()])).await.map(drop)
     };
     let Some(server) = &mut local else { return working.await };
     let result = tokio::select! {

@@ -1,5 +1,7 @@
 use std::process::Command;
 
+use serde_json::{Map, Value, json};
+
 fn wakeline(arguments: &[&str]) -> (Option<i32>, String) {
     let output = Command::new(env!("CARGO_BIN_EXE_wakeline")).args(arguments).env_clear().output().unwrap();
     (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
@@ -11,14 +13,28 @@ fn check(settings: &str) -> (Option<i32>, String) {
     wakeline(&["--config", file.path().to_str().unwrap(), "check"])
 }
 
-#[test]
-fn the_checked_in_settings_schema_is_current() {
-    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../schemas/json/settings.json");
-    let (_, schema) = wakeline(&["check", "--schema"]);
+fn assert_current(file: &str, wanted: &str) {
+    let file = format!("{}/../{file}", env!("CARGO_MANIFEST_DIR"));
     if std::env::var_os("UPDATE_GENERATED").is_some() {
-        std::fs::write(file, &schema).unwrap();
+        std::fs::write(&file, wanted).unwrap();
     }
-    assert!(std::fs::read_to_string(file).unwrap() == schema, "it has drifted: run the tests with UPDATE_GENERATED=1");
+    assert!(std::fs::read_to_string(&file).unwrap() == wanted, "{file} has drifted: run the tests with UPDATE_GENERATED=1");
+}
+
+#[test]
+fn the_checked_in_settings_schema_chart_files_and_asyncapi_document_are_current() {
+    let (_, schema) = wakeline(&["check", "--schema"]);
+    assert_current("schemas/json/settings.json", &schema);
+
+    // The chart's own values are written by hand, and `config` is the settings.
+    let mut values: Value = serde_json::from_str(include_str!("../../deploy/helm/wakeline/values.schema.json")).unwrap();
+    let mut settings: Map<String, Value> = serde_json::from_str(&schema).unwrap();
+    values["$defs"] = settings.remove("$defs").unwrap();
+    settings.retain(|key, _| !key.starts_with('$'));
+    values["properties"]["config"] = settings.into();
+    assert_current("deploy/helm/wakeline/values.schema.json", &format!("{values:#}\n"));
+    assert_current("deploy/helm/wakeline/files/crds.json", &format!("{:#}\n", json!(wakeline_schemas::crds::all())));
+    assert_current("schemas/asyncapi.yaml", &serde_saphyr::to_string(&wakeline_schemas::asyncapi::document()).unwrap());
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
+use wakeline_bus::log::Start;
 use wakeline_schemas::{Notice, Topic, WatchFilter};
 
 use crate::{Kind, Past, Selection, past::source_name};
@@ -77,6 +78,21 @@ impl Past {
         merged(found)
     }
 
+    /// An unchanged object is said again only once in a quarter of the retention, so the log is not whole until then.
+    pub(crate) fn unfilled_at(&self, time: Timestamp) -> Option<Caveat> {
+        let reason = "An object that did not change in that time may be missing.";
+        let end = self.first_repeats_end().filter(|end| time < *end)?;
+        Some(Caveat::new(Doubt::Retention, self.extent.horizon, Some(end), reason))
+    }
+
+    /// For a question about a user.
+    pub async fn unaudited(&self, cluster: &str, since: Option<Timestamp>) -> anyhow::Result<Option<Caveat>> {
+        let first = self.store.scan([format!("audit.{cluster}.>")], Start::First).headers_only().next().await?;
+        let to = first.map(|first| first.time);
+        let caveat = Caveat::new(Doubt::Unwatched, None, to, "Only the audit webhook names Kubernetes users.");
+        Ok(caveat.overlaps(since, None).then_some(caveat))
+    }
+
     fn watch_caveats(&self, selection: &Selection, since: Option<Timestamp>) -> Vec<Caveat> {
         let mut by_topic = BTreeMap::<&Topic, Vec<(Timestamp, &[WatchFilter])>>::new();
         for (event, said) in
@@ -85,7 +101,7 @@ impl Past {
             by_topic.entry(event.topic()).or_default().push((event.time, &said.filters));
         }
         let mut found = Vec::new();
-        if by_topic.is_empty() && matches!(selection.kinds[..], [Kind::Any | Kind::Cloud(_) | Kind::Plugin]) {
+        if by_topic.is_empty() && matches!(selection.kinds[..], [Kind::Any | Kind::Cloud(_) | Kind::Plugin | Kind::Cluster(_), ..]) {
             found.push(Caveat::new(Doubt::Unwatched, None, None, "No source has said that it follows this."));
         }
         for (topic, syncs) in by_topic {

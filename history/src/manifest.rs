@@ -1,7 +1,7 @@
 //! Turns a logged object into a manifest that the API server will create.
 
 use serde_json::{Value, json};
-use wakeline_schemas::{Data, crds};
+use wakeline_schemas::{Data, PatchOp, crds};
 
 use crate::State;
 
@@ -26,6 +26,11 @@ pub fn clean(State { event, object: old }: &State) -> Result<Manifest, String> {
             "the log never held its values at {}, and it would come back with blanks. `wakeline at` prints the rest",
             lacking.join(", ")
         ));
+    }
+    // `redacted` is that of a later event then, which may have dropped the value that was blanked.
+    let was_blank = |operation: &PatchOp| !matches!(operation, PatchOp::Add { .. }) && json!(operation)["old"].to_string().contains("\"\"");
+    if *old != data.object && data.patch.iter().flatten().any(was_blank) {
+        return Err("that state was worked back from a later event, and may hold a redacted value".to_owned());
     }
     let (mut object, mut notes) = (Value::clone(old), Vec::new());
     object["metadata"] = json!({"name": old.name()});

@@ -154,10 +154,11 @@ impl Moment<'_> {
     }
 
     /// Says so if it lies where retention has dropped some objects' last events.
-    pub fn worked_back(&self) -> Option<Caveat> {
+    pub fn worked_back(&self) -> Vec<Caveat> {
         let count = self.evidence.values().filter(|evidence| matches!(evidence, Evidence::Next(_))).count();
         let reason = format!("The state of {count} of the objects was worked back from later events.");
-        (count > 0).then(|| Caveat::new(Doubt::Retention, None, self.past.extent.horizon, reason))
+        let worked_back = (count > 0).then(|| Caveat::new(Doubt::Retention, None, self.past.extent.horizon, reason));
+        worked_back.into_iter().chain(self.past.unfilled_at(self.past.extent.end)).collect()
     }
 
     /// The topics that exist at either moment.

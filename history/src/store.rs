@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 use wakeline_bus::log::{Cursor, Log, Message, Start};
-use wakeline_schemas::{Event, Subject};
+use wakeline_schemas::{Data, Event, Subject};
 
 use crate::archive::{STORED_HEADER, Series};
 
@@ -70,11 +70,17 @@ impl Store {
 
     /// With its whole `data`. `None` for a message that is no event.
     pub async fn open(&self, message: &Message) -> anyhow::Result<Option<Event>> {
-        let event = match &self.medium {
-            Medium::Log(log) => log.open_or_set_aside(message).await?,
-            Medium::Archives(_) => message.decode().ok(),
-        };
-        Ok(event.filter(|event| !event.is_replayed()))
+        let Some(mut event) = message.decode().ok().filter(|event| !event.is_replayed()) else { return Ok(None) };
+        let Some(reference) = event.dataref.clone() else { return Ok(Some(event)) };
+        let body = if let Some(log) = self.log() { log.body(&reference).await? } else { None };
+        if let Some(body) = body {
+            return Ok(event.restore_data(&body).is_ok().then_some(event));
+        }
+        tracing::warn!("the oversize body of event {} is gone, so only its metadata is known", event.sequence);
+        if let Data::Change(data) = &mut event.envelope.data {
+            data.omitted = vec!["/".to_owned()];
+        }
+        Ok(Some(event))
     }
 
     /// Every event that matches, in memory.

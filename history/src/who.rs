@@ -135,10 +135,13 @@ impl<'a> Witness<'a> {
                 continue;
             }
             let Some(scan) = self.scan.as_mut().filter(|_| !is_full) else { break };
-            let Some(event) = scan.next_event().await? else {
+            let Some(message) = scan.next().await? else {
                 self.scan = None;
                 break;
             };
+            let Some(event) = self.past.store.open(&message).await? else { continue };
+            // One API server whose clock is far ahead must not stop the reading.
+            let time = event.time.min(message.time);
             let key = event.topic().key.rsplit_once('.').map_or("", |(key, _)| key);
             let key = format!("{}.{key}", event.topic().origin);
             let held = self.writes.entry(key.clone()).or_default();
@@ -147,9 +150,9 @@ impl<'a> Witness<'a> {
                 continue;
             }
             if !self.keeps_named || event.name.is_none() {
-                self.order.push_back((key, event.time));
+                self.order.push_back((key, time));
             }
-            self.read_up_to = event.time;
+            self.read_up_to = time;
             held.push_back(Write { event, is_matched: false });
         }
         Ok(())
@@ -205,7 +208,8 @@ impl Question<'_> {
             && agrees(&data.uid, Some(self.object.uid()))
             && (deletes || (same_version && !write.is_matched))
             && self.object.created().is_none_or(|created| created <= write.event.time)
-            && (self.is_named_by(write) || (earliest <= write.event.time && data.received_at <= self.event.time + SKEW))
+            && earliest <= write.event.time
+            && data.received_at <= self.event.time + SKEW
     }
 
     /// Whether the record has this very deletion, version or creation.
@@ -222,7 +226,9 @@ impl Question<'_> {
     }
 
     fn choose(&self, candidates: Vec<&mut Write>) -> Option<Who> {
-        let users = || candidates.iter().filter_map(|write| write.event.audit()).map(|(_, data)| &data.user);
+        // Only one deletion of a uid succeeds, but a write that changed nothing names the same version as the next.
+        let rivals = || candidates.iter().filter(|write| self.change != Change::Deleted || self.is_named_by(write));
+        let users = || rivals().filter_map(|write| write.event.audit()).map(|(_, data)| &data.user);
         let is_one_user = users().all(|user| Some(user) == users().next());
         let rank = |write: &&mut Write| {
             let (distance, data) = (self.event.time.duration_since(write.event.time), write.event.audit());
@@ -243,8 +249,7 @@ impl Question<'_> {
             )
         };
         let best = candidates.into_iter().min_by_key(rank)?;
-        // A write that changed nothing names the same version as the one that did.
-        let is_sure = self.is_named_by(best) && (is_one_user || self.change == Change::Deleted);
+        let is_sure = self.is_named_by(best) && is_one_user;
         best.is_matched = true;
         Some(Who::of_write(best.event.audit()?.1, if is_sure { Certainty::Sure } else { Certainty::Likely }))
     }

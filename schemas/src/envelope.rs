@@ -71,6 +71,8 @@ envelope! {
     inferred,
     /// On outcomes, the `id` of the causing event.
     causationid,
+    /// The W3C context of the trace that a change begins. Its outcomes repeat it.
+    traceparent,
     /// Where the whole `data` is, if it was too large for a message.
     dataref,
     /// Added on the way out: the log's sequence, zero-padded.

@@ -92,7 +92,6 @@ impl Event {
     /// Puts back the `data` that was stored apart under `dataref`.
     pub fn restore_data(&mut self, data: &[u8]) -> Result<(), Unfit> {
         self.envelope.data = match self.envelope.data {
-            Data::Outcome(_) => Data::Outcome(serde_json::from_slice(data)?),
             Data::Cloud(_) => Data::Cloud(serde_json::from_slice(data)?),
             _ => Data::Change(serde_json::from_slice(data)?),
         };

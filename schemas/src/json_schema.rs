@@ -1,6 +1,6 @@
 //! The JSON Schemas under `schemas/json`, made from the types that the programs write.
 
-use schemars::{JsonSchema, schema_for};
+use schemars::{JsonSchema, Schema, SchemaGenerator, schema_for};
 use serde_json::Value;
 use strum::VariantArray;
 
@@ -21,24 +21,46 @@ pub fn of<T: JsonSchema>(name: &str) -> Value {
     schema
 }
 
+/// One type of event, with the schema of its `data`.
+pub struct EventType {
+    pub family: Family,
+    pub last: &'static str,
+    whole: fn(&str) -> Value,
+    pub(crate) reference: fn(&mut SchemaGenerator) -> Schema,
+}
+
+impl EventType {
+    pub fn name(&self) -> String {
+        format!("io.wakeline.{}.{}", self.family, self.last)
+    }
+}
+
+pub fn event_types() -> Vec<EventType> {
+    fn each<T: JsonSchema, Last>(family: Family, lasts: &'static [Last]) -> Vec<EventType>
+    where
+        &'static Last: Into<&'static str>,
+    {
+        let (whole, reference) = (of::<T>, SchemaGenerator::subschema_for::<T>);
+        lasts.iter().map(|last| EventType { family, last: last.into(), whole, reference }).collect()
+    }
+    let families = [
+        each::<ChangeData, _>(Family::K8s, Change::VARIANTS),
+        each::<CloudData, _>(Family::Openstack, CloudChange::VARIANTS),
+        each::<PluginData, _>(Family::Plugin, PluginChange::VARIANTS),
+        each::<AuditData, _>(Family::Audit, Verb::VARIANTS),
+        each::<OutcomeData, _>(Family::Fn, Outcome::VARIANTS),
+    ];
+    let notices = Notice::VARIANTS.chunks(1).map(|notice| match notice[0] {
+        Notice::Synced => each::<Synced, _>(Family::Sys, notice),
+        Notice::Resumed | Notice::Gap => each::<Span, _>(Family::Sys, notice),
+        Notice::Resync => each::<Resync, _>(Family::Sys, notice),
+        Notice::Retry => each::<Retry, _>(Family::Sys, notice),
+    });
+    families.into_iter().chain(notices).flatten().collect()
+}
+
 /// The schema of each event type's `data`, named after the type, and `envelope` for the attributes around it.
 pub fn all() -> Vec<(String, Value)> {
-    fn data<T: JsonSchema>(family: Family, last: &str) -> (String, Value) {
-        let name = format!("io.wakeline.{family}.{last}");
-        let schema = of::<T>(&name);
-        (name, schema)
-    }
-    let mut schemas = vec![("envelope".to_owned(), of::<Envelope<Value>>("envelope"))];
-    schemas.extend(Change::VARIANTS.iter().map(|change| data::<ChangeData>(Family::K8s, change.into())));
-    schemas.extend(CloudChange::VARIANTS.iter().map(|change| data::<CloudData>(Family::Openstack, change.into())));
-    schemas.extend(Verb::VARIANTS.iter().map(|verb| data::<AuditData>(Family::Audit, verb.into())));
-    schemas.extend(Outcome::VARIANTS.iter().map(|outcome| data::<OutcomeData>(Family::Fn, outcome.into())));
-    schemas.extend(PluginChange::VARIANTS.iter().map(|change| data::<PluginData>(Family::Plugin, change.into())));
-    schemas.extend(Notice::VARIANTS.iter().map(|notice| match notice {
-        Notice::Synced => data::<Synced>(Family::Sys, notice.into()),
-        Notice::Resumed | Notice::Gap => data::<Span>(Family::Sys, notice.into()),
-        Notice::Resync => data::<Resync>(Family::Sys, notice.into()),
-        Notice::Retry => data::<Retry>(Family::Sys, notice.into()),
-    }));
-    schemas
+    let data = event_types().into_iter().map(|kind| (kind.name(), (kind.whole)(&kind.name())));
+    [("envelope".to_owned(), of::<Envelope<Value>>("envelope"))].into_iter().chain(data).collect()
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O.
 
+pub mod asyncapi;
 mod audit;
 mod change;
 mod cloud;

@@ -70,6 +70,15 @@ impl Target {
         event.object().map(Self::from).or_else(of_cloud).unwrap_or_else(|| Self::message(event.sequence))
     }
 
+    /// A route of the forwarder.
+    pub fn route(name: &str) -> Self {
+        GroupKind::new("wakeline", "route").named(None, name).into()
+    }
+
+    pub fn as_route(&self) -> Option<&str> {
+        (self.object.group == "wakeline" && self.object.kind == "route").then_some(&self.object.name)
+    }
+
     /// A message of the log that cannot be read, or that is about no object.
     pub fn message(sequence: u64) -> Self {
         GroupKind::new("wakeline", "message").named(None, &sequence.to_string()).into()

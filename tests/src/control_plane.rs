@@ -14,6 +14,7 @@ use crate::{Folder, Process, free_port, http_get, installed};
 
 const CONTROLLERS: &str = "garbagecollector,namespace,deployment,replicaset,replicationcontroller,job,cronjob,\
                            statefulset,daemonset,disruption,serviceaccount";
+const FOR_PODS: &str = ",root-ca-cert-publisher,persistentvolume-binder,pvc-protection";
 
 pub struct ControlPlane {
     api_server: Mutex<Option<Process>>,
@@ -22,6 +23,8 @@ pub struct ControlPlane {
     port: u16,
     token: String,
     flags: Vec<String>,
+    /// Where Pods reach it, if any run.
+    gateway: Option<String>,
     folder: Folder,
 }
 
@@ -38,6 +41,15 @@ impl ControlPlane {
 
     /// With further flags for the API server.
     pub fn with_flags(flags: &[&str]) -> Self {
+        Self::new(flags, None)
+    }
+
+    /// Only for a network namespace of its own: it listens on port 443 of every address.
+    pub(crate) fn for_pods(gateway: &str) -> Self {
+        Self::new(&["--bind-address=0.0.0.0", &format!("--advertise-address={gateway}")], Some(gateway.to_owned()))
+    }
+
+    fn new(flags: &[&str], gateway: Option<String>) -> Self {
         let (folder, etcd_port, token) = (Folder::default(), free_port(), random_token());
         let key = rcgen::KeyPair::generate().expect("a key");
         folder.write("accounts.key", key.serialize_pem());
@@ -56,15 +68,16 @@ impl ControlPlane {
         etcd.wait_until(|| http_get(etcd_port, "/health").is_some_and(|(status, _)| status == 200));
 
         let flags = flags.iter().map(ToString::to_string).collect();
-        let plane =
-            Self { api_server: None.into(), others: vec![etcd], etcd_port, port: free_port(), token, flags, folder };
+        let port = if gateway.is_some() { 443 } else { free_port() };
+        let plane = Self { api_server: None.into(), others: vec![etcd], etcd_port, port, token, flags, gateway, folder };
         plane.start_api_server();
         plane
     }
 
     pub fn with_controllers(mut self) -> Self {
         let (mut manager, mut scheduler) = (installed("kube-controller-manager"), installed("kube-scheduler"));
-        manager.args(["--controllers", CONTROLLERS, "--flex-volume-plugin-dir", "flex", "--kube-api-qps", "200"]);
+        let controllers = format!("{CONTROLLERS}{}", if self.gateway.is_some() { FOR_PODS } else { "" });
+        manager.args(["--controllers", &controllers, "--flex-volume-plugin-dir", "flex", "--kube-api-qps", "200"]);
         for (command, log) in [(&mut scheduler, "scheduler.log"), (&mut manager, "controller-manager.log")] {
             command.current_dir(&*self.folder).args([
                 "--kubeconfig",
@@ -101,8 +114,8 @@ impl ControlPlane {
             "--service-account-signing-key-file=accounts.key",
             "--service-account-issuer=https://lab.invalid",
             "--service-cluster-ip-range=10.0.0.0/16",
-            "--disable-admission-plugins=ServiceAccount",
         ]);
+        command.args(self.gateway.is_none().then_some("--disable-admission-plugins=ServiceAccount"));
         let mut server = Process::start(command.args(&self.flags), self.folder.join("api-server.log"));
         self.folder.write("kubeconfig", self.kubeconfig_value().to_string());
         server.wait_until(|| std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok());
@@ -151,7 +164,7 @@ impl ControlPlane {
         String::from_utf8_lossy(&output.stdout).into_owned()
     }
 
-    fn kubectl_command(&self, arguments: &[&str]) -> Command {
+    pub fn kubectl_command(&self, arguments: &[&str]) -> Command {
         let mut command = installed("kubectl");
         command
             .arg("--kubeconfig")

@@ -5,10 +5,12 @@
 mod api;
 pub mod apps;
 mod certificates;
+pub mod chart;
 mod control_plane;
 mod events;
 mod kubelet;
 mod nats;
+mod node;
 mod process;
 mod project;
 mod proxy;
@@ -25,12 +27,13 @@ pub use control_plane::{ControlPlane, kubeconfig};
 pub use events::{Logged, check_chains};
 pub use kubelet::Kubelet;
 pub use nats::{Nats, http_get};
-pub use process::{Folder, Process, browse, built, free_port, installed, lab_folder, memory_of};
+pub use node::Node;
+pub use process::{run, Folder, Process, browse, built, free_port, installed, lab_folder, memory_of};
 pub use project::{Interception, Project};
 pub use proxy::{Fault, Proxy};
 pub use rabbitmq::{AmqpClient, RabbitMq};
 pub use receiver::{Received, Receiver};
-pub use rig::Rig;
+pub use rig::{Feed, Rig};
 use tokio::time::Instant;
 
 /// Generous, since it only bounds how long a failing test takes.

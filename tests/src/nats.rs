@@ -56,6 +56,15 @@ impl Nats {
         self.servers[0].port
     }
 
+    pub fn monitor_ports(&self) -> impl Iterator<Item = u16> {
+        self.servers.iter().map(|server| server.monitor_port)
+    }
+
+    /// While it runs.
+    pub fn process(&self, index: usize) -> Option<&Process> {
+        self.servers[index].process.as_ref()
+    }
+
     pub fn url(&self) -> String {
         self.servers.iter().map(|server| format!("nats://127.0.0.1:{}", server.port)).collect::<Vec<_>>().join(",")
     }

@@ -36,6 +36,13 @@ pub fn installed(program: &str) -> Command {
     Command::new(find(program).unwrap_or_else(|| panic!("{program} is not installed: run scripts/install-lab")))
 }
 
+/// What it prints on standard output, or if it fails, all that it prints.
+pub fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stdout) + &text(&output.stderr)) }
+}
+
 /// A script of `tests/browser`.
 pub fn browse(script: &str) -> Command {
     let mut command = installed("node");
@@ -123,6 +130,8 @@ pub struct Process {
     child: Child,
     watchdog: Child,
     log: PathBuf,
+    /// Ends with it.
+    pub(crate) companion: Option<Box<Process>>,
 }
 
 impl Process {
@@ -131,7 +140,7 @@ impl Process {
         let output = || File::options().create(true).append(true).open(&log).expect("the log is writable");
         let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).process_group(0).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
-        Self { watchdog: watchdog("kill -9 \"-$0\"", child.id().to_string()), child, log }
+        Self { watchdog: watchdog("kill -9 \"-$0\"", child.id().to_string()), child, log, companion: None }
     }
 
     pub fn output(&self) -> String {

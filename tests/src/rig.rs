@@ -13,6 +13,14 @@ use wakeline_schemas::Object;
 
 use crate::{Api, ControlPlane, Folder, Logged, Nats, Process, built, events, eventually, unique};
 
+/// How a function gets its events.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Feed {
+    Pull,
+    /// From a forwarder, as under Knative.
+    Http,
+}
+
 pub struct Rig {
     pub api: Api,
     pub namespace: String,
@@ -29,7 +37,11 @@ impl Rig {
     }
 
     pub async fn on(plane: Arc<ControlPlane>, servers: usize) -> Self {
-        let (nats, api) = (Nats::start(servers), Api::connect(&plane.kubeconfig()).await);
+        Self::with(plane, Nats::start(servers)).await
+    }
+
+    pub async fn with(plane: Arc<ControlPlane>, nats: Nats) -> Self {
+        let api = Api::connect(&plane.kubeconfig()).await;
         let mut jetstream =
             jetstream::new(async_nats::connect(nats.url().split(',').collect::<Vec<_>>()).await.expect("NATS is up"));
         jetstream.set_timeout(Duration::from_secs(3));
@@ -66,6 +78,23 @@ impl Rig {
 
     pub fn start_with(&self, program: &str, kubeconfig: &Path) -> Process {
         self.spawn(self.command(program).env("KUBECONFIG", kubeconfig))
+    }
+
+    /// Starts a function's program with these further variables.
+    pub fn function(&self, program: &str, feed: Feed, variables: &[(&str, PathBuf)]) -> Process {
+        let mut command = self.command(program);
+        command.envs(variables.iter().cloned());
+        if feed == Feed::Pull {
+            return self.spawn(&mut command);
+        }
+        let (port, mut forwarder) = (crate::free_port(), self.command("wakeline-forwarder"));
+        let url = format!("WAKELINE_FUNCTIONS__{}__URL", program.trim_start_matches("wakeline-").replace('-', "_").to_uppercase());
+        for command in [&mut command, &mut forwarder] {
+            command.env(&url, format!("http://127.0.0.1:{port}")).env("WAKELINE_HTTP__TOKEN", "lab").env("WAKELINE_HTTP__ADDRESS", "127.0.0.1");
+        }
+        let mut process = self.spawn(command.arg("--http").env("PORT", port.to_string()));
+        process.companion = Some(self.spawn(&mut forwarder).into());
+        process
     }
 
     pub fn up(&self) -> Process {

@@ -7,19 +7,17 @@ use tokio::io::AsyncWriteExt;
 use wakeline_lab::{Fault, Process, Proxy, Rig, apps, until};
 use wakeline_schemas::Object;
 
-use crate::{BRIDGE, concurrently, sorted};
+use super::FEED;
+use crate::{BRIDGE, CLEANERS_TURN as TURN, concurrently, sorted};
 
 const CLEANER: &str = "wakeline-cascade-cleaner";
 const CONSUMER: &str = "lab_cascade-cleaner";
-
-/// A cleaner acts on declared dependents in every namespace, so those on the shared cluster take turns.
-static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 async fn start(rig: &Rig, table: &str) -> ([Process; 2], Proxy) {
     rig.configure(&format!("[bridge]\nwatch = []\n[functions.cascade-cleaner]\nnamespaces = ['NAMESPACE']\n{table}"));
     rig.cli(&["init"]).await;
     let proxy = Proxy::start(&rig.plane.kubeconfig()).await;
-    let processes = [rig.start(BRIDGE), rig.start_with(CLEANER, &proxy.kubeconfig())];
+    let processes = [rig.start(BRIDGE), rig.function(CLEANER, FEED, &[("KUBECONFIG", proxy.kubeconfig())])];
     rig.wait_for(12, "sys.lab.bridge.*.synced").await;
     (processes, proxy)
 }
@@ -99,7 +97,7 @@ async fn the_grace_survives_a_crash_and_an_owner_that_comes_back_cancels() {
     rig.wait_for(2, &format!("k8s.lab.apps.deployment.{}.*.deleted", rig.namespace)).await;
     drop(cleaner);
     apps::deployment(&rig, "back", 0).await;
-    let _cleaner = rig.start(CLEANER);
+    let _cleaner = rig.function(CLEANER, FEED, &[]);
     gone(&rig, &away).await;
     assert!(outcomes(&rig, 1, "refused").await[0].reason().contains("created again"));
     assert_exist(&rig, &back).await;

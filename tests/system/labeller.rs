@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use wakeline_lab::{Api, ControlPlane, Process, Proxy, Rig};
 use wakeline_schemas::Object;
 
+use super::FEED;
 use crate::{BRIDGE, concurrently, node, own_the_nodes, upstream};
 
 const LABELLER: &str = "wakeline-node-labeller";
@@ -18,7 +19,7 @@ const NO_WATCH: &str = "[bridge]\nwatch = []\n";
 async fn start(rig: &Rig, table: &str) -> [Process; 2] {
     rig.configure(&format!("{NO_WATCH}[functions.node-labeller]\n{table}"));
     rig.cli(&["init"]).await;
-    let processes = [rig.start(BRIDGE), rig.start(LABELLER)];
+    let processes = [rig.start(BRIDGE), rig.function(LABELLER, FEED, &[])];
     rig.synced("nodes").await;
     processes
 }
@@ -171,7 +172,7 @@ async fn a_rule_changed_while_scaled_to_zero_reaches_existing_nodes_and_heartbea
     assert!(rig.cli(&["status"]).await.contains("run `wakeline init`"));
     rig.cli(&["init"]).await;
     assert_eq!(rig.lag(CONSUMER).await, 1);
-    let _labeller = rig.start(LABELLER);
+    let _labeller = rig.function(LABELLER, FEED, &[]);
     let bare = rig.api.once("the rule is withdrawn", &gpu, |node| node.label("example.com/gpu").is_none()).await;
     assert_eq!((&bare["metadata"]["labels"], &bare["spec"]), (&gpu["metadata"]["labels"], &gpu["spec"]));
     assert!(bare["metadata"]["annotations"].is_null());
@@ -226,7 +227,7 @@ async fn labelling_1000_new_nodes_takes_at_most_1100_requests() {
     define_stand_ins(&rig).await;
     rig.configure(&format!("{NO_WATCH}[functions.node-labeller]"));
     let proxy = Proxy::start(&rig.plane.kubeconfig()).await;
-    let _running = [rig.start_with(LABELLER, &proxy.kubeconfig()), rig.start_with(BRIDGE, &proxy.kubeconfig())];
+    let _running = [rig.function(LABELLER, FEED, &[("KUBECONFIG", proxy.kubeconfig())]), rig.start_with(BRIDGE, &proxy.kubeconfig())];
     rig.wait_for(3, "sys.lab.bridge.*.synced").await;
     // Half by their platform's label; half by a Machine that comes at the same moment, so that events race for the Node.
     concurrently((0..1000).map(async |n| {

@@ -5,19 +5,37 @@ mod audit;
 mod bridge_content;
 mod bridge_faults;
 mod bridge_sources;
+mod chart;
 mod cleaner;
 mod cli;
 mod cloud_source;
 mod connection;
+mod forwarder;
+mod isolation;
 mod labeller;
 mod notifications;
+mod operations;
 mod page;
 mod past;
 mod patcher;
 mod plugins;
 mod runtime;
+mod scaling;
 mod undo;
 mod workers;
+
+/// Each function's tests again, with its events coming from the forwarder.
+#[path = "."]
+#[allow(clippy::duplicate_mod, reason = "the same tests run both ways")]
+mod over_http {
+    mod cleaner;
+    mod labeller;
+    mod patcher;
+    mod plugins;
+    mod workers;
+
+    const FEED: wakeline_lab::Feed = wakeline_lab::Feed::Http;
+}
 
 use futures::StreamExt;
 use serde_json::{Value, json};
@@ -25,9 +43,13 @@ use tokio::sync::{Mutex, MutexGuard};
 use wakeline_lab::{Logged, Rig, check_chains};
 use wakeline_schemas::Object;
 
+const FEED: wakeline_lab::Feed = wakeline_lab::Feed::Pull;
 const BRIDGE: &str = "wakeline-bridge";
 const WATCH_CONFIG_MAPS: &str = "[bridge]\nwatch = [{ resource = 'cm', namespaces = ['NAMESPACE'] }]\n";
 const CONFIG_MAPS: &str = "k8s.lab.core.configmap.>";
+
+/// A cleaner acts on declared dependents in every namespace, so those on the shared cluster take turns.
+static CLEANERS_TURN: Mutex<()> = Mutex::const_new(());
 
 /// Runs each scenario with one NATS server and with three.
 #[macro_export]

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use wakeline_lab::{Process, Rig, apps, unique, until};
 use wakeline_schemas::Object;
 
+use super::FEED;
 use crate::{BRIDGE, own_the_nodes, upstream};
 
 const TEMPLATE: &str = "/spec/template/spec/tolerations";
@@ -22,7 +23,7 @@ fn rule(target: &str, selector: &str) -> String {
 async fn start(rig: &Rig, table: &str) -> [Process; 2] {
     rig.configure(&format!("[bridge]\nwatch = []\n[functions.toleration-patcher]\n{table}"));
     rig.cli(&["init"]).await;
-    [rig.start(BRIDGE), rig.start("wakeline-toleration-patcher")]
+    [rig.start(BRIDGE), rig.function("wakeline-toleration-patcher", FEED, &[])]
 }
 
 async fn scheduled(rig: &Rig, app: &str) {

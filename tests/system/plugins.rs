@@ -6,6 +6,7 @@ use serde_json::json;
 use wakeline_lab::{ControlPlane, Kubelet, Logged, Process, Rig, built, eventually, until};
 use wakeline_schemas::Object;
 
+use super::FEED;
 use crate::BRIDGE;
 
 const RECORDS: &str = "/apis/wakeline.io/v1alpha1/pluginregistrations";
@@ -93,7 +94,7 @@ async fn registrar(rig: &Rig, table: &str) -> [Process; 2] {
     rig.plane.kubectl(&["apply", "-f", "-"], &rig.cli(&["crds"]).await);
     rig.configure(&format!("[bridge]\nwatch = []\n[functions.plugin-registrar]\n{table}"));
     rig.cli(&["init"]).await;
-    let running = [rig.start(BRIDGE), rig.start("wakeline-plugin-registrar")];
+    let running = [rig.start(BRIDGE), rig.function("wakeline-plugin-registrar", FEED, &[])];
     rig.synced("pluginregistrations_wakeline_io").await;
     running
 }

@@ -6,9 +6,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Method;
 use serde_json::{Value, json};
 use wakeline_bus::openstack::Service;
-use wakeline_lab::{ControlPlane, Process, Project, Rig, apps, eventually, installed, lab_folder, until};
+use wakeline_lab::{ControlPlane, Process, Project, Rig, apps, eventually, installed, lab_folder, run, until};
 use wakeline_schemas::Object;
 
+use super::FEED;
 use crate::{BRIDGE, node};
 
 const WORKERS: &str = "wakeline-openstack-workers";
@@ -46,7 +47,7 @@ impl Site {
     }
 
     fn workers(&self) -> Process {
-        self.rig.spawn(self.rig.command(WORKERS).envs(self.project.variables()))
+        self.rig.function(WORKERS, FEED, &self.project.variables())
     }
 
     async fn pool(&self, name: &str, spec: Value) -> Object {
@@ -144,13 +145,6 @@ fn reason<'a>(pool: &'a Object, condition: &str) -> &'a str {
         .iter()
         .find(|found| found["type"] == condition)
         .map_or("", |found| found["reason"].as_str().unwrap())
-}
-
-#[track_caller]
-fn run(command: &mut Command) -> Result<String, String> {
-    let output = command.output().unwrap();
-    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    if output.status.success() { Ok(printed) } else { Err(printed) }
 }
 
 /// Gives the token, once cloud-init, kubeadm and the API server have each accepted their part.

@@ -45,6 +45,8 @@ pub struct Scope {
 
 impl Scope {
     pub fn new(term: &Arc<Term>, watch: &Watch, namespace: Option<String>) -> Arc<Self> {
+        // Prometheus sees no increase in a counter that first appears at one.
+        NOTICES.add([&watch.resource.full_name(), Notice::Gap.into()], 0);
         Arc::new(Self { term: term.clone(), watch: watch.clone(), namespace, resource: watch.resource.full_name() })
     }
 

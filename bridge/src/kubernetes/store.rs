@@ -8,7 +8,7 @@ use serde_json::Value;
 use wakeline_bus::{
     Backoff,
     log::{Fence, LogError, Publication},
-    program::metrics::Counter,
+    program::{metrics::Counter, spans::new_traceparent},
 };
 use wakeline_schemas::{
     Change, ChangeData, Data, Envelope, Event, Object, PatchOp, Topic, diff::diff, text::attribute,
@@ -176,6 +176,7 @@ impl Writer<'_> {
         let mut envelope =
             Envelope::new(&subject, self.id(step, change, &object), self.job.seen_at, data).about_state(&object);
         (envelope.clusteruid, envelope.manager) = (origin.cluster_uid, origin.manager);
+        envelope.traceparent = Some(new_traceparent());
         envelope.inferred = step.inferred.then(|| "true".to_owned());
         let largest = self.scope.term.log_state.borrow().largest_message;
         self.scope.term.log.prepare(subject, envelope, Fence::After(self.known.fence), largest)

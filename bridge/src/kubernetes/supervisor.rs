@@ -9,7 +9,7 @@ use wakeline_bus::{
     cluster::{Catalog, Cluster, IdentityError},
     log::{Log, LogError, LogState},
     patiently,
-    program::{Part, Program},
+    program::{Part, Program, metrics::Gauge},
     sources::Health,
 };
 use wakeline_schemas::{GroupKind, WatchFilter};
@@ -22,6 +22,9 @@ use super::{
     wanted::{self, Wanted},
 };
 use crate::health::HealthBoard;
+
+// Said here, since a function that is scaled to zero or broken cannot say it.
+static LAG: Gauge<1> = Gauge::new("consumer_lag", "Events that a function or route has not finished", ["consumer"]);
 
 const RESOLVE_EVERY: Duration = Duration::from_secs(3);
 
@@ -115,6 +118,7 @@ impl Supervisor {
 
 async fn resolve(term: &Term, catalog: &mut Catalog) -> anyhow::Result<Wanted> {
     let consumers = term.log.function_consumers(&term.settings.cluster).await?;
+    consumers.iter().for_each(|consumer| LAG.set([&consumer.info.name], consumer.lag()));
     let needs: Vec<_> = consumers.into_iter().flat_map(|consumer| consumer.registration.needs).collect();
     catalog.refresh(&term.cluster).await?;
     Ok(wanted::resolve(&term.settings.bridge, &needs, catalog))

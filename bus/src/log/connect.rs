@@ -42,6 +42,7 @@ impl Log {
         let (notify, reconnected) = watch::channel(());
         let options = with_tls(options, &settings.nats)
             .name(program)
+            .custom_inbox_prefix(settings.nats.inbox_prefix.as_deref().unwrap_or("_INBOX"))
             .ping_interval(Duration::from_secs(5))
             .reconnect_delay_callback(|attempts| Backoff::default().delay(attempts.try_into().unwrap_or(u32::MAX)))
             .event_callback(move |event| {

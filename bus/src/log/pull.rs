@@ -21,7 +21,8 @@ pub struct Delivery {
     pub attempt: u64,
     /// Messages that the consumer has not delivered yet.
     pub pending: u64,
-    pub(super) consumer_sequence: u64,
+    /// Counts the consumer's deliveries, so a jump shows that one was lost.
+    pub consumer_sequence: u64,
     reply: async_nats::Subject,
 }
 
@@ -84,6 +85,11 @@ impl Pull {
                 _ => return Err(unavailable(format!("the consumer is gone or has moved ({description})"))),
             }
         }
+    }
+
+    /// Whether a batch is still on its way.
+    pub fn has_asked(&self) -> bool {
+        self.outstanding > 0
     }
 
     /// Stops pulling, and gives what had arrived but was not read, so that another replica need not wait for it.

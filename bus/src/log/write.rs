@@ -5,7 +5,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
-use wakeline_schemas::{CONTENT_TYPE, Envelope, Notice, Subject, Topic, token};
+use wakeline_schemas::{CONTENT_TYPE, Envelope, Family, Notice, Subject, Topic, token};
 
 use super::{Log, LogError, REQUEST_TIMEOUT};
 
@@ -72,6 +72,10 @@ impl Log {
         if payload.len() <= room {
             return Publication { subject, payload, headers, body: None };
         }
+        // Functions may not write to the object store, where they could replace the bridge's bodies.
+        if subject.topic.family == Family::Fn {
+            return Publication { subject, payload: shrink(envelope.with_data(|data| json!(data)), room), headers, body: None };
+        }
         let name = token::digest(format!("{subject} {}", envelope.id));
         let body = to_json(&envelope.data);
         let mut envelope = envelope.with_data(|data| json!(data));
@@ -99,6 +103,7 @@ impl Log {
         let (dataref, room) = (envelope.dataref.take(), self.client.max_payload().saturating_sub(HEADER_ROOM));
         let mut payload = to_json(&envelope);
         if payload.len() > room {
+            let dataref = dataref.or_else(|| Some("wakeline:archive".to_owned()));
             payload = shrink(Envelope { dataref, ..envelope.with_data(|data| json!(data)) }, room);
         }
         if is_stored {

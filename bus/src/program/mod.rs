@@ -2,6 +2,7 @@
 
 pub mod metrics;
 mod probes;
+pub mod spans;
 
 use std::{
     io::{self, IsTerminal},

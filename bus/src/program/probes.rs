@@ -57,6 +57,7 @@ impl Program {
     /// Opens the probes if `listen` is set, and waits until the log is there. `None` if asked to stop meanwhile.
     pub async fn start(&self, name: &str) -> anyhow::Result<Option<Log>> {
         self.serve_probes().await?;
+        super::spans::start(&self.settings, name)?;
         let connecting = async {
             let log = Log::connect_patiently(&self.settings, name).await?;
             log.create_missing_patiently().await?;

@@ -5,12 +5,12 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use wakeline_schemas::token;
 
-use super::{Rate, Settings, SettingsError, explain};
+use super::{Rate, Settings, SettingsError, explain, values::is_http};
 
 /// Generated from the types of all built-in functions, most of which this crate cannot see.
 const SCHEMA: &str = include_str!("../../../schemas/json/settings.json");
 
-const RUNTIME_KEYS: [&str; 5] = ["dry_run", "external", "attempts", "concurrency", "fight_limit"];
+const RUNTIME_KEYS: [&str; 6] = ["dry_run", "url", "external", "attempts", "concurrency", "fight_limit"];
 
 /// What the runtime reads of a function's table.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -20,6 +20,8 @@ pub struct RuntimeSettings {
     pub dry_run: bool,
     /// Marks a function of your own, whose name and keys other programs cannot check.
     pub external: bool,
+    /// Where the function runs with `--http`. The forwarder then takes its events there.
+    pub url: Option<String>,
     /// Failures after which an event becomes a dead letter.
     pub attempts: u32,
     /// Events handled at once by one replica.
@@ -30,7 +32,7 @@ pub struct RuntimeSettings {
 
 impl Default for RuntimeSettings {
     fn default() -> Self {
-        Self { dry_run: false, external: false, attempts: 5, concurrency: 32, fight_limit: Rate::new(10, 300) }
+        Self { dry_run: false, external: false, url: None, attempts: 5, concurrency: 32, fight_limit: Rate::new(10, 300) }
     }
 }
 
@@ -50,7 +52,15 @@ impl FunctionTable {
             let remedy = "`attempts` must be 1 or more, and `concurrency` 1 to 1024";
             return Err(SettingsError::at(format!("functions.{name}"), remedy));
         }
+        if runtime.url.as_ref().is_some_and(|url| !is_http(url)) {
+            return Err(SettingsError::at(format!("functions.{name}.url"), "write it like `http://host:8080`"));
+        }
         Ok(Self { name: name.to_owned(), runtime, own })
+    }
+
+    /// The names of the forwarder's routes, for programs that lack its types.
+    pub(crate) fn route_names(&self) -> impl Iterator<Item = &str> {
+        self.own.get("routes").and_then(Value::as_array).into_iter().flatten().filter_map(|route| route["name"].as_str())
     }
 
     /// The function's own settings.

@@ -1,6 +1,6 @@
-//! `[bridge.audit]` and `[ui]`: the two listeners that take more than probes.
+//! `[bridge.audit]`, `[ui]` and `[http]`: the listeners that take more than probes.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::{IpAddr, SocketAddr}, path::PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -66,5 +66,30 @@ impl Default for UiSettings {
 impl UiSettings {
     pub fn token(&self) -> Result<Option<Secret>, SettingsError> {
         Secret::either("ui.token", &self.token, &self.token_file)
+    }
+}
+
+/// Between the forwarder and the functions that run with `--http`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct HttpSettings {
+    /// The forwarder sends it, and the functions take no request without it.
+    pub token: Option<Secret>,
+    pub token_file: Option<PathBuf>,
+    /// Where a function listens. The port is the variable `PORT`.
+    pub address: IpAddr,
+    /// A larger request is refused. Keep it above NATS's `max_payload`.
+    pub max_body: Size,
+}
+
+impl Default for HttpSettings {
+    fn default() -> Self {
+        Self { token: None, token_file: None, address: [0, 0, 0, 0].into(), max_body: Size(9 << 20) }
+    }
+}
+
+impl HttpSettings {
+    pub fn token(&self) -> Result<Option<Secret>, SettingsError> {
+        Secret::either("http.token", &self.token, &self.token_file)
     }
 }

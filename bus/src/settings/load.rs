@@ -53,6 +53,9 @@ impl Settings {
         self.log.validate()?;
         self.bridge.openstack.iter().try_for_each(OpenstackSettings::validate)?;
         self.bridge.audit.iter().try_for_each(AuditSettings::validate)?;
+        if self.otlp_endpoint.as_ref().is_some_and(|address| !super::values::is_http(address)) {
+            return Err(SettingsError::at("otlp_endpoint", "write it like `http://collector:4318`"));
+        }
         if self.bridge.watch_timeout < Period::from_secs(1) {
             return Err(SettingsError::at("bridge.watch_timeout", "use one second or more"));
         }

@@ -18,7 +18,7 @@ pub use bridge::{BridgeSettings, FieldPath, Redaction, ResourceName, WatchRule};
 pub use condition::{Condition, EventCondition};
 pub use explain::{SettingsError, nearest};
 pub use functions::{FunctionTable, RuntimeSettings};
-pub use listeners::{AuditSettings, UiSettings};
+pub use listeners::{AuditSettings, HttpSettings, UiSettings};
 pub use load::{read_document, read_text, read_yaml};
 pub use nats::{Compression, LogSettings, NatsSettings, data_folder};
 pub use openstack::{ClientTls, OpenstackSettings, Polled, QueueType};
@@ -44,11 +44,14 @@ pub struct Settings {
     pub log_level: String,
     /// How long work in hand may take after SIGTERM.
     pub drain_timeout: Period,
+    /// Where to export spans by OTLP over HTTP, such as `http://collector:4318`.
+    pub otlp_endpoint: Option<String>,
     pub nats: NatsSettings,
     pub log: LogSettings,
     pub kubernetes: KubernetesSettings,
     pub bridge: BridgeSettings,
     pub ui: UiSettings,
+    pub http: HttpSettings,
     /// A function is on when its table exists.
     functions: BTreeMap<DnsLabel, Option<Map<String, Value>>>,
 }
@@ -67,6 +70,8 @@ impl Default for Settings {
             kubernetes: KubernetesSettings::default(),
             bridge: BridgeSettings::default(),
             ui: UiSettings::default(),
+            http: HttpSettings::default(),
+            otlp_endpoint: None,
             functions: BTreeMap::new(),
         }
     }
@@ -75,7 +80,7 @@ impl Default for Settings {
 impl Settings {
     /// False where only a cloud is followed.
     pub fn needs_cluster(&self) -> bool {
-        self.bridge.openstack.is_none() || !self.bridge.watch.is_empty() || !self.functions.is_empty()
+        self.bridge.openstack.is_none() || !self.bridge.watch.is_empty() || self.functions.keys().any(|name| **name != *crate::consumers::FORWARDER)
     }
 }
 

@@ -25,6 +25,8 @@ pub struct NatsSettings {
     pub user: Option<String>,
     pub password: Option<Secret>,
     pub password_file: Option<PathBuf>,
+    /// Takes the place of `_INBOX`, so that permissions can keep users from each other's answers.
+    pub inbox_prefix: Option<String>,
     pub tls: TlsSettings,
 }
 

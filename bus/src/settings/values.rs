@@ -211,3 +211,7 @@ impl JsonSchema for Secret {
         json_schema!({"type": "string", "writeOnly": true})
     }
 }
+
+pub(super) fn is_http(address: &str) -> bool {
+    url::Url::parse(address).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
+}

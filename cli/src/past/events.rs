@@ -65,9 +65,8 @@ fn parse_source(text: &str) -> Result<Family, &'static str> {
 }
 
 fn parse_action(text: &str) -> Result<String, String> {
-    let (action, types) = (text.trim().to_lowercase(), json_schema::all());
-    let known: std::collections::BTreeSet<&str> =
-        types.iter().filter_map(|(name, _)| Some(name.rsplit_once('.')?.1)).collect();
+    let action = text.trim().to_lowercase();
+    let known: std::collections::BTreeSet<&str> = json_schema::event_types().iter().map(|kind| kind.last).collect();
     if known.contains(&*action) { Ok(action) } else { Err(format!("use one of {}", Vec::from_iter(known).join(", "))) }
 }
 
@@ -143,7 +142,11 @@ pub async fn run(settings: &Settings, Arguments { object, filter }: &Arguments, 
     if count == 0 {
         output::note("No event fits.");
     }
-    say_caveats(&past.caveats(&selection, narrowing.since, narrowing.until));
+    let mut caveats = past.caveats(&selection, narrowing.since, narrowing.until);
+    if narrowing.user.is_some() {
+        caveats.extend(past.unaudited(&selection.cluster, narrowing.since).await?);
+    }
+    say_caveats(&caveats);
     Ok(())
 }
 

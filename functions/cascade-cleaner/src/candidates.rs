@@ -40,7 +40,7 @@ pub fn service_kind() -> GroupKind {
     GroupKind::new("", "Service")
 }
 
-fn inferred_kinds() -> [(GroupKind, Tie); 5] {
+pub fn inferred_kinds() -> [(GroupKind, Tie); 5] {
     [
         (service_kind(), Tie::Selects),
         (GroupKind::new("policy", "PodDisruptionBudget"), Tie::Selects),

@@ -97,6 +97,17 @@ impl Function for CascadeCleaner {
         Ok(())
     }
 
+    fn rights(&self) -> Vec<Right> {
+        let pods = (!self.orphaned_pods.is_empty()).then(workloads::pod_kind);
+        let inferred = candidates::inferred_kinds().into_iter().map(|(kind, _)| kind).chain(pods).map(Source::from);
+        let deleted = inferred.chain(self.dependents.iter().cloned().map(Source::from));
+        let users = workloads::kinds().chain([workloads::pod_kind()]).map(|kind| Right::to(&["get", "list"], kind));
+        let owners = self.owners.iter().flatten().cloned().map(Source::from);
+        let read = owners.chain(self.owners.is_none().then_some(Source::Watched)).chain([GroupKind::new("", "Namespace").into()]);
+        let deleted = deleted.map(|source| Right::to(&["get", "delete"], source));
+        deleted.chain(users).chain(read.map(|source| Right::to(&["get"], source))).collect()
+    }
+
     fn triggers(&self) -> Vec<Trigger> {
         let named = self.dependents.iter().chain(self.owners.iter().flatten()).cloned().map(Source::from);
         let owners =

@@ -58,6 +58,11 @@ impl Function for NodeLabeller {
         rules::validate(&self.rules)
     }
 
+    fn rights(&self) -> Vec<Right> {
+        let kubeconfigs = self.workload_clusters.then(|| Right::to(&["get"], GroupKind::new("", "Secret")));
+        [Right::to(&["get", "patch"], node_kind())].into_iter().chain(kubeconfigs).collect()
+    }
+
     fn triggers(&self) -> Vec<Trigger> {
         let nodes = Trigger::on(node_kind());
         // Heartbeats change a Node's status all the time, and should wake the function only if a rule looks there.

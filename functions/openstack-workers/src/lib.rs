@@ -117,6 +117,20 @@ impl Function for OpenstackWorkers {
         Ok(())
     }
 
+    fn rights(&self) -> Vec<Right> {
+        let core = |kind: &str| GroupKind::new("", kind);
+        vec![
+            Right::to(&["get", "patch"], pool::kind()),
+            Right::to(&["patch"], pool::kind()).of("status"),
+            Right::to(&["get", "list", "patch", "delete"], nodes::kind()),
+            Right::to(&["get", "list"], core("Pod")),
+            Right::to(&["create"], core("Pod")).of("eviction"),
+            Right::to(&["list"], GroupKind::new("policy", "PodDisruptionBudget")),
+            Right::to(&["get", "list", "create", "delete"], core("Secret")).within(join::NAMESPACE),
+            Right::to(&["get"], core("ConfigMap")).within("kube-public").named("cluster-info"),
+        ]
+    }
+
     fn triggers(&self) -> Vec<Trigger> {
         vec![
             Trigger::on(pool::kind()).and(Change::StatusUpdated),

@@ -49,6 +49,15 @@ impl Function for PluginRegistrar {
         self.gates.iter().try_for_each(Gate::validate)
     }
 
+    fn rights(&self) -> Vec<Right> {
+        vec![
+            Right::to(&["get", "create", "delete"], record::kind()),
+            Right::to(&["patch"], record::kind()).of("status"),
+            Right::to(&["create"], GroupKind::new("", "Event")),
+            Right::to(if self.gates.is_empty() { &["get"] } else { &["get", "patch"] }, node_kind()),
+        ]
+    }
+
     fn triggers(&self) -> Vec<Trigger> {
         let on = |kind: GroupKind| Trigger::on(kind).and(Change::Deleted);
         vec![

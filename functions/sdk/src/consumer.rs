@@ -1,33 +1,34 @@
 //! Feeds the engine from the function's durable consumer, for as long as this replica's settings are the ones in force.
 
-use std::{collections::HashMap, pin::pin, time::Duration};
+use std::{collections::HashSet, pin::pin, sync::Mutex, time::Duration};
 
-use async_nats::jetstream::AckKind;
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::StreamExt;
 use jiff::Timestamp;
 use tokio::sync::watch;
 use wakeline_bus::{
     Backoff,
     cluster::{Cluster, IdentityError},
-    consumers::{ACK_WAIT, FunctionConsumer},
-    log::{Delivery, Log, LogError, Pull, Start},
+    consumers::FunctionConsumer,
+    log::{Log, LogError, Message, Start},
     patiently,
     program::{Part, Program, metrics::Gauge},
 };
-use wakeline_schemas::{Data, Notice, Span};
+use wakeline_schemas::{Data, Notice, Span, Subject};
 
-use crate::{Engine, LiveWorld, Loaded, Verdict, letters::Letters, registration::best_catalog};
+use crate::{Engine, LiveWorld, Loaded, Verdict, letters::Letters, pump::{MOST_IN_HAND, pump}, receiver::{Call, Calls}, registration::best_catalog};
 
 static LAG: Gauge<1> = Gauge::new("function_lag", "Events that are not done yet", ["function"]);
 static DEAD_LETTERS: Gauge<1> = Gauge::new("function_dead_letters", "Open dead letters", ["function"]);
 
-const BATCH: usize = 128;
-/// More than there are workers, so that many events of one slow object leave room for the others.
-const MOST_IN_HAND: usize = 256;
 const CHECK_EVERY: Duration = Duration::from_secs(5);
 
 /// Runs a function until the program is asked to stop.
 pub async fn serve(program: &Program, log: &Log, function: Loaded) -> anyhow::Result<()> {
+    serve_from(program, log, function, None).await
+}
+
+/// With `calls`, the forwarder reads the consumer and this replica takes its requests.
+pub(crate) async fn serve_from(program: &Program, log: &Log, function: Loaded, calls: Option<&Calls>) -> anyhow::Result<()> {
     let (settings, manager) = (&program.settings, format!("wakeline-{}", function.name()));
     let ready = program.readiness.part(function.name());
     let cluster = Cluster::connect(&settings.kubernetes, &manager).await?;
@@ -41,10 +42,8 @@ pub async fn serve(program: &Program, log: &Log, function: Loaded) -> anyhow::Re
         let engine = Engine::new(function.clone(), world, program.stop.clone());
         let name = function.table.consumer_name(&settings.cluster);
         let replica = Replica { program, log, function: &function, engine, name, ready: &ready };
-        if program.stop.run_until_cancelled(patiently(|| replica.wait_for_turn())).await.is_none() {
-            return Ok(());
-        }
-        replica.work().await;
+        let Some(consumer) = program.stop.run_until_cancelled(patiently(|| replica.wait_for_turn())).await else { return Ok(()) };
+        replica.work(&consumer, calls).await;
     }
 }
 
@@ -64,12 +63,13 @@ impl Replica<'_> {
     }
 
     /// Returns once this replica's settings are in force. Settings never seen before are new, and it registers them.
-    async fn wait_for_turn(&self) -> anyhow::Result<()> {
+    async fn wait_for_turn(&self) -> anyhow::Result<FunctionConsumer> {
         let mut said = false;
         loop {
             match self.log.function_consumer(&self.name).await {
                 Ok(Some(consumer)) if self.function.is_in_force(&consumer.registration) => {
-                    return Ok(self.make_up_for_loss(&consumer).await?);
+                    self.make_up_for_loss(&consumer).await?;
+                    return Ok(consumer);
                 }
                 Ok(Some(consumer)) if consumer.registration.superseded.contains(&self.function.hash) => {
                     if !std::mem::replace(&mut said, true) {
@@ -121,7 +121,7 @@ impl Replica<'_> {
     }
 
     /// Returns when the program stops, other settings come into force, or the consumer or stream is gone.
-    async fn work(&self) {
+    async fn work(&self, consumer: &FunctionConsumer, calls: Option<&Calls>) {
         let (resyncs, seen_resyncs) = watch::channel(None);
         let mut following = pin!(self.follow_own_subjects(&resyncs));
         let mut loaded = seen_resyncs.clone();
@@ -140,7 +140,10 @@ impl Replica<'_> {
                 () = self.program.stop.cancelled() => (),
             }
         };
-        let highest = self.pump(ended).await;
+        let highest = match calls {
+            Some(calls) => self.take_calls(calls, &consumer.info.config.filter_subjects, ended).await,
+            None => pump(self.log, &self.name, ended, async |message| self.engine.handle_message(&message).await).await,
+        };
         if let Err(error) = self.hand_over(highest).await {
             tracing::debug!("could not check for newer settings: {error}");
         }
@@ -182,44 +185,27 @@ impl Replica<'_> {
         }
     }
 
-    /// Handles deliveries until `ended`, then finishes those in hand. Gives the highest sequence that it finished.
-    async fn pump(&self, ended: impl Future<Output = ()>) -> u64 {
-        let mut ended = pin!(ended);
-        let mut pull = Pull::new(self.log, &self.name).await.ok();
-        let (mut in_hand, mut handling) = (HashMap::<u64, Delivery>::new(), FuturesUnordered::new());
-        let (mut highest, mut heartbeat) = (0, tokio::time::interval(ACK_WAIT / 3));
-        while pull.is_some() || !handling.is_empty() {
-            tokio::select! {
-                biased;
-                () = &mut ended, if pull.is_some() => {
-                    for unread in pull.take().expect("the branch's condition").close().await {
-                        self.log.answer(&unread, AckKind::Nak(None)).await;
-                    }
-                }
-                _ = heartbeat.tick() => for delivery in in_hand.values() {
-                    self.log.answer(delivery, AckKind::Progress).await;
-                },
-                Some((sequence, verdict)) = handling.next() => {
-                    let answer = match verdict {
-                        Verdict::Later(wait) => AckKind::Nak(Some(wait)),
-                        Verdict::Done | Verdict::Failed => {
-                            highest = highest.max(sequence);
-                            AckKind::Ack
-                        }
-                    };
-                    if let Some(delivery) = in_hand.remove(&sequence) {
-                        self.log.answer(&delivery, answer).await;
-                    }
-                }
-                Some(delivery) = next_delivery(&mut pull), if in_hand.len() < MOST_IN_HAND => {
-                    let message = delivery.message.clone();
-                    if in_hand.insert(message.sequence, delivery).is_none() {
-                        handling.push(async move { (message.sequence, self.engine.handle_message(&message).await) });
-                    }
-                }
+    /// Answers requests until `ended`, then those in hand. Gives the highest sequence that it finished.
+    async fn take_calls(&self, calls: &Calls, filters: &[String], ended: impl Future<Output = ()>) -> u64 {
+        let (mut waiting, in_hand) = (calls.0.lock().await, Mutex::new(HashSet::new()));
+        let in_hand = || in_hand.lock().expect("nothing panics under this lock");
+        let calls = futures::stream::poll_fn(|context| waiting.poll_recv(context)).take_until(ended);
+        let answered = calls.map(async |Call { sequence, answer }| {
+            if !in_hand().insert(sequence) {
+                return 0;
             }
-        }
-        highest
+            let is_ours = |message: &Message| filters.iter().any(|filter| Subject::covers(filter, &self.log.prefixed(&message.subject)));
+            let verdict = match self.log.message(sequence).await {
+                Ok(Some(message)) if is_ours(&message) => Ok(self.engine.handle_message(&message).await),
+                Ok(Some(_)) => Ok(Verdict::Done),
+                Ok(None) => Err("the log has no event at that `sequence`"),
+                Err(error) => Ok(self.engine.wait_out(sequence, &error.to_string())),
+            };
+            in_hand().remove(&sequence);
+            answer.send(verdict).ok();
+            if matches!(verdict, Ok(Verdict::Done | Verdict::Failed)) { sequence } else { 0 }
+        });
+        answered.buffer_unordered(MOST_IN_HAND).fold(0, async |highest, sequence| highest.max(sequence)).await
     }
 
     /// A replica hears of newer settings a moment late. What it handled past their `resync` needs another sweep.
@@ -234,16 +220,5 @@ impl Replica<'_> {
             self.function.ask_for_sweep(self.log, self.cluster(), &resync.settings, reason).await?;
         }
         Ok(())
-    }
-}
-
-async fn next_delivery(pull: &mut Option<Pull>) -> Option<Delivery> {
-    let pull = pull.as_mut()?;
-    loop {
-        match pull.next(BATCH).await {
-            Ok(Some(delivery)) => return Some(delivery),
-            Ok(None) => {}
-            Err(error) => Backoff::new(Duration::from_millis(300), Duration::MAX).after(error.to_string()).await,
-        }
     }
 }

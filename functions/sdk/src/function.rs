@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use wakeline_bus::settings::{FunctionTable, SettingsError};
 use wakeline_schemas::{Event, token};
 
-use crate::{Error, Plan, Result, Trigger, View};
+use crate::{Error, Plan, Result, Right, Trigger, View};
 
 /// A function. The type is its settings, read from `[functions.<NAME>]`; its doc comment is its `--help`.
 pub trait Function: DeserializeOwned + JsonSchema + Send + Sync + 'static {
@@ -25,6 +25,11 @@ pub trait Function: DeserializeOwned + JsonSchema + Send + Sync + 'static {
 
     /// The events that wake it, and the resources that it reads. The bridge watches all of them.
     fn triggers(&self) -> Vec<Trigger>;
+
+    /// What its live reads and its writes need, with these settings.
+    fn rights(&self) -> Vec<Right> {
+        Vec::new()
+    }
 
     /// Events with the same key are handled one at a time. By default, those of one object.
     fn key(&self, event: &Event) -> String {
@@ -87,7 +92,7 @@ fn load<F: Function>(table: FunctionTable) -> Result<Loaded, SettingsError> {
     let triggers = function.triggers();
     let described: Vec<String> = triggers.iter().map(ToString::to_string).collect();
     let hash = token::digest(format!("{} {}", table.hash(), described.join(" ")));
-    Ok(Loaded { table, triggers, hash, exclusive: F::EXCLUSIVE, function: Arc::new(function) })
+    Ok(Loaded { table, rights: function.rights(), triggers, hash, exclusive: F::EXCLUSIVE, function: Arc::new(function) })
 }
 
 /// A function with its settings.
@@ -95,6 +100,8 @@ fn load<F: Function>(table: FunctionTable) -> Result<Loaded, SettingsError> {
 pub struct Loaded {
     /// Its table in the settings.
     pub table: FunctionTable,
+    /// What it must be allowed to do.
+    pub rights: Vec<Right>,
     pub(crate) triggers: Vec<Trigger>,
     /// Changes with its settings and with its triggers, so that an upgrade that adds a trigger sweeps too.
     pub(crate) hash: String,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
-use wakeline_bus::log::{Fence, Log, LogError, Start};
+use wakeline_bus::{consumers::FORWARDER, log::{Fence, Log, LogError, Start}};
 use wakeline_schemas::{Envelope, Event, Notice, Outcome, OutcomeData, Retry, Topic, token};
 
 /// An event that a function gave up on.
@@ -26,16 +26,39 @@ pub async fn dead_letters(log: &Log, cluster: &str, function: Option<&str>) -> R
     while let Some(message) = cursor.next_stored().await? {
         log.open_or_set_aside(&message).await?.iter().for_each(|event| letters.note(event));
     }
-    let mut open: Vec<DeadLetter> = letters.open.into_values().collect();
+    let mut open: Vec<DeadLetter> = letters.open.into_values().filter(|letter| letter.data.target.as_route().is_none()).collect();
+    if function.is_none_or(|name| name == FORWARDER) {
+        open.extend(of_routes(log, cluster).await?);
+    }
     open.sort_by_key(|letter| letter.sequence);
     Ok(open)
 }
 
+/// A function's later word on a target replaces its earlier. A route owes its receiver each event, so each has a letter.
+async fn of_routes(log: &Log, cluster: &str) -> Result<impl Iterator<Item = DeadLetter>, LogError> {
+    let (mut open, mut cursor) = (HashMap::new(), log.cursor(Letters::filters(cluster, Some(FORWARDER)), Start::First));
+    while let Some(message) = cursor.next_stored().await? {
+        let Some(event) = log.open_or_set_aside(&message).await? else { continue };
+        let Some((outcome, data)) = event.outcome().filter(|(_, data)| data.target.as_route().is_some()) else { continue };
+        let key = (event.topic().clone(), data.cause.sequence);
+        match outcome {
+            Outcome::Failed => open.insert(key, DeadLetter::new(&event, data)),
+            _ => open.remove(&key),
+        };
+    }
+    Ok(open.into_values())
+}
+
 impl DeadLetter {
+    fn new(failed: &Event, data: &OutcomeData) -> Self {
+        let (sequence, time, cluster_uid) = (failed.sequence, failed.time, failed.clusteruid.clone());
+        Self { sequence, time, data: data.clone(), topic: failed.topic().clone(), cluster_uid }
+    }
+
     /// Asks its function to handle the causing event again.
     pub async fn retry(&self, log: &Log) -> Result<(), LogError> {
         let retry = Retry { target: self.data.target.clone(), cause: self.data.cause.clone() };
-        let topic = Topic::system(&self.topic.origin, &self.data.function, "");
+        let topic = Topic::system(&self.topic.origin, &self.data.function, self.data.target.as_route().unwrap_or_default());
         log.publish(&log.notice(&topic, Notice::Retry, self.cluster_uid.as_deref(), retry)).await.map(drop)
     }
 
@@ -78,8 +101,7 @@ impl Letters {
             self.by_cause.remove(closed.cause_topic());
         }
         if outcome == Outcome::Failed {
-            let (sequence, time, cluster_uid) = (event.sequence, event.time, event.clusteruid.clone());
-            let letter = DeadLetter { sequence, time, data: data.clone(), topic: topic.clone(), cluster_uid };
+            let letter = DeadLetter::new(event, data);
             self.by_cause.entry(letter.cause_topic().to_owned()).or_default().insert(topic.clone());
             self.open.insert(topic, letter);
         }

@@ -47,7 +47,10 @@ mod function;
 mod letters;
 mod live;
 mod plan;
+mod pump;
+mod receiver;
 mod registration;
+mod rights;
 pub mod testing;
 mod trigger;
 mod view;
@@ -65,6 +68,8 @@ pub use function::{Definition, Function, Loaded};
 pub use letters::{DeadLetter, dead_letters};
 pub use live::{DirectWorld, LiveWorld};
 pub use plan::{Budget, Effect, Plan, Refusal, Step};
+pub use pump::pump;
+pub use rights::Right;
 pub use registration::{Registered, best_catalog};
 pub use trigger::{Source, Trigger};
 pub use view::{Index, LiveRead, View, World};
@@ -83,7 +88,7 @@ pub mod prelude {
     pub use wakeline_bus::settings::{Condition, DnsLabel, Period, Rate, ResourceName, Selector};
     pub use wakeline_schemas::{Change, Event, GroupKind, Object, ObjectRef, Propagation, Target};
 
-    pub use crate::{Budget, Error, Function, Index, LiveRead, Plan, Result, Source, Step, Trigger, View};
+    pub use crate::{Budget, Error, Function, Index, LiveRead, Plan, Result, Right, Source, Step, Trigger, View};
 }
 
 /// An event as the CloudEvents SDK holds it, with its `sequence`.
@@ -107,6 +112,9 @@ struct Arguments {
     /// Only create or update the function's consumer, as `wakeline init` does for the built-in ones
     #[arg(long)]
     init: bool,
+    /// Take events from the forwarder, as CloudEvents over HTTP on $PORT
+    #[arg(long, conflicts_with = "init")]
+    http: bool,
     #[command(flatten)]
     flags: Flags,
 }
@@ -126,6 +134,7 @@ pub fn run<F: Function>() -> ExitCode {
             let catalog = registration::best_catalog(&program.settings, &log).await?;
             return Ok(function.register(&log, &program.settings.cluster, &catalog).await.map(drop)?);
         }
-        serve(&program, &log, function).await
+        let calls = if arguments.http { Some(receiver::Calls::listen(&program).await?) } else { None };
+        consumer::serve_from(&program, &log, function, calls.as_ref()).await
     })
 }

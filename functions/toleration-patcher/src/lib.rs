@@ -49,6 +49,11 @@ impl Function for TolerationPatcher {
         rules::validate(&self.rules)
     }
 
+    fn rights(&self) -> Vec<Right> {
+        let sources = self.owner_sources().into_iter().chain([workloads::pod_kind().into()]);
+        sources.map(|source| Right::to(&["get", "patch"], source)).collect()
+    }
+
     fn triggers(&self) -> Vec<Trigger> {
         let namespaces = rules::namespaces(&self.rules);
         let mut triggers = Vec::new();

@@ -92,7 +92,7 @@ async fn copy(past: &Past, export: &Export, output: impl Write) -> anyhow::Resul
         has_lost = true;
         let (subject, span) =
             (export_topic().subject(Notice::Gap), Span { from, to, reason: reason.to_owned(), namespace: None });
-        let origin = Origin { sequence: writer.end.last_sequence, stored: to, subject: &subject.to_string() };
+        let origin = Origin { sequence: writer.end.last_sequence + 1, stored: to, subject: &subject.to_string() };
         writer.event(&origin, &serde_json::to_vec(&Envelope::new(&subject, format!("{subject} {to}"), to, span))?)
     };
     if previous.is_some() && continued.is_none() {
@@ -139,9 +139,11 @@ async fn event_in<'a>(log: &Log, message: &'a Message) -> anyhow::Result<Option<
     event.retain(|name, _| !ATTRIBUTES.contains(&name.as_str()));
     if let Some(reference) = outline.dataref {
         let body = log.body(&reference).await?.and_then(|body| serde_json::from_slice(&body).ok());
-        let Some(data) = body else { return Ok(None) };
-        event.remove("dataref");
-        event.insert("data".to_owned(), data);
+        // If the body is gone, the event still says what happened to which object.
+        if let Some(data) = body {
+            event.remove("dataref");
+            event.insert("data".to_owned(), data);
+        }
     }
     Ok(Some(json!(event).to_string().into_bytes().into()))
 }

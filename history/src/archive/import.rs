@@ -43,9 +43,10 @@ pub async fn import(
             resume_after = (chain != line.chain).then(|| chain.clone());
             continue;
         }
-        let unfit = || format!("line {} of an archive is not an event", line.number);
-        let envelope: Envelope<&RawValue> = serde_json::from_slice(line.whole).ok().with_context(unfit)?;
-        let subject: Subject = line.subject.parse().with_context(unfit)?;
+        let (Ok(envelope), Ok(subject)) = (serde_json::from_slice::<Envelope<&RawValue>>(line.whole), line.subject.parse::<Subject>()) else {
+            tracing::warn!("line {} of an archive is no event, and is left out", line.number);
+            continue;
+        };
         let envelope = Envelope { sequence: None, ..envelope };
         let mut publication = log
             .prepare(subject, envelope, Fence::Id, state.largest_message)

@@ -20,8 +20,8 @@ pub struct Line<'a> {
     pub number: u64,
     /// Without the stream's prefix.
     pub subject: &'a str,
-    sequence: u64,
-    stored: &'a str,
+    pub sequence: u64,
+    pub stored: &'a str,
     pub whole: &'a [u8],
 }
 

@@ -189,6 +189,8 @@ pub struct Series {
     files: Vec<PathBuf>,
     key: Option<PublicKey>,
     reader: Option<Reader>,
+    /// The last sequence given out, and what is added to those of a stream that began anew.
+    numbering: (u64, u64),
     /// Of the files that have been read.
     pub summaries: Vec<Summary>,
 }
@@ -196,7 +198,7 @@ pub struct Series {
 impl Series {
     /// With `key`, each must be signed by it.
     pub fn new(files: &[PathBuf], key: Option<PublicKey>) -> Self {
-        Self { files: files.to_vec(), key, reader: None, summaries: Vec::new() }
+        Self { files: files.to_vec(), key, reader: None, numbering: (0, 0), summaries: Vec::new() }
     }
 
     pub(crate) fn next(&mut self) -> anyhow::Result<Option<Line<'_>>> {
@@ -206,7 +208,12 @@ impl Series {
                 None => self.reader.insert(self.open(path)?),
             };
             if reader.advance().with_context(|| path.display().to_string())? {
-                return Ok(self.reader.as_ref().and_then(|reader| Line::parse(&reader.line)));
+                let (last, offset) = &mut self.numbering;
+                return Ok(self.reader.as_ref().and_then(|reader| Line::parse(&reader.line)).map(|line| {
+                    *last = line.sequence.saturating_add(*offset).max(last.saturating_add(1));
+                    *offset = *last - line.sequence;
+                    Line { sequence: *last, ..line }
+                }));
             }
             self.summaries.extend(self.reader.take().and_then(|reader| reader.summary));
         }

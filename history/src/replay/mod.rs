@@ -129,7 +129,7 @@ impl Past {
             }
         }
         let lacking = lacking.into_iter().filter(|caveat| !caveat.about.is_empty());
-        Ok(lacking.chain(self.caveats(&selection, Some(since), until)).collect())
+        Ok(lacking.chain(self.unfilled_at(since)).chain(self.caveats(&selection, Some(since), until)).collect())
     }
 }
 

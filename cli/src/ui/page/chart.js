@@ -35,7 +35,7 @@ export function drawChart(activity, spans) {
   const marks = spans
     .filter((span) => fraction(span.from) <= 1)
     .map((span) => placed(element("div", { className: `span ${span.doubt}`, title: span.text }), fraction(span.from), fraction(span.to)));
-  chart.replaceChildren(...bars, ...marks, brush);
+  chart.replaceChildren(...marks, ...bars, brush);
   byId("chart-from").textContent = clock(from);
   byId("chart-to").textContent = clock(to);
 }

@@ -17,7 +17,7 @@ use hashlink::LruCache;
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use wakeline_bus::{Backoff, Lease, LeaseGuard, log::Log, program::metrics::Counter};
+use wakeline_bus::{Backoff, Lease, LeaseGuard, log::Log, program::metrics::{Counter, Gauge}};
 use wakeline_schemas::{Action, Data, Event, Target, token};
 
 use self::{
@@ -27,6 +27,7 @@ use self::{
 use crate::{Error, LiveWorld, Loaded, Plan, View, World, letters::Letters};
 
 static HANDLED: Counter<2> = Counter::new("function_events", "Events handled", ["function", "verdict"]);
+static AGE: Gauge<1> = Gauge::new("function_event_age_seconds", "How old the last event was when it was done", ["function"]);
 
 /// Decisions on one delivery. An object that keeps changing under it gives way to the others for a moment.
 const MOST_ROUNDS: usize = 8;
@@ -105,7 +106,13 @@ impl Engine {
             _ if event.is_replayed() => return Verdict::Done,
             Data::Resync(resync) => self.sweep(event, resync).await,
             Data::Retry(retry) => self.retry(retry).await,
-            _ => return self.handle_change(event).await,
+            _ => {
+                let verdict = self.handle_change(event).await;
+                if verdict == Verdict::Done {
+                    AGE.set([self.function.name()], event.time.duration_until(Timestamp::now()).as_secs().try_into().unwrap_or(0));
+                }
+                Ok(verdict)
+            }
         };
         result.unwrap_or_else(|error| self.wait_out(event.sequence, &error.to_string()))
     }

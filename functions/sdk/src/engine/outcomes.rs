@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use wakeline_bus::{
     log::{Fence, LogError, Message, Publication},
-    program::metrics::Counter,
+    program::{metrics::Counter, spans},
 };
 use wakeline_schemas::{
     Action, Cause, Envelope, Event, Outcome, OutcomeData, Target, Topic, Unfit,
@@ -22,11 +22,14 @@ pub struct Occasion {
     cause: Cause,
     id: Option<String>,
     cluster_uid: Option<String>,
+    /// The event's trace, and when that began.
+    trace: Option<(String, Timestamp)>,
 }
 
 impl From<&Event> for Occasion {
     fn from(event: &Event) -> Self {
-        Self { cause: event.as_cause(), id: Some(event.id.clone()), cluster_uid: event.clusteruid.clone() }
+        let trace = event.traceparent.clone().map(|traceparent| (traceparent, event.time));
+        Self { cause: event.as_cause(), id: Some(event.id.clone()), cluster_uid: event.clusteruid.clone(), trace }
     }
 }
 
@@ -67,6 +70,11 @@ impl Engine {
         let mut envelope =
             Envelope::new(&subject, id, Timestamp::now(), data).about(&target.object, target.uid.as_deref());
         (envelope.causationid, envelope.clusteruid) = (occasion.id.clone(), occasion.cluster_uid.clone());
+        if let Some((traceparent, since)) = &occasion.trace {
+            envelope.traceparent = Some(traceparent.clone());
+            let attributes = [("wakeline.subject", &*subject.to_string()), ("wakeline.reason", &envelope.data.reason)];
+            spans::record(traceparent, &format!("{} {outcome}", self.function.name()), *since, &attributes);
+        }
         self.log().prepare(subject, envelope, fence, None)
     }
 
@@ -135,7 +143,7 @@ impl Engine {
         }
         let reason = format!("The message cannot be read: {unfit}.");
         let failure = Failure { target: Target::message(message.sequence), actions: Vec::new(), reason };
-        match self.give_up(&Occasion { cause: message.as_cause(), id: None, cluster_uid: None }, &failure).await {
+        match self.give_up(&Occasion { cause: message.as_cause(), id: None, cluster_uid: None, trace: None }, &failure).await {
             Ok(()) => Verdict::Failed,
             Err(error) => self.wait_out(message.sequence, &error.to_string()),
         }

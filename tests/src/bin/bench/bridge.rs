@@ -63,7 +63,7 @@ async fn measure_bridges(rig: Rig, rows: &mut Table) -> f64 {
     rig.configure("[bridge]\nwatch = [{ resource = 'configmaps', namespaces = ['NAMESPACE'] }]");
     let config = stream::Config { name: "KOPF".into(), subjects: vec!["kopf.>".into()], ..Default::default() };
     rig.jetstream.create_stream(config).await.expect("a stream for the peer");
-    let mut kopf = Command::new(lab_folder().join("peers/bin/kopf"));
+    let mut kopf = Command::new(lab_folder().join("python/bin/kopf"));
     kopf.args(["run", "--standalone", "--quiet", "--namespace", &rig.namespace]);
     kopf.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/peers/kopf_bridge.py"));
     kopf.env("KUBECONFIG", rig.plane.kubeconfig()).env("NATS_URL", rig.nats.url()).env("PYTHONDONTWRITEBYTECODE", "1");

@@ -1,0 +1,144 @@
+//! `wakeline check --live`: the rights, resources and consumers that the settings need.
+
+use std::collections::BTreeSet;
+
+use anyhow::ensure;
+use reqwest::Method;
+use serde::Serialize;
+use serde_json::json;
+use wakeline_bus::{
+    cluster::{Catalog, Cluster},
+    log::Log,
+    settings::{ResourceName, Settings},
+};
+use wakeline_schemas::{GroupKind, Resource};
+use wakeline_sdk::{Loaded, Right, Source};
+
+use crate::{
+    PROGRAM, functions,
+    output::{self, Output, count},
+    status::function_statuses,
+};
+
+const READING: [&str; 3] = ["get", "list", "watch"];
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Attributes {
+    group: String,
+    resource: String,
+    subresource: Option<&'static str>,
+    namespace: Option<String>,
+    name: Option<&'static str>,
+    verb: &'static str,
+}
+
+struct Report {
+    output: Output,
+    checks: u32,
+    problems: u32,
+}
+
+impl Report {
+    /// A person sees only the problems, and a program every check.
+    fn add(&mut self, what: serde_json::Value, problem: Option<String>) -> std::io::Result<()> {
+        (self.checks, self.problems) = (self.checks + 1, self.problems + u32::from(problem.is_some()));
+        match (self.output, problem) {
+            (Output::Json, problem) => output::json(json!({"check": what, "problem": problem})),
+            (Output::Text, problem) => problem.map_or(Ok(()), output::line),
+        }
+    }
+}
+
+/// `accounts` is `NAMESPACE/PREFIX` of the programs' service accounts. Without it, the caller's own rights count.
+pub async fn run(settings: &Settings, accounts: Option<&(String, String)>, output: Output) -> anyhow::Result<()> {
+    let (functions, mut report) = (functions::load(settings)?, Report { output, checks: 0, problems: 0 });
+    if settings.needs_cluster() {
+        let checked = check_cluster(settings, &functions, accounts, &mut report).await;
+        report.add(json!("cluster"), checked.err().map(|error| format!("The cluster: {error:#}")))?;
+    }
+    let checked = check_log(settings, &mut report).await;
+    report.add(json!("log"), checked.err().map(|error| format!("The log: {error:#}")))?;
+    ensure!(report.problems == 0, "{} of {}", count(report.problems, "problem"), count(report.checks, "check"));
+    output::note(format!("All {} checks pass.", report.checks));
+    Ok(())
+}
+
+async fn check_log(settings: &Settings, report: &mut Report) -> anyhow::Result<()> {
+    let (log, cluster) = (Log::connect(settings, PROGRAM).await?, &*settings.cluster);
+    log.state().await?;
+    for status in function_statuses(settings, cluster, &log.function_consumers(cluster).await?, &[])? {
+        let problem = status.note.map(|note| format!("The consumer {}: {note}.", status.consumer));
+        report.add(json!({"consumer": status.consumer}), problem)?;
+    }
+    Ok(())
+}
+
+async fn check_cluster(
+    settings: &Settings,
+    functions: &[Loaded],
+    accounts: Option<&(String, String)>,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    let cluster = Cluster::connect(&settings.kubernetes, PROGRAM).await?;
+    let catalog = Catalog::discover(&cluster).await?;
+    let watched = settings.bridge.watch.iter().map(|rule| (rule.resource.clone(), &rule.namespaces[..], false));
+    let needs = functions.iter().flat_map(Loaded::needs);
+    let mut watching = Vec::new();
+    for (name, namespaces, optional) in watched.chain(needs.filter_map(|need| Some((need.resource.parse().ok()?, &[][..], need.optional)))) {
+        let problem = catalog.resolve(&name).err().filter(|_| !optional).map(|error| format!("A resource: {error}"));
+        report.add(json!({"resource": name.to_string()}), problem)?;
+        let right = Right::to(&["list", "watch"], name);
+        watching.extend(namespaces.iter().map(|namespace| right.clone().within(namespace)));
+        watching.extend(namespaces.is_empty().then_some(right));
+    }
+
+    let identity = Right::to(&["get"], GroupKind::new("", "Namespace")).named("kube-system");
+    let of_functions = functions.iter().map(|function| (function.name(), function.rights.clone(), function.table.runtime.dry_run));
+    for (program, rights, dry_run) in [("init", Vec::new(), false), ("bridge", watching, false)].into_iter().chain(of_functions) {
+        let mut all = BTreeSet::new();
+        for right in rights.iter().chain([&identity]) {
+            for resource in resources(&right.source, settings, &catalog) {
+                all.extend(right.verbs.iter().filter(|verb| !dry_run || READING.contains(verb)).map(|verb| Attributes {
+                    group: resource.group.clone(),
+                    resource: resource.plural.clone(),
+                    subresource: right.subresource,
+                    namespace: right.namespace.clone().filter(|_| resource.namespaced),
+                    name: right.name,
+                    verb,
+                }));
+            }
+        }
+        let user = accounts.map(|(namespace, prefix)| format!("system:serviceaccount:{namespace}:{prefix}-{program}"));
+        for attributes in all {
+            let problem = (!is_allowed(&cluster, user.as_deref(), &attributes).await?).then(|| format!("{program} may not {attributes}."));
+            report.add(json!({"program": program, "right": attributes}), problem)?;
+        }
+    }
+    Ok(())
+}
+
+/// None for what the cluster does not serve, on which no right is needed yet.
+fn resources<'a>(source: &Source, settings: &Settings, catalog: &'a Catalog) -> Vec<&'a Resource> {
+    let names: Vec<ResourceName> = match source {
+        Source::Kind(kind) => return catalog.kind(kind).into_iter().collect(),
+        Source::Watched => settings.bridge.watch.iter().map(|rule| rule.resource.clone()).collect(),
+        named => named.to_string().parse().into_iter().collect(),
+    };
+    names.iter().flat_map(|name| catalog.resolve(name).unwrap_or_default()).collect()
+}
+
+async fn is_allowed(cluster: &Cluster, user: Option<&str>, attributes: &Attributes) -> anyhow::Result<bool> {
+    let (reviews, mut spec) = (if user.is_some() { "subjectaccessreviews" } else { "selfsubjectaccessreviews" }, json!({"resourceAttributes": attributes}));
+    user.into_iter().for_each(|user| spec["user"] = user.into());
+    let review = cluster.write(Method::POST, &format!("/apis/authorization.k8s.io/v1/{reviews}"), &json!({"spec": spec})).await?;
+    Ok(review["status"]["allowed"] == true)
+}
+
+impl std::fmt::Display for Attributes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.verb, self.resource)?;
+        let group = Some(self.group.as_str()).filter(|group| !group.is_empty());
+        let parts = [(".", group), ("/", self.subresource), (" named ", self.name), (" in ", self.namespace.as_deref())];
+        parts.into_iter().try_for_each(|(joint, part)| part.map_or(Ok(()), |part| write!(f, "{joint}{part}")))
+    }
+}

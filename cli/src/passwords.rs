@@ -1,0 +1,40 @@
+//! `wakeline passwords`, which the chart runs. A chart that made them itself would not render the same twice.
+
+use anyhow::anyhow;
+use reqwest::Method;
+use ring::rand::{SystemRandom, generate};
+use serde_json::{Map, json};
+use wakeline_bus::{
+    cluster::Cluster,
+    settings::{DnsLabel, Settings},
+};
+use wakeline_schemas::Object;
+
+use crate::{PROGRAM, output};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = None)]
+pub struct Arguments {
+    /// The Secret, in the namespace of the kubeconfig's context or of this Pod
+    secret: DnsLabel,
+    /// Each that the Secret lacks gets a random value
+    #[arg(value_name = "KEY", required = true)]
+    keys: Vec<DnsLabel>,
+}
+
+pub async fn run(settings: &Settings, Arguments { secret, keys }: &Arguments) -> anyhow::Result<()> {
+    let cluster = Cluster::connect(&settings.kubernetes, PROGRAM).await?;
+    let all = format!("/api/v1/namespaces/{}/secrets", cluster.default_namespace());
+    let (existing, mut new) = (cluster.find::<Object>(&format!("{all}/{secret}")).await?, Map::new());
+    for key in keys.iter().filter(|key| existing.as_ref().is_none_or(|secret| secret["data"].get(&***key).is_none())) {
+        let random = generate::<[u8; 24]>(&SystemRandom::new()).map_err(|_| anyhow!("there are no random numbers"))?;
+        // A letter comes first, since nats-server reads a variable that begins with a digit as a number.
+        new.insert(key.to_string(), format!("w{}", hex::encode(random.expose())).into());
+    }
+    let made = output::count(new.len(), "password");
+    let metadata = json!({"name": &**secret, "resourceVersion": existing.as_ref().map(Object::resource_version)});
+    let (method, path) = if existing.is_some() { (Method::PATCH, format!("{all}/{secret}")) } else { (Method::POST, all) };
+    let dry_run = if settings.dry_run { "?dryRun=All" } else { "" };
+    cluster.write(method, &format!("{path}{dry_run}"), &json!({"metadata": metadata, "stringData": new})).await?;
+    Ok(output::line(format!("secret/{secret}: made {made}"))?)
+}

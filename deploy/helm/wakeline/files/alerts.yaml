@@ -1,0 +1,31 @@
+groups:
+  - name: wakeline
+    rules:
+      - alert: WakelineHasNoActiveBridge
+        expr: absent(wakeline_bridge_active == 1)
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "No bridge is active. Changes are lost once the watches expire." }
+      - alert: WakelineCannotWatch
+        expr: max by (resource) (wakeline_bridge_watching) == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.resource }} is not watched. `wakeline status` says why." }
+      - alert: WakelineGap
+        expr: sum by (resource) (increase(wakeline_bridge_notices_total{what="gap"}[15m])) > 0
+        labels: { severity: info }
+        annotations: { summary: "Steps of {{ $labels.resource }} may be missing from the log." }
+      - alert: WakelineLagging
+        expr: max by (consumer) (wakeline_consumer_lag) > 100
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.consumer }} is {{ $value }} events behind." }
+      # A function that is scaled to zero is not scraped, so its last word counts for a while.
+      - alert: WakelineDeadLetters
+        expr: max by (function) (last_over_time(wakeline_function_dead_letters[1h])) > 0
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.function }} has dead letters. See `wakeline dead-letters list`." }
+      - alert: WakelineRouteFailing
+        expr: sum by (route) (increase(wakeline_forwarder_deliveries_total{result="failed"}[1h])) > 0
+        labels: { severity: warning }
+        annotations: { summary: "The route {{ $labels.route }} gave up on events. See `wakeline dead-letters list`." }

@@ -1,0 +1,63 @@
+{{/* The bundled server's users, in its own syntax. Each password is a variable. */}}
+{{- define "wakeline.natsUsers" -}}
+{{- $config := .Values.config }}
+{{- $cluster := $config.cluster }}
+{{- $stream := dig "log" "stream" "WAKELINE" $config }}
+{{- $prefix := dig "log" "prefix" "wakeline" $config }}
+{{- $on := include "wakeline.functions" . | fromJson }}
+{{- $state := printf "$KV.%s_state" $stream }}
+{{- $leases := printf "$KV.%s_leases" $stream }}
+{{- $bodies := printf "OBJ_%s_bodies" $stream }}
+
+{{- $reading := list "$JS.API.STREAM.NAMES" (printf "$JS.FC.%s.>" $bodies) }}
+{{- range list $stream $bodies (printf "KV_%s_state" $stream) (printf "KV_%s_leases" $stream) }}
+  {{- $reading = concat $reading (list (printf "$JS.API.STREAM.INFO.%s" .) (printf "$JS.API.STREAM.MSG.GET.%s" .)) }}
+{{- end }}
+{{- range list "CREATE" "DELETE" "INFO" "MSG.NEXT" }}{{ $reading = append $reading (printf "$JS.API.CONSUMER.%s.%s.*" . $stream) }}{{ end }}
+{{- range list "CONSUMER.NAMES.STREAM" "CONSUMER.CREATE.BODIES" "CONSUMER.CREATE.BODIES.>" "CONSUMER.DELETE.BODIES.*" "DIRECT.GET.BODIES.>" }}
+  {{- $reading = append $reading (printf "$JS.API.%s" (replace "BODIES" $bodies (replace "STREAM" $stream .))) }}
+{{- end }}
+
+{{- $cloud := dig "bridge" "openstack" (get $on "openstack-workers" | default dict) $config }}
+{{- $cloud = $cloud.name | default $cloud.cloud }}
+{{- $bridge := list (printf "%s.checkpoint.>" $state) (printf "%s.sources.>" $state) (printf "%s.bridge.>" $leases) (printf "$O.%s_bodies.>" $stream) (printf "$JS.API.STREAM.PURGE.%s" $bodies) }}
+{{- range list "k8s.%s.>" "audit.%s.>" "sys.%s.bridge.>" }}{{ $bridge = append $bridge (printf "%s.%s" $prefix (printf . $cluster)) }}{{ end }}
+{{- with $cloud }}{{ $bridge = concat $bridge (list (printf "%s.openstack.%s.>" $prefix .) (printf "%s.sys.%s.openstack.>" $prefix .)) }}{{ end }}
+{{- $agent := list (printf "%s.plugin.%s.>" $prefix $cluster) (printf "%s.sys.%s.plugin-agent.>" $prefix $cluster) (printf "%s.plugin-agent.>" $state) }}
+{{- $users := dict "reader" list "bridge" $bridge "plugin-agent" $agent }}
+
+{{- $consumers := dict }}
+{{- range $name := concat (keys ($config.functions | default dict)) (ternary (list "forwarder") list (not (empty (include "wakeline.forwards" .)))) | uniq | sortAlpha }}
+  {{- $own := include "wakeline.consumers" (dict "root" $ "name" $name) | fromJsonArray }}
+  {{- $subjects := list (printf "%s.fn.%s.%s.>" $prefix $cluster $name) (printf "%s.sys.%s.%s.>" $prefix $cluster $name) (printf "%s.sys.%s.%s_dry-run.>" $prefix $cluster $name) }}
+  {{- range $own }}
+    {{- $subjects = concat $subjects (list (printf "%s.bookmark.%s" $state .) (printf "%s.budget.%s.>" $state .) (printf "%s.work.%s.>" $leases .)) }}
+  {{- end }}
+  {{- $_ := set $users $name $subjects }}
+  {{- $_ := set $consumers $name $own }}
+{{- end }}
+{ user: init, password: $PASSWORD_init }
+{{- range $name, $subjects := $users }}
+  {{- /* Any reader makes consumers of its own, and a wildcard cannot tell those from the functions'. So these are barred by name. */}}
+  {{- $denied := list }}
+  {{- range $owner, $names := $consumers }}
+    {{- $feeds := and (eq $name "forwarder") (eq $.Values.scaling.mode "knative") (hasKey $on $owner) }}
+    {{- range $consumer := $names }}
+      {{- range ternary (list "DELETE") (ternary (list "DELETE" "CREATE") (list "DELETE" "CREATE" "MSG.NEXT") $feeds) (eq $owner $name) }}
+        {{- $denied = append $denied (printf "$JS.API.CONSUMER.%s.%s.%s" . $stream $consumer) }}
+      {{- end }}
+      {{- if or $feeds (eq $owner $name) }}
+        {{- $subjects = concat $subjects (list (printf "$JS.ACK.%s.%s.>" $stream $consumer) (printf "$JS.ACK.*.*.%s.%s.>" $stream $consumer)) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+  {{- $permissions := dict "publish" (dict "allow" (concat $reading $subjects) "deny" $denied) "subscribe" (list (printf "_INBOX_%s.>" $name)) }}
+  {{- if eq $name "reader" }}{{ $_ := set $permissions "subscribe" (list "_INBOX_reader.>" "_INBOX.>" (printf "%s.>" $prefix)) }}{{ end }}
+{ user: {{ $name }}, password: $PASSWORD_{{ replace "-" "_" $name }}, permissions: {{ toRawJson $permissions }} }
+{{- end }}
+{{- end }}
+
+{{/* The names of those users. */}}
+{{- define "wakeline.natsUserNames" -}}
+{{- range regexFindAll "user: [a-z0-9-]+" (include "wakeline.natsUsers" .) -1 }}{{ trimPrefix "user:" . }}{{ end }}
+{{- end }}

@@ -1,0 +1,71 @@
+{{- define "wakeline.labels" -}}
+app.kubernetes.io/name: wakeline
+app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
+app.kubernetes.io/component: {{ .name }}
+{{- end }}
+
+{{/* A program's objects are all named <release>-<program>. */}}
+{{- define "wakeline.metadata" -}}
+name: {{ .root.Release.Name }}-{{ .name }}{{ .suffix }}
+namespace: {{ .root.Release.Namespace | quote }}
+labels: {{- include "wakeline.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "wakeline.secret" -}}
+{{ .Values.existingSecret | default (printf "%s-passwords" .Release.Name) }}
+{{- end }}
+
+{{/* The built-in functions that are on, without the forwarder, as JSON. */}}
+{{- define "wakeline.functions" -}}
+{{- $on := dict }}
+{{- range $name, $table := .Values.config.functions }}
+  {{- if has $name (list "node-labeller" "cascade-cleaner" "toleration-patcher" "plugin-registrar" "openstack-workers") }}
+    {{- $_ := set $on $name ($table | default dict) }}
+  {{- end }}
+{{- end }}
+{{- toJson $on }}
+{{- end }}
+
+{{/* Whether the forwarder runs. */}}
+{{- define "wakeline.forwards" -}}
+{{- $feeds := and (eq .Values.scaling.mode "knative") (include "wakeline.functions" . | fromJson) }}
+{{- if or $feeds (hasKey (.Values.config.functions | default dict) "forwarder") }}true{{ end }}
+{{- end }}
+
+{{/* The consumers of the function .name, as JSON. */}}
+{{- define "wakeline.consumers" -}}
+{{- $config := .root.Values.config }}
+{{- $table := get ($config.functions | default dict) .name | default dict }}
+{{- $end := ternary "_dry-run" "" (eq true (or $config.dry_run $table.dry_run false)) }}
+{{- $names := list }}
+{{- if eq .name "forwarder" }}
+  {{- range $table.routes }}{{ $names = append $names (printf "%s_forwarder_%s%s" $config.cluster .name $end) }}{{ end }}
+{{- else }}
+  {{- $names = list (printf "%s_%s%s" $config.cluster .name $end) }}
+{{- end }}
+{{- toJson $names }}
+{{- end }}
+
+{{/* `config`, with what follows from the other values. */}}
+{{- define "wakeline.settings" -}}
+{{- $config := deepCopy .Values.config }}
+{{- if .Values.nats.bundled }}
+  {{- $url := printf "nats://%s-nats.%s.svc:4222" .Release.Name .Release.Namespace }}
+  {{- $config = merge $config (dict "nats" (dict "url" $url) "log" (dict "replicas" (int .Values.nats.replicas))) }}
+{{- else if not (or (dig "nats" "url" "" $config) (dig "nats" "url_file" "" $config)) }}
+  {{- fail "nats.bundled is false, so set config.nats.url" }}
+{{- end }}
+{{- if eq .Values.scaling.mode "knative" }}
+  {{- range $name, $table := include "wakeline.functions" . | fromJson }}
+    {{- $_ := set $config.functions $name (set $table "url" (printf "http://%s-%s.%s.svc" $.Release.Name $name $.Release.Namespace)) }}
+  {{- end }}
+{{- end }}
+{{- toJson $config }}
+{{- end }}
+
+{{/* `defaults` under the values of the program .name, as JSON. */}}
+{{- define "wakeline.program" -}}
+{{- $values := deepCopy .root.Values.defaults }}
+{{- range $key, $value := get .root.Values.programs .name | default dict }}{{ $_ := set $values $key $value }}{{ end }}
+{{- toJson $values }}
+{{- end }}

@@ -1,0 +1,17 @@
+{{- if hasKey (include "wakeline.functions" . | fromJson) "plugin-registrar" }}
+{{- $agent := dict "root" . "name" "plugin-agent" "kind" "server" "args" (list "--node" "$(NODE_NAME)") "volumes" list "mounts" list }}
+{{- $_ := set $agent "env" (list (dict "name" "NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName")))) }}
+{{- /* The kubelet keeps device-plugins here whatever its root. */}}
+{{- range $folder, $parent := dict "plugins_registry" .Values.kubeletRoot "device-plugins" "/var/lib/kubelet" }}
+  {{- $name := replace "_" "-" $folder }}
+  {{- $_ := set $agent "volumes" (append $agent.volumes (dict "name" $name "hostPath" (dict "path" (printf "%s/%s" $parent $folder) "type" "Directory"))) }}
+  {{- $_ := set $agent "mounts" (append $agent.mounts (dict "name" $name "mountPath" (printf "/var/lib/kubelet/%s" $folder) "readOnly" true)) }}
+{{- end }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "wakeline.metadata" $agent | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "wakeline.labels" $agent | nindent 6 }}
+  template: {{- include "wakeline.pod" $agent | trim | nindent 4 }}
+{{- end }}

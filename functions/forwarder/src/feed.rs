@@ -1,0 +1,48 @@
+//! Feeds a function that runs with `--http`, from that function's own consumer.
+
+use std::{pin::pin, time::Duration};
+
+use anyhow::Context;
+use reqwest::{StatusCode, header::CONTENT_TYPE};
+use serde_json::json;
+use wakeline_bus::{
+    http::{self, Delivery},
+    log::{Log, Message},
+    program::Program,
+    report_outage,
+    settings::{ClientTls, FunctionTable},
+};
+use wakeline_sdk::Verdict;
+
+/// A sweep is one request. It goes on in the function after this, and is asked for again.
+const TIMEOUT: Duration = Duration::from_secs(300);
+const AFTER_TROUBLE: Duration = Duration::from_secs(1);
+
+/// Until the program is asked to stop. The function keeps its own count of failures, so nothing is given up here.
+pub async fn feed(program: &Program, log: &Log, table: &FunctionTable) -> anyhow::Result<()> {
+    let (settings, url) = (&program.settings, table.runtime.url.as_deref().unwrap_or_default());
+    settings.http.token()?.with_context(|| format!("{} has a `url`, so set `http.token` or `http.token_file`", table.name))?;
+    let client = http::client(&ClientTls::default(), TIMEOUT)?;
+    let call = async |message: Message| {
+        let token = settings.http.token().ok().flatten().map(|token| token.expose().clone()).unwrap_or_default();
+        let request = client.post(url).bearer_auth(token).header(CONTENT_TYPE, wakeline_schemas::CONTENT_TYPE);
+        match http::deliver(request.body(body(&message))).await {
+            Delivery::Taken => Verdict::Done,
+            Delivery::Again { status: Some(StatusCode::TOO_MANY_REQUESTS), after: Some(wait), .. } => Verdict::Later(wait),
+            Delivery::Again { why, .. } | Delivery::Rejected(why) => {
+                report_outage(&format!("{}: {why}", table.name));
+                Verdict::Later(AFTER_TROUBLE)
+            }
+        }
+    };
+    program.readiness.part(&table.name).set(true);
+    wakeline_sdk::pump(log, &table.consumer_name(&settings.cluster), pin!(program.stop.cancelled()), call).await;
+    Ok(log.client().flush().await?)
+}
+
+/// For a message that is no event, its place is enough: the function reads it there, and makes the dead letter.
+fn body(message: &Message) -> String {
+    let sequence = message.sequence.to_string();
+    let unreadable = |_| json!({"specversion": "1.0", "id": sequence, "source": "/wakeline", "type": "io.wakeline.unreadable", "sequence": sequence});
+    message.decode().map_or_else(unreadable, |event| json!(event.outgoing())).to_string()
+}

@@ -1,0 +1,90 @@
+//! Takes a function's events over HTTP, so that Knative can run it.
+//!
+//! A request only says which event is due. The event itself is read from the log, so no caller can make one up.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use axum::{
+    Router,
+    body::Body,
+    extract::State,
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use tokio::sync::{Mutex, mpsc, oneshot};
+use wakeline_bus::{
+    http::{bears, read_body},
+    program::Program,
+    settings::HttpSettings,
+};
+
+use crate::Verdict;
+
+/// Longer, and the replica is standing by or busy. Another may take the event.
+const TAKEN_WITHIN: Duration = Duration::from_secs(5);
+
+/// One request. Dropping it asks for the event again.
+pub(crate) struct Call {
+    pub sequence: u64,
+    pub answer: oneshot::Sender<Result<Verdict, &'static str>>,
+}
+
+/// The requests that wait for the runtime.
+pub(crate) struct Calls(pub Mutex<mpsc::Receiver<Call>>);
+
+struct Receiver {
+    settings: HttpSettings,
+    calls: mpsc::Sender<Call>,
+}
+
+impl Calls {
+    /// Listens on `$PORT`, by default 8080. Knative takes an open port for readiness, so NATS must be connected by now.
+    pub async fn listen(program: &Program) -> anyhow::Result<Self> {
+        let settings = program.settings.http.clone();
+        settings.token()?.context("--http takes only authenticated requests: set `http.token` or `http.token_file`")?;
+        let port = std::env::var("PORT").map_or(Ok(8080), |port| port.parse()).context("PORT is not a port's number")?;
+        let address = SocketAddr::new(settings.address, port);
+        let listener = tokio::net::TcpListener::bind(address).await;
+        let listener = listener.with_context(|| format!("cannot listen on {address}; set PORT to a free one"))?;
+        let (calls, waiting) = mpsc::channel(1);
+        let routes = Router::new().route("/healthz", get(async || "ok\n")).fallback(post(answer));
+        tokio::spawn(axum::serve(listener, routes.with_state(Arc::new(Receiver { settings, calls }))).into_future());
+        Ok(Self(Mutex::new(waiting)))
+    }
+}
+
+async fn answer(State(receiver): State<Arc<Receiver>>, headers: HeaderMap, body: Body) -> Response {
+    match receiver.take(&headers, body).await {
+        // With no body, which a Knative Broker would take for a reply.
+        Ok(Verdict::Done | Verdict::Failed) => StatusCode::ACCEPTED.into_response(),
+        Ok(Verdict::Later(wait)) => {
+            let seconds = wait.as_millis().div_ceil(1000).to_string();
+            (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, seconds)]).into_response()
+        }
+        Err(refusal) => refusal.into_response(),
+    }
+}
+
+impl Receiver {
+    async fn take(&self, headers: &HeaderMap, body: Body) -> Result<Verdict, (StatusCode, String)> {
+        if !self.settings.token().is_ok_and(|token| token.is_some_and(|token| bears(headers, &token))) {
+            return Err((StatusCode::UNAUTHORIZED, "the bearer token is not `http.token`\n".to_owned()));
+        }
+        let unfit = |why: &str| (StatusCode::BAD_REQUEST, format!("{why}\n"));
+        let body = read_body(headers, body, self.settings.max_body.0).await?;
+        let event = cloudevents::binding::http::to_event(headers, body.into()).map_err(|_| unfit("this is no CloudEvent"))?;
+        let extension = |name: &str| event.extension(name).map(ToString::to_string);
+        if extension("replayed").is_some_and(|value| value == "true") {
+            return Ok(Verdict::Done);
+        }
+        let sequence = extension("sequence").and_then(|text| text.parse().ok());
+        let sequence = sequence.ok_or_else(|| unfit("it lacks `sequence`, so it did not come from the log"))?;
+        let (answer, answered) = oneshot::channel();
+        if self.calls.send_timeout(Call { sequence, answer }, TAKEN_WITHIN).await.is_err() {
+            return Ok(Verdict::Later(Duration::from_secs(1)));
+        }
+        answered.await.unwrap_or(Ok(Verdict::Later(Duration::from_secs(1)))).map_err(unfit)
+    }
+}

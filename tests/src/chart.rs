@@ -1,0 +1,56 @@
+//! The Helm chart, as `helm template` renders it.
+
+use std::process::Command;
+
+use serde_json::Value;
+use wakeline_schemas::Object;
+
+use crate::{Folder, installed};
+
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/wakeline");
+/// Values that turn everything on.
+pub const EVERYTHING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/values.yaml");
+
+pub struct Rendered {
+    pub text: String,
+    pub objects: Vec<Object>,
+}
+
+/// It keeps its caches in `folder`, and reads no kubeconfig unless it is given one.
+pub fn helm(folder: &Folder) -> Command {
+    let mut command = installed("helm");
+    command.env("HOME", &**folder).env("KUBECONFIG", "/nonexistent");
+    command
+}
+
+impl Rendered {
+    /// The release `w` in the namespace `wakeline`, with `values` over those in `files`. The error is Helm's.
+    pub fn new(files: &[&str], values: Value) -> Result<Self, String> {
+        let folder = Folder::default();
+        let mut command = helm(&folder);
+        command.args(["template", "w", CHART, "--namespace", "wakeline"]);
+        command.args(files.iter().flat_map(|file| ["--values", file]));
+        let text = crate::run(command.arg("--values").arg(folder.write("values.json", values.to_string())))?;
+        let documents = wakeline_bus::settings::read_yaml(&folder.write("all.yaml", &text)).expect("Helm writes YAML");
+        Ok(Self { text, objects: documents.into_iter().filter(Value::is_object).map(Object::from).collect() })
+    }
+
+    pub fn find(&self, kind: &str, name: &str) -> &Object {
+        let found = self.objects.iter().find(|object| object.kind() == kind && object.name() == name);
+        found.unwrap_or_else(|| panic!("the chart has no {kind} {name}"))
+    }
+
+    pub fn of_kinds(&self, kinds: &[&str]) -> Vec<&Object> {
+        self.objects.iter().filter(|object| kinds.contains(&object.kind())).collect()
+    }
+
+    pub fn settings(&self) -> &str {
+        self.find("ConfigMap", "w-settings").text("/data/wakeline.yaml").expect("the settings")
+    }
+
+    /// The bundled server's users. Each one's password is its name, with `_` for `-`.
+    pub fn nats_users(&self) -> String {
+        let config = self.find("ConfigMap", "w-nats").text("/data/nats.conf").expect("the server's configuration");
+        config[config.rfind("authorization {").expect("its users")..].replace("$PASSWORD_", "")
+    }
+}
