@@ -84,7 +84,9 @@ async fn check_cluster(
     let watched = settings.bridge.watch.iter().map(|rule| (rule.resource.clone(), &rule.namespaces[..], false));
     let needs = functions.iter().flat_map(Loaded::needs);
     let mut watching = Vec::new();
-    for (name, namespaces, optional) in watched.chain(needs.filter_map(|need| Some((need.resource.parse().ok()?, &[][..], need.optional)))) {
+    for (name, namespaces, optional) in
+        watched.chain(needs.filter_map(|need| Some((need.resource.parse().ok()?, &[][..], need.optional))))
+    {
         let problem = catalog.resolve(&name).err().filter(|_| !optional).map(|error| format!("A resource: {error}"));
         report.add(json!({"resource": name.to_string()}), problem)?;
         let right = Right::to(&["list", "watch"], name);
@@ -93,24 +95,30 @@ async fn check_cluster(
     }
 
     let identity = Right::to(&["get"], GroupKind::new("", "Namespace")).named("kube-system");
-    let of_functions = functions.iter().map(|function| (function.name(), function.rights.clone(), function.table.runtime.dry_run));
-    for (program, rights, dry_run) in [("init", Vec::new(), false), ("bridge", watching, false)].into_iter().chain(of_functions) {
+    let of_functions =
+        functions.iter().map(|function| (function.name(), function.rights.clone(), function.table.runtime.dry_run));
+    for (program, rights, dry_run) in
+        [("init", Vec::new(), false), ("bridge", watching, false)].into_iter().chain(of_functions)
+    {
         let mut all = BTreeSet::new();
         for right in rights.iter().chain([&identity]) {
             for resource in resources(&right.source, settings, &catalog) {
-                all.extend(right.verbs.iter().filter(|verb| !dry_run || READING.contains(verb)).map(|verb| Attributes {
-                    group: resource.group.clone(),
-                    resource: resource.plural.clone(),
-                    subresource: right.subresource,
-                    namespace: right.namespace.clone().filter(|_| resource.namespaced),
-                    name: right.name,
-                    verb,
+                all.extend(right.verbs.iter().filter(|verb| !dry_run || READING.contains(verb)).map(|verb| {
+                    Attributes {
+                        group: resource.group.clone(),
+                        resource: resource.plural.clone(),
+                        subresource: right.subresource,
+                        namespace: right.namespace.clone().filter(|_| resource.namespaced),
+                        name: right.name,
+                        verb,
+                    }
                 }));
             }
         }
         let user = accounts.map(|(namespace, prefix)| format!("system:serviceaccount:{namespace}:{prefix}-{program}"));
         for attributes in all {
-            let problem = (!is_allowed(&cluster, user.as_deref(), &attributes).await?).then(|| format!("{program} may not {attributes}."));
+            let problem = (!is_allowed(&cluster, user.as_deref(), &attributes).await?)
+                .then(|| format!("{program} may not {attributes}."));
             report.add(json!({"program": program, "right": attributes}), problem)?;
         }
     }
@@ -128,9 +136,14 @@ fn resources<'a>(source: &Source, settings: &Settings, catalog: &'a Catalog) -> 
 }
 
 async fn is_allowed(cluster: &Cluster, user: Option<&str>, attributes: &Attributes) -> anyhow::Result<bool> {
-    let (reviews, mut spec) = (if user.is_some() { "subjectaccessreviews" } else { "selfsubjectaccessreviews" }, json!({"resourceAttributes": attributes}));
+    let (reviews, mut spec) = (
+        if user.is_some() { "subjectaccessreviews" } else { "selfsubjectaccessreviews" },
+        json!({"resourceAttributes": attributes}),
+    );
     user.into_iter().for_each(|user| spec["user"] = user.into());
-    let review = cluster.write(Method::POST, &format!("/apis/authorization.k8s.io/v1/{reviews}"), &json!({"spec": spec})).await?;
+    let review = cluster
+        .write(Method::POST, &format!("/apis/authorization.k8s.io/v1/{reviews}"), &json!({"spec": spec}))
+        .await?;
     Ok(review["status"]["allowed"] == true)
 }
 
@@ -138,7 +151,8 @@ impl std::fmt::Display for Attributes {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {}", self.verb, self.resource)?;
         let group = Some(self.group.as_str()).filter(|group| !group.is_empty());
-        let parts = [(".", group), ("/", self.subresource), (" named ", self.name), (" in ", self.namespace.as_deref())];
+        let parts =
+            [(".", group), ("/", self.subresource), (" named ", self.name), (" in ", self.namespace.as_deref())];
         parts.into_iter().try_for_each(|(joint, part)| part.map_or(Ok(()), |part| write!(f, "{joint}{part}")))
     }
 }

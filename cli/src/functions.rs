@@ -2,9 +2,9 @@
 
 use schemars::SchemaGenerator;
 use serde_json::{Map, Value, json};
-use wakeline_forwarder::{Forwarder, Routes};
 use wakeline_bus::consumers::FORWARDER;
 use wakeline_bus::settings::{FunctionTable, RuntimeSettings, Settings, SettingsError};
+use wakeline_forwarder::{Forwarder, Routes};
 use wakeline_schemas::json_schema;
 use wakeline_sdk::{Definition, Loaded};
 

@@ -43,9 +43,15 @@ impl std::fmt::Display for Note {
 }
 
 /// `wait`: how long NATS may take to come up.
-pub async fn run(settings: &Settings, arguments: &Arguments, wait: Option<Period>, output: Output) -> anyhow::Result<()> {
+pub async fn run(
+    settings: &Settings,
+    arguments: &Arguments,
+    wait: Option<Period>,
+    output: Output,
+) -> anyhow::Result<()> {
     let functions = functions::load(settings)?;
-    let coming_up = async { anyhow::Ok(Log::connect_patiently(settings, PROGRAM).await?.create_missing_patiently().await?) };
+    let coming_up =
+        async { anyhow::Ok(Log::connect_patiently(settings, PROGRAM).await?.create_missing_patiently().await?) };
     if let Some(wait) = wait {
         // Past the time, the attempt below says what is wrong.
         tokio::time::timeout(wait.0, coming_up).await.ok();

@@ -33,7 +33,8 @@ pub async fn run(settings: &Settings, Arguments { secret, keys }: &Arguments) ->
     }
     let made = output::count(new.len(), "password");
     let metadata = json!({"name": &**secret, "resourceVersion": existing.as_ref().map(Object::resource_version)});
-    let (method, path) = if existing.is_some() { (Method::PATCH, format!("{all}/{secret}")) } else { (Method::POST, all) };
+    let (method, path) =
+        if existing.is_some() { (Method::PATCH, format!("{all}/{secret}")) } else { (Method::POST, all) };
     let dry_run = if settings.dry_run { "?dryRun=All" } else { "" };
     cluster.write(method, &format!("{path}{dry_run}"), &json!({"metadata": metadata, "stringData": new})).await?;
     Ok(output::line(format!("secret/{secret}: made {made}"))?)

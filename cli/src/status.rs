@@ -107,7 +107,9 @@ pub fn function_statuses(
             note: loaded.iter().any(outdated).then_some("other settings are in force; run `wakeline init`"),
         });
     }
-    for (table, consumer) in tables.iter().flat_map(|table| table.consumer_names(cluster).into_iter().map(move |name| (table, name))) {
+    for (table, consumer) in
+        tables.iter().flat_map(|table| table.consumer_names(cluster).into_iter().map(move |name| (table, name)))
+    {
         let (dry_run, note) = (table.runtime.dry_run, Some("no consumer; run `wakeline init`"));
         if !statuses.iter().any(|status| status.consumer == consumer) {
             statuses.push(FunctionStatus {

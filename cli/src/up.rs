@@ -37,7 +37,9 @@ pub async fn run(program: &Program, Arguments { init: arguments, agent }: &Argum
         let agent = agent.iter().map(|agent| agent.run(program, &log).boxed_local());
         let forwarder = Forwarder::load(settings)?;
         let routes = forwarder.iter().map(|forwarder| forwarder.run(program, &log).boxed_local());
-        try_join_all(functions.chain(routes).chain(agent).chain([wakeline_bridge::run(program, &log).boxed_local()])).await.map(drop)
+        try_join_all(functions.chain(routes).chain(agent).chain([wakeline_bridge::run(program, &log).boxed_local()]))
+            .await
+            .map(drop)
     };
     let Some(server) = &mut local else { return working.await };
     let result = tokio::select! {

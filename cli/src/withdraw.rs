@@ -67,7 +67,8 @@ pub async fn run(settings: &Settings, Arguments { function, apply }: &Arguments,
             }
             if !apply || world.apply(step).await? {
                 let restarts = if step.budget.is_some() { " Its Pods restart." } else { "" };
-                let value = json!({"target": step.target, "action": step.action, "reason": step.reason, "applied": apply});
+                let value =
+                    json!({"target": step.target, "action": step.action, "reason": step.reason, "applied": apply});
                 output.print(value, format!("{}: {}{restarts}", describe::object(&step.target.object), step.reason))?;
                 made += 1;
             }

@@ -18,7 +18,10 @@ fn assert_current(file: &str, wanted: &str) {
     if std::env::var_os("UPDATE_GENERATED").is_some() {
         std::fs::write(&file, wanted).unwrap();
     }
-    assert!(std::fs::read_to_string(&file).unwrap() == wanted, "{file} has drifted: run the tests with UPDATE_GENERATED=1");
+    assert!(
+        std::fs::read_to_string(&file).unwrap() == wanted,
+        "{file} has drifted: run the tests with UPDATE_GENERATED=1"
+    );
 }
 
 #[test]
@@ -27,7 +30,8 @@ fn the_checked_in_settings_schema_chart_files_and_asyncapi_document_are_current(
     assert_current("schemas/json/settings.json", &schema);
 
     // The chart's own values are written by hand, and `config` is the settings.
-    let mut values: Value = serde_json::from_str(include_str!("../../deploy/helm/wakeline/values.schema.json")).unwrap();
+    let mut values: Value =
+        serde_json::from_str(include_str!("../../deploy/helm/wakeline/values.schema.json")).unwrap();
     let mut settings: Map<String, Value> = serde_json::from_str(&schema).unwrap();
     values["$defs"] = settings.remove("$defs").unwrap();
     settings.retain(|key, _| !key.starts_with('$'));

@@ -101,7 +101,9 @@ impl Past {
             by_topic.entry(event.topic()).or_default().push((event.time, &said.filters));
         }
         let mut found = Vec::new();
-        if by_topic.is_empty() && matches!(selection.kinds[..], [Kind::Any | Kind::Cloud(_) | Kind::Plugin | Kind::Cluster(_), ..]) {
+        if by_topic.is_empty()
+            && matches!(selection.kinds[..], [Kind::Any | Kind::Cloud(_) | Kind::Plugin | Kind::Cluster(_), ..])
+        {
             found.push(Caveat::new(Doubt::Unwatched, None, None, "No source has said that it follows this."));
         }
         for (topic, syncs) in by_topic {

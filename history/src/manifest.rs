@@ -28,7 +28,9 @@ pub fn clean(State { event, object: old }: &State) -> Result<Manifest, String> {
         ));
     }
     // `redacted` is that of a later event then, which may have dropped the value that was blanked.
-    let was_blank = |operation: &PatchOp| !matches!(operation, PatchOp::Add { .. }) && json!(operation)["old"].to_string().contains("\"\"");
+    let was_blank = |operation: &PatchOp| {
+        !matches!(operation, PatchOp::Add { .. }) && json!(operation)["old"].to_string().contains("\"\"")
+    };
     if *old != data.object && data.patch.iter().flatten().any(was_blank) {
         return Err("that state was worked back from a later event, and may hold a redacted value".to_owned());
     }

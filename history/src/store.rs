@@ -35,8 +35,16 @@ pub struct Scan {
 
 enum Input {
     Nothing,
-    Log(Box<Cursor>),
-    Archives { series: Box<Series>, filters: Vec<String>, start: Start },
+    /// `sieve` holds the filters where the server is not given them.
+    Log {
+        cursor: Box<Cursor>,
+        sieve: Option<Vec<String>>,
+    },
+    Archives {
+        series: Box<Series>,
+        filters: Vec<String>,
+        start: Start,
+    },
 }
 
 impl Store {
@@ -62,7 +70,11 @@ impl Store {
         let filters = Subject::without_overlap(filters);
         let input = match &self.medium {
             _ if filters.is_empty() => Input::Nothing,
-            Medium::Log(log) => Input::Log(log.cursor(filters, start).into()),
+            // Matching several filters costs the server over ten times what sending a message does.
+            Medium::Log(log) if filters.len() > 1 && filters.iter().any(|filter| takes_a_whole_cluster(filter)) => {
+                Input::Log { cursor: log.cursor([">"], start).into(), sieve: Some(filters) }
+            }
+            Medium::Log(log) => Input::Log { cursor: log.cursor(filters, start).into(), sieve: None },
             Medium::Archives(files) => Input::Archives { series: Series::new(files, None).into(), filters, start },
         };
         Scan { store: self.clone(), input, count: 0 }
@@ -93,6 +105,14 @@ impl Store {
     }
 }
 
+fn takes_a_whole_cluster(filter: &str) -> bool {
+    filter.starts_with("k8s.") && filter.split('.').skip(2).all(|token| matches!(token, "*" | ">"))
+}
+
+fn matches_any(filters: &[String], subject: &str) -> bool {
+    filters.iter().any(|filter| Subject::covers(filter, subject))
+}
+
 /// When a message was first stored, which for an imported one was in another log.
 pub(crate) fn stored_time(message: &Message) -> Timestamp {
     message.header(STORED_HEADER).and_then(|time| time.parse().ok()).unwrap_or(message.time)
@@ -101,8 +121,8 @@ pub(crate) fn stored_time(message: &Message) -> Timestamp {
 impl Scan {
     /// Leaves the payloads on the server.
     pub fn headers_only(mut self) -> Self {
-        if let Input::Log(cursor) = self.input {
-            self.input = Input::Log(cursor.headers_only().into());
+        if let Input::Log { cursor, sieve } = self.input {
+            self.input = Input::Log { cursor: cursor.headers_only().into(), sieve };
         }
         self
     }
@@ -111,14 +131,14 @@ impl Scan {
         loop {
             let found = match &mut self.input {
                 Input::Nothing => return Ok(None),
-                Input::Log(cursor) => match cursor.next_stored().await? {
+                Input::Log { cursor, sieve } => match cursor.next_stored().await? {
+                    Some(message) if sieve.as_ref().is_some_and(|sieve| !matches_any(sieve, &message.subject)) => None,
                     Some(message) => Some(Message { time: stored_time(&message), ..message }),
                     None => return Ok(None),
                 },
                 Input::Archives { series, filters, start } => {
                     let Some(line) = series.next()? else { return Ok(None) };
-                    let is_wanted = filters.iter().any(|filter| Subject::covers(filter, line.subject));
-                    is_wanted.then(|| line.message()).filter(|message| match *start {
+                    matches_any(filters, line.subject).then(|| line.message()).filter(|message| match *start {
                         Start::Time(time) => message.time >= time,
                         Start::Sequence(sequence) => message.sequence >= sequence,
                         Start::First | Start::LastOfEach => true,
@@ -147,7 +167,7 @@ impl Scan {
 
     fn show_progress(&self) {
         let (done, total) = match &self.input {
-            Input::Log(cursor) => (self.count, self.count + cursor.pending()),
+            Input::Log { cursor, .. } => (self.count, self.count + cursor.pending()),
             Input::Archives { series, .. } => series.progress(),
             Input::Nothing => return,
         };

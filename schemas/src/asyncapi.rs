@@ -18,7 +18,9 @@ fn grammar(family: Family) -> (&'static [&'static str], &'static str) {
 }
 
 pub fn document() -> Value {
-    let mut generator = SchemaSettings::draft07().with(|settings| settings.definitions_path = "/components/schemas".into()).into_generator();
+    let mut generator = SchemaSettings::draft07()
+        .with(|settings| settings.definitions_path = "/components/schemas".into())
+        .into_generator();
     let envelope = generator.subschema_for::<Envelope<Value>>();
     let mut document = json!({
         "asyncapi": "3.0.0",
@@ -36,7 +38,8 @@ pub fn document() -> Value {
     }
     for kind in json_schema::event_types() {
         let own = json!({"properties": {"type": {"const": kind.name()}, "data": (kind.reference)(&mut generator)}});
-        document["channels"][kind.family.to_string()]["messages"][kind.last] = json!({"name": kind.name(), "payload": {"allOf": [envelope, own]}});
+        document["channels"][kind.family.to_string()]["messages"][kind.last] =
+            json!({"name": kind.name(), "payload": {"allOf": [envelope, own]}});
     }
     document["components"]["schemas"] = generator.take_definitions(true).into();
     document

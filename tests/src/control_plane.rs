@@ -69,7 +69,8 @@ impl ControlPlane {
 
         let flags = flags.iter().map(ToString::to_string).collect();
         let port = if gateway.is_some() { 443 } else { free_port() };
-        let plane = Self { api_server: None.into(), others: vec![etcd], etcd_port, port, token, flags, gateway, folder };
+        let plane =
+            Self { api_server: None.into(), others: vec![etcd], etcd_port, port, token, flags, gateway, folder };
         plane.start_api_server();
         plane
     }

@@ -26,7 +26,9 @@ impl Node {
     /// Outside, it runs the calling test again in new network, mount and pid namespaces, and then gives `None`.
     pub async fn enter(test: &str) -> Option<Self> {
         if env::var_os(INSIDE).is_none() {
-            let network = format!("ip link set lo up && ip link add cni0 type bridge && ip address add {GATEWAY}/16 dev cni0 && ip link set cni0 up");
+            let network = format!(
+                "ip link set lo up && ip link add cni0 type bridge && ip address add {GATEWAY}/16 dev cni0 && ip link set cni0 up"
+            );
             let mut command = Command::new("unshare");
             command.args(["--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-c"]);
             command.arg(format!("{network} && \"$@\"")).arg("sh").arg(env::current_exe().expect("this program"));
@@ -34,11 +36,16 @@ impl Node {
             let printed = run(command.args([test, "--exact", "--ignored"]).env(INSIDE, "1").env("TMPDIR", &*scratch));
             // Only those of ended containers are empty, and only those can be removed.
             run(Command::new("sh").args(["-c", "rmdir /sys/fs/cgroup/k8s.io/*/ /sys/fs/cgroup/*/k8s.io/*/"])).ok();
-            assert!(printed.as_ref().is_ok_and(|text| text.contains("1 passed")), "{}", printed.unwrap_or_else(|text| text));
+            assert!(
+                printed.as_ref().is_ok_and(|text| text.contains("1 passed")),
+                "{}",
+                printed.unwrap_or_else(|text| text)
+            );
             return None;
         }
         let plane = ControlPlane::for_pods(GATEWAY).with_controllers();
-        let (api, kubelet) = (Api::connect(&plane.kubeconfig()).await, Kubelet::with_pods(&plane.kubeconfig(), GATEWAY));
+        let (api, kubelet) =
+            (Api::connect(&plane.kubeconfig()).await, Kubelet::with_pods(&plane.kubeconfig(), GATEWAY));
         tokio::spawn(answer_names(api.clone()));
         let node = Self { kubelet, plane, api, folder: Folder::default() };
         // It stands in for the sandbox's image, which is in no package.
@@ -53,7 +60,13 @@ impl Node {
         packing.env("ARGUMENTS", r#"["sleep", "1000000"]"#).arg(self.folder.join("images")).args(programs);
         for image in run(&mut packing).expect("the images are made").lines() {
             let mut import = installed("ctr");
-            import.arg("--address").arg(self.kubelet.containerd()).args(["--namespace", "k8s.io", "images", "import", image]);
+            import.arg("--address").arg(self.kubelet.containerd()).args([
+                "--namespace",
+                "k8s.io",
+                "images",
+                "import",
+                image,
+            ]);
             run(&mut import).expect("containerd takes the image");
         }
     }
@@ -61,7 +74,8 @@ impl Node {
     /// What every Pod has printed.
     pub fn logs(&self) -> String {
         let mut reading = Command::new("sh");
-        run(reading.args(["-c", "tail -n 12 \"$0\"/*/*/*.log"]).arg(self.kubelet.pod_logs())).unwrap_or_else(|text| text)
+        run(reading.args(["-c", "tail -n 12 \"$0\"/*/*/*.log"]).arg(self.kubelet.pod_logs()))
+            .unwrap_or_else(|text| text)
     }
 }
 
@@ -73,8 +87,14 @@ async fn answer_names(api: Api) {
         let pods = api.list("/api/v1/pods?labelSelector=app.kubernetes.io/component=nats").await;
         let address = pods.first().and_then(|pod| pod.text("/status/podIP")?.parse::<Ipv4Addr>().ok());
         let address = address.filter(|_| query[name_end..name_end + 2] == [0, 1]);
-        let mut answer = [&query[..2], &[0x81, 0x80, 0, 1, 0, address.is_some().into(), 0, 0, 0, 0], &query[12..name_end + 4]].concat();
-        answer.extend(address.into_iter().flat_map(|address| [&[0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 1, 0, 4][..], &address.octets()].concat()));
+        let mut answer =
+            [&query[..2], &[0x81, 0x80, 0, 1, 0, address.is_some().into(), 0, 0, 0, 0], &query[12..name_end + 4]]
+                .concat();
+        answer.extend(
+            address
+                .into_iter()
+                .flat_map(|address| [&[0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 1, 0, 4][..], &address.octets()].concat()),
+        );
         socket.send_to(&answer, asker).await.ok();
     }
 }

@@ -36,6 +36,11 @@ struct State {
 
 impl Proxy {
     pub async fn start(upstream: &Path) -> Self {
+        Self::with(upstream, Router::new()).await
+    }
+
+    /// It answers `routes` itself.
+    pub(crate) async fn with(upstream: &Path, routes: Router) -> Self {
         crate::install_tls();
         let file = Kubeconfig::read_from(upstream).expect("a kubeconfig");
         let mut config =
@@ -46,7 +51,7 @@ impl Proxy {
         let (server, folder) = (format!("http://{}", listener.local_addr().expect("an address")), Folder::default());
         folder.write("kubeconfig", kubeconfig(json!({"server": server}), json!({})).to_string());
         let shared = state.clone();
-        let routes = Router::new().fallback(move |request| forward(client.clone(), shared.clone(), request));
+        let routes = routes.fallback(move |request| forward(client.clone(), shared.clone(), request));
         tokio::spawn(axum::serve(listener, routes).into_future());
         Self { state, folder }
     }

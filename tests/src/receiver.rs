@@ -62,6 +62,10 @@ impl Receiver {
         self.state.lock().expect("no panic").answers = statuses.into_iter().collect();
     }
 
+    pub fn count(&self) -> usize {
+        self.state.lock().expect("no panic").requests.len()
+    }
+
     pub fn requests(&self) -> Vec<Received> {
         self.state.lock().expect("no panic").requests.clone()
     }

@@ -88,9 +88,15 @@ impl Rig {
             return self.spawn(&mut command);
         }
         let (port, mut forwarder) = (crate::free_port(), self.command("wakeline-forwarder"));
-        let url = format!("WAKELINE_FUNCTIONS__{}__URL", program.trim_start_matches("wakeline-").replace('-', "_").to_uppercase());
+        let url = format!(
+            "WAKELINE_FUNCTIONS__{}__URL",
+            program.trim_start_matches("wakeline-").replace('-', "_").to_uppercase()
+        );
         for command in [&mut command, &mut forwarder] {
-            command.env(&url, format!("http://127.0.0.1:{port}")).env("WAKELINE_HTTP__TOKEN", "lab").env("WAKELINE_HTTP__ADDRESS", "127.0.0.1");
+            command
+                .env(&url, format!("http://127.0.0.1:{port}"))
+                .env("WAKELINE_HTTP__TOKEN", "lab")
+                .env("WAKELINE_HTTP__ADDRESS", "127.0.0.1");
         }
         let mut process = self.spawn(command.arg("--http").env("PORT", port.to_string()));
         process.companion = Some(self.spawn(&mut forwarder).into());

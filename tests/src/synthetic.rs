@@ -65,6 +65,37 @@ fn event(number: u64) -> (Subject, Value) {
 
 /// Stores these of the events, for the cluster `lab`.
 pub async fn fill(jetstream: &Context, numbers: Range<u64>) {
+    store(jetstream, numbers, event).await;
+}
+
+/// Stores so many updates of a thousand Nodes that are not spot.
+pub async fn fill_with_nodes(jetstream: &Context, count: u64) {
+    store(jetstream, 0..count, |number| {
+        let mut node = json!(config_map(&format!("n-{}", number % 1000), "", number + 1));
+        let annotations = node["data"].take();
+        let mut metadata = node["metadata"].take();
+        (metadata["namespace"], metadata["annotations"]) = (Value::Null, annotations);
+        change(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}).into(), "updated", number)
+    })
+    .await;
+}
+
+/// Stores the deletions of so many empty ConfigMaps.
+pub async fn fill_with_deletions(jetstream: &Context, count: u64) {
+    store(jetstream, 0..count, |number| {
+        let metadata = json!({"name": format!("d-{number}"), "namespace": "played", "uid": number.to_string(), "resourceVersion": "1"});
+        change(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}).into(), "deleted", number)
+    })
+    .await;
+}
+
+fn change(object: Object, action: &str, number: u64) -> (Subject, Value) {
+    let subject = Topic::object("lab", &object.reference()).subject(action);
+    let envelope = Envelope::new(&subject, number.to_string(), Timestamp::now(), json!({"object": object}));
+    (subject, json!(envelope.about_state(&object)))
+}
+
+async fn store(jetstream: &Context, numbers: Range<u64>, event: impl Fn(u64) -> (Subject, Value)) {
     let sent = futures::stream::iter(numbers).then(async |number| {
         let (subject, event) = event(number);
         jetstream

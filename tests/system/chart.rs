@@ -33,7 +33,8 @@ fn it_renders_the_same_twice_and_by_default_may_only_read() {
     }
     let plain = Rendered::new(&[], json!({"existingSecret": "mine"})).unwrap();
     let verbs = plain.of_kinds(&["ClusterRole", "Role"]).into_iter().flat_map(|role| role.items("/rules"));
-    let verbs: BTreeSet<&str> = verbs.flat_map(|rule| rule["verbs"].as_array().unwrap()).filter_map(Value::as_str).collect();
+    let verbs: BTreeSet<&str> =
+        verbs.flat_map(|rule| rule["verbs"].as_array().unwrap()).filter_map(Value::as_str).collect();
     assert_eq!(Vec::from_iter(verbs), ["get", "list", "watch"]);
     assert!(!plain.text.contains("w-passwords") && plain.of_kinds(&["Secret"]).is_empty());
     for definition in plain.of_kinds(&["CustomResourceDefinition"]) {
@@ -66,14 +67,16 @@ async fn upstream_every_mode_passes_strict_validation_and_the_restricted_standar
     rig.plane.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "");
     rig.plane.kubectl(&["label", "namespace", "wakeline", "pod-security.kubernetes.io/warn=restricted"], "");
     let create = |objects: Vec<&Object>| {
-        let file = rig.folder.write("list.json", json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
+        let file =
+            rig.folder.write("list.json", json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
         let arguments = ["create", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f"];
         run(rig.plane.kubectl_command(&arguments).arg(file))
     };
     for (mode, kind) in MODES.into_iter().zip(["Deployment", "ScaledObject", "Service"]) {
         let rendered = Rendered::new(&[EVERYTHING], json!({"scaling": {"mode": mode}})).unwrap();
         rendered.find(kind, "w-node-labeller");
-        let (agent, others): (Vec<&Object>, _) = rendered.objects.iter().partition(|object| object.kind() == "DaemonSet");
+        let (agent, others): (Vec<&Object>, _) =
+            rendered.objects.iter().partition(|object| object.kind() == "DaemonSet");
         create(others).unwrap();
         assert!(create(agent).unwrap_err().contains("would violate PodSecurity"));
     }
@@ -83,7 +86,11 @@ async fn upstream_every_mode_passes_strict_validation_and_the_restricted_standar
 async fn each_service_account_has_just_the_rights_that_check_asks_for() {
     for dry_run in [false, true] {
         let rendered = Rendered::new(&[EVERYTHING], json!({"config": {"dry_run": dry_run}})).unwrap();
-        let rig = cluster_with(&rendered, &["CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"]).await;
+        let rig = cluster_with(
+            &rendered,
+            &["CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"],
+        )
+        .await;
         let settings = rig.folder.write("w.yaml", rendered.settings()).display().to_string();
         let check = ["--config", &settings, "check", "--live", "--release", "wakeline/w"];
         assert!(String::from_utf8_lossy(&rig.try_cli(&check).await.stdout).contains("run `wakeline init`"));
@@ -91,22 +98,36 @@ async fn each_service_account_has_just_the_rights_that_check_asks_for() {
         let checks = eventually("the rights are in force", async || {
             let output = rig.try_cli(&[&check[..], &["-o", "json"]].concat()).await;
             let checks = json_lines(&String::from_utf8_lossy(&output.stdout));
-            if output.status.success() { Ok(checks) } else { Err(checks.into_iter().find(|check| check["problem"].is_string())) }
+            if output.status.success() {
+                Ok(checks)
+            } else {
+                Err(checks.into_iter().find(|check| check["problem"].is_string()))
+            }
         })
         .await;
 
         let served = rig.plane.kubectl(&["api-resources", "-o", "name"], "");
-        for role in rendered.of_kinds(&["ClusterRole", "Role"]).into_iter().filter(|role| role.name() != "w-passwords") {
-            for (rule, verb) in role.items("/rules").iter().flat_map(|rule| rule["verbs"].as_array().unwrap().iter().map(move |verb| (rule, verb))) {
-                let (group, resource) = (rule["apiGroups"][0].as_str().unwrap(), rule["resources"][0].as_str().unwrap());
+        for role in rendered.of_kinds(&["ClusterRole", "Role"]).into_iter().filter(|role| role.name() != "w-passwords")
+        {
+            for (rule, verb) in role
+                .items("/rules")
+                .iter()
+                .flat_map(|rule| rule["verbs"].as_array().unwrap().iter().map(move |verb| (rule, verb)))
+            {
+                let (group, resource) =
+                    (rule["apiGroups"][0].as_str().unwrap(), rule["resources"][0].as_str().unwrap());
                 let is_asked = checks.iter().map(|check| &check["check"]).any(|check| {
                     let (right, parts) = (&check["right"], resource.split_once('/'));
                     check["program"].as_str() == role.label("app.kubernetes.io/component")
-                        && (right["group"] == group && right["verb"] == *verb && right["namespace"].as_str() == role.namespace())
+                        && (right["group"] == group
+                            && right["verb"] == *verb
+                            && right["namespace"].as_str() == role.namespace())
                         && (resource == "*" || right["resource"] == parts.map_or(resource, |(own, _)| own))
-                        && (right["subresource"].as_str(), &right["name"]) == (parts.map(|(_, sub)| sub), &rule["resourceNames"][0])
+                        && (right["subresource"].as_str(), &right["name"])
+                            == (parts.map(|(_, sub)| sub), &rule["resourceNames"][0])
                 });
-                let is_served = group.is_empty() || served.lines().any(|name| name.split_once('.').is_some_and(|(_, own)| own == group));
+                let is_served = group.is_empty()
+                    || served.lines().any(|name| name.split_once('.').is_some_and(|(_, own)| own == group));
                 assert!(is_asked || !is_served, "{} need not {verb} {rule}", role.name());
             }
         }
@@ -115,7 +136,13 @@ async fn each_service_account_has_just_the_rights_that_check_asks_for() {
         rig.plane.kubectl(&["delete", "crd", "workerpools.wakeline.io"], "");
         eventually("the losses are named", async || {
             let said = String::from_utf8_lossy(&rig.try_cli(&check).await.stdout).into_owned();
-            if said.contains("node-labeller may not get nodes.") && said.contains("no resource `workerpool.wakeline.io`") { Ok(()) } else { Err(said) }
+            if said.contains("node-labeller may not get nodes.")
+                && said.contains("no resource `workerpool.wakeline.io`")
+            {
+                Ok(())
+            } else {
+                Err(said)
+            }
         })
         .await;
         assert!(refused(&rig, &check).await.contains(" problems of "));
@@ -130,11 +157,20 @@ fn the_alerts_fire_and_they_and_the_dashboard_use_only_metrics_that_exist() {
     let rule = |panel: &Value| json!({"record": "a", "expr": panel["targets"][0]["expr"].as_str().unwrap().replace("$__rate_interval", "1m")});
     let rules = json!({"groups": [{"name": "a", "rules": dashboard["panels"].as_array().unwrap().iter().map(rule).collect::<Value>()}]});
     let folder = wakeline_lab::Folder::default();
-    run(installed("promtool").args(["check", "rules", "--lint=none"]).arg(folder.write("rules.yaml", rules.to_string()))).unwrap();
+    run(installed("promtool")
+        .args(["check", "rules", "--lint=none"])
+        .arg(folder.write("rules.yaml", rules.to_string())))
+    .unwrap();
 
-    let declared = run(Command::new("grep").args(["-rhA1", "--include=*.rs", "^\\(pub(crate) \\)\\?static"]).args(["bus", "bridge", "functions"]).current_dir(root)).unwrap();
+    let declared = run(Command::new("grep")
+        .args(["-rhA1", "--include=*.rs", "^\\(pub(crate) \\)\\?static"])
+        .args(["bus", "bridge", "functions"])
+        .current_dir(root))
+    .unwrap();
     let used = fs::read_to_string(format!("{CHART}/files/alerts.yaml")).unwrap() + &rules.to_string();
-    for metric in used.split(|c: char| c != '_' && !c.is_ascii_lowercase()).filter_map(|word| word.strip_prefix("wakeline_")) {
+    for metric in
+        used.split(|c: char| c != '_' && !c.is_ascii_lowercase()).filter_map(|word| word.strip_prefix("wakeline_"))
+    {
         assert!(declared.contains(&format!("\"{}\"", metric.trim_end_matches("_total"))), "{metric}");
     }
 }
@@ -142,14 +178,22 @@ fn the_alerts_fire_and_they_and_the_dashboard_use_only_metrics_that_exist() {
 #[tokio::test]
 #[ignore = "needs root, namespaces, a kubelet and containerd"]
 async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
-    let Some(node) = Node::enter("chart::real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects").await else { return };
-    let ours = ["", "-bridge", "-node-labeller", "-plugin-registrar", "-plugin-agent"].map(|name| built(&format!("wakeline{name}")));
-    node.load_images(&Vec::from_iter(ours.iter().chain([&installed("nats-server")]).map(|program| program.get_program().into())));
+    let Some(node) = Node::enter("chart::real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects").await
+    else {
+        return;
+    };
+    let ours = ["", "-bridge", "-node-labeller", "-plugin-registrar", "-plugin-agent"]
+        .map(|name| built(&format!("wakeline{name}")));
+    node.load_images(&Vec::from_iter(
+        ours.iter().chain([&installed("nats-server")]).map(|program| program.get_program().into()),
+    ));
     for name in ["nats", "archives"] {
         run(Command::new("install").args(["-d", "-m", "777"]).arg(node.folder.join(name))).unwrap();
         let claim = json!({"namespace": "wakeline", "name": if name == "nats" { "data-w-nats-0" } else { name }});
         let spec = json!({"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "claimRef": claim, "hostPath": {"path": node.folder.join(name)}});
-        node.api.create(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec})).await;
+        node.api
+            .create(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}))
+            .await;
     }
     let spot = json!({"karpenter.sh/capacity-type": "spot"});
     let spot = node.api.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "spot", "labels": spot}, "spec": {"unschedulable": true}})).await;
@@ -158,17 +202,23 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
         "nats": {"image": "localhost/nats-server:0.1.0"}, "export": {"enabled": true, "claim": "archives"}});
     let run_helm = async |arguments: &[&str], values: &Value| {
         let mut command = helm(&node.folder);
-        command.env("KUBECONFIG", node.plane.kubeconfig()).args(["--namespace", "wakeline", "--wait", "--timeout", "3m"]).args(arguments);
+        command
+            .env("KUBECONFIG", node.plane.kubeconfig())
+            .args(["--namespace", "wakeline", "--wait", "--timeout", "3m"])
+            .args(arguments);
         if !values.is_null() {
             command.arg(CHART).arg("--values").arg(node.folder.write("values.json", values.to_string()));
         }
         let result = tokio::task::spawn_blocking(move || run(&mut command)).await.unwrap();
-        result.unwrap_or_else(|error| panic!("{error}{}{}", node.plane.kubectl(&["get", "pods,events", "-A"], ""), node.logs()))
+        result.unwrap_or_else(|error| {
+            panic!("{error}{}{}", node.plane.kubectl(&["get", "pods,events", "-A"], ""), node.logs())
+        })
     };
 
     run_helm(&["install", "w", "--create-namespace"], &values).await;
     node.api.once("the Node is labelled", &spot, |node| node.label("cluster.x-k8s.io/interruptible").is_some()).await;
-    let passwords = node.api.list("/api/v1/namespaces/wakeline/secrets?fieldSelector=metadata.name=w-passwords").await.remove(0);
+    let passwords =
+        node.api.list("/api/v1/namespaces/wakeline/secrets?fieldSelector=metadata.name=w-passwords").await.remove(0);
     values["config"]["functions"]["node-labeller"] = json!({"rules": [{"name": "all", "labels": {"new": "rule"}}]});
     run_helm(&["upgrade", "w"], &values).await;
     node.api.once("the new rule has reached it", &spot, |node| node.label("new").is_some()).await;
@@ -177,7 +227,8 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
     let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     node.api.create(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "archives", "namespace": "wakeline"}, "spec": claim})).await;
     node.plane.kubectl(&["-n", "wakeline", "create", "job", "now", "--from", "cronjob/w-export"], "");
-    eventually("the archive is whole", async || run(built("wakeline").arg("verify").arg(node.folder.join("archives")))).await;
+    eventually("the archive is whole", async || run(built("wakeline").arg("verify").arg(node.folder.join("archives"))))
+        .await;
     let logs = node.logs();
     assert!(!logs.contains("Violation") && !logs.contains("forbidden"), "{logs}");
 

@@ -30,13 +30,26 @@ async fn received(receiver: &Receiver, count: usize) -> Vec<Received> {
 
 #[tokio::test]
 async fn each_route_gets_its_own_form_and_a_dead_receiver_holds_up_no_other() {
-    let (rig, sink, binary, chat) = (Rig::new(1).await, Receiver::start().await, Receiver::start().await, Receiver::start().await);
+    let (rig, sink, binary, chat) =
+        (Rig::new(1).await, Receiver::start().await, Receiver::start().await, Receiver::start().await);
     let token = rig.folder.write("token", "Bearer MARKER\r\n");
     let routes = [
         route("dead", &format!("url = 'http://127.0.0.1:{}/MARKER'", free_port())),
         route("sink", "when = \"object.data.value != 'quiet'\""),
-        route("binary", &format!("url = '{}'\nmode = 'binary'\nheaders = {{ Authorization = {{ file = {token:?} }}, X-Team = {{ env = 'TEAM' }} }}", binary.url())),
-        route("chat", &format!("url = '{}'\nrate = '1/1s'\nbody = {{ text = '{{{{ event.name }}}}: {{{{ event.data.object.data.value }}}}' }}", chat.url())),
+        route(
+            "binary",
+            &format!(
+                "url = '{}'\nmode = 'binary'\nheaders = {{ Authorization = {{ file = {token:?} }}, X-Team = {{ env = 'TEAM' }} }}",
+                binary.url()
+            ),
+        ),
+        route(
+            "chat",
+            &format!(
+                "url = '{}'\nrate = '1/1s'\nbody = {{ text = '{{{{ event.name }}}}: {{{{ event.data.object.data.value }}}}' }}",
+                chat.url()
+            ),
+        ),
     ];
     let _bridge = start(&rig, &routes.concat()).await;
     let mut command = rig.command(FORWARDER);
@@ -49,13 +62,19 @@ async fn each_route_gets_its_own_form_and_a_dead_receiver_holds_up_no_other() {
     let request = received(&binary, 2).await.remove(0);
     let event = cloudevents::binding::http::to_event(&request.headers, request.body.to_vec()).unwrap();
     assert_eq!((event.ty(), request.json()["object"]["kind"].as_str()), ("io.wakeline.k8s.created", Some("ConfigMap")));
-    assert_eq!(["authorization", "x-team", "ce-site"].map(|name| request.header(name)), ["Bearer MARKER", "a", "%C3%A9%20%221%22"]);
+    assert_eq!(
+        ["authorization", "x-team", "ce-site"].map(|name| request.header(name)),
+        ["Bearer MARKER", "a", "%C3%A9%20%221%22"]
+    );
     let texts = received(&chat, 2).await;
     assert_eq!(texts[0].json(), json!({"text": "a: \"}\n"}));
     assert!(texts[1].time - texts[0].time > Duration::from_millis(500));
     rig.idle("lab_forwarder_sink").await;
     let [whole] = &sink.requests()[..] else { panic!("{:?}", sink.requests()) };
-    assert_eq!((whole.header("content-type"), &whole.json()["site"]), ("application/cloudevents+json", &json!("é \"1\"")));
+    assert_eq!(
+        (whole.header("content-type"), &whole.json()["site"]),
+        ("application/cloudevents+json", &json!("é \"1\""))
+    );
     assert_eq!(whole.json()["traceparent"], whole.header("traceparent"));
 
     forwarder.says("the route dead: the receiver cannot be reached").await;
@@ -66,8 +85,15 @@ async fn each_route_gets_its_own_form_and_a_dead_receiver_holds_up_no_other() {
 #[tokio::test]
 async fn what_a_receiver_turns_down_is_a_dead_letter_each_and_no_route_forwards_those() {
     let (rig, receiver, everything) = (Rig::new(1).await, Receiver::start().await, Receiver::start().await);
-    let all = format!("[[functions.forwarder.routes]]\nname = 'all'\nsubjects = ['wakeline.>']\nurl = '{}'\n", everything.url());
-    let _bridge = start(&rig, &format!("[functions.forwarder]\nattempts = 2\n{}{all}", route("a", &format!("url = '{}'", receiver.url())))).await;
+    let all = format!(
+        "[[functions.forwarder.routes]]\nname = 'all'\nsubjects = ['wakeline.>']\nurl = '{}'\n",
+        everything.url()
+    );
+    let _bridge = start(
+        &rig,
+        &format!("[functions.forwarder]\nattempts = 2\n{}{all}", route("a", &format!("url = '{}'", receiver.url()))),
+    )
+    .await;
     let dry_run = rig.spawn(rig.command(FORWARDER).arg("--dry-run"));
     dry_run.says("the route a is running").await;
     let object = rig.config_map("a", "0").await;
@@ -80,7 +106,13 @@ async fn what_a_receiver_turns_down_is_a_dead_letter_each_and_no_route_forwards_
         rig.api.patch(&object, json!({"data": {"value": value}})).await;
     }
     let requests = received(&receiver, 8).await;
-    let values = |requests: &[Received]| String::from_iter(requests.iter().map(|request| request.json()["data"]["object"]["data"]["value"].as_str().unwrap().to_owned()));
+    let values = |requests: &[Received]| {
+        String::from_iter(
+            requests
+                .iter()
+                .map(|request| request.json()["data"]["object"]["data"]["value"].as_str().unwrap().to_owned()),
+        )
+    };
     assert_eq!(values(&requests), "00001223");
     assert!(requests[1].time - requests[0].time >= Duration::from_secs(2));
     rig.wait_for(2, "fn.lab.forwarder.wakeline.route._.a.failed").await;
@@ -92,7 +124,12 @@ async fn what_a_receiver_turns_down_is_a_dead_letter_each_and_no_route_forwards_
     assert_eq!(values(&receiver.requests()[8..]), "12");
     assert!(rig.cli(&["dead-letters", "list"]).await.contains("No dead letters"));
     rig.idle("lab_forwarder_all").await;
-    assert!(everything.requests().iter().all(|request| !request.json()["subject"].as_str().unwrap().starts_with("forwarder")));
+    assert!(
+        everything
+            .requests()
+            .iter()
+            .all(|request| !request.json()["subject"].as_str().unwrap().starts_with("forwarder"))
+    );
 }
 
 #[tokio::test]
@@ -106,7 +143,10 @@ async fn each_objects_events_keep_their_order_across_a_takeover() {
     let objects = concurrently((0..10).map(async |n| rig.config_map(&format!("c-{n}"), "0").await)).await;
     let change = async |values: std::ops::Range<u8>| {
         for value in values {
-            concurrently(objects.iter().map(|object| rig.api.patch(object, json!({"data": {"value": value.to_string()}})))).await;
+            concurrently(
+                objects.iter().map(|object| rig.api.patch(object, json!({"data": {"value": value.to_string()}}))),
+            )
+            .await;
         }
     };
     change(1..5).await;
@@ -118,7 +158,9 @@ async fn each_objects_events_keep_their_order_across_a_takeover() {
     rig.idle("lab_forwarder_a").await;
     let mut seen = BTreeMap::<String, Vec<String>>::new();
     for event in receiver.requests().iter().map(Received::json) {
-        seen.entry(event["name"].to_string()).or_default().push(event["data"]["object"]["data"]["value"].as_str().unwrap().to_owned());
+        seen.entry(event["name"].to_string())
+            .or_default()
+            .push(event["data"]["object"]["data"]["value"].as_str().unwrap().to_owned());
     }
     seen.values_mut().for_each(Vec::dedup);
     assert_eq!(Vec::from_iter(seen.values().map(|values| values.concat())), ["0123456789"; 10]);
@@ -129,17 +171,32 @@ async fn each_objects_events_keep_their_order_across_a_takeover() {
 async fn real_examples_in_python_and_javascript_get_their_events() {
     let (rig, port) = (Rig::new(1).await, free_port());
     let routes = [("binary", "right"), ("structured", "right"), ("binary", "wrong")].map(|(mode, key)| {
-        route(&format!("{mode}-{key}"), &format!("url = 'http://127.0.0.1:{port}'\nmode = '{mode}'\nsigning_key = '{key}'"))
+        route(
+            &format!("{mode}-{key}"),
+            &format!("url = 'http://127.0.0.1:{port}'\nmode = '{mode}'\nsigning_key = '{key}'"),
+        )
     });
     let _bridge = start(&rig, &routes.concat()).await;
-    let python = rig.spawn(Command::new(lab_folder().join("python/bin/python")).arg(format!("{EXAMPLES}/python/subscriber.py")).arg(rig.nats.url()));
-    let javascript = rig.spawn(installed("node").arg(format!("{EXAMPLES}/javascript/function.js")).env("PORT", port.to_string()).env("SIGNING_KEY", "right"));
+    let python = rig.spawn(
+        Command::new(lab_folder().join("python/bin/python"))
+            .arg(format!("{EXAMPLES}/python/subscriber.py"))
+            .arg(rig.nats.url()),
+    );
+    let javascript = rig.spawn(
+        installed("node")
+            .arg(format!("{EXAMPLES}/javascript/function.js"))
+            .env("PORT", port.to_string())
+            .env("SIGNING_KEY", "right"),
+    );
     javascript.says("listening").await;
     let _forwarder = rig.start(FORWARDER);
     rig.jetstream.publish("wakeline.k8s.lab.a.b.c.d.deleted", "junk".into()).await.unwrap();
     rig.api.delete(&rig.config_map("a", "").await).await;
     python.says("ConfigMap a was deleted in lab").await;
-    until("both forms have come", async || javascript.output().matches("io.wakeline.k8s.deleted: ConfigMap a").count() == 2).await;
+    until("both forms have come", async || {
+        javascript.output().matches("io.wakeline.k8s.deleted: ConfigMap a").count() == 2
+    })
+    .await;
     let refused: Vec<Value> = rig.wait_for(2, "fn.>").await.iter().map(|letter| letter["name"].clone()).collect();
     assert_eq!(refused, ["binary-wrong"; 2]);
 }

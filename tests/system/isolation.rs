@@ -25,13 +25,17 @@ async fn each_program_works_as_its_own_user_and_can_do_no_more() {
         command
     };
     wakeline_lab::run(as_user("wakeline", "init").arg("init")).unwrap();
-    let running = ["bridge", "cascade-cleaner", "forwarder"].map(|name| rig.spawn(&mut as_user(&format!("wakeline-{name}"), name)));
+    let running = ["bridge", "cascade-cleaner", "forwarder"]
+        .map(|name| rig.spawn(&mut as_user(&format!("wakeline-{name}"), name)));
     rig.wait_for(14, "sys.lab.bridge.*.synced").await;
     let [app, service, ..] = apps::whole(&rig, "web").await;
     rig.config_map("large", &"\u{1}".repeat(300_000)).await;
     rig.api.delete(&app).await;
     until("the app has gone", async || rig.api.get(&service).await.is_none()).await;
-    until("the large one is delivered", async || receiver.requests().iter().any(|request| request.body.len() > 1_500_000)).await;
+    until("the large one is delivered", async || {
+        receiver.requests().iter().any(|request| request.body.len() > 1_500_000)
+    })
+    .await;
     rig.idle("lab_cascade-cleaner").await;
     rig.idle("lab_forwarder_all").await;
     for arguments in [&["status"][..], &["history", "cm/large"], &["export", "-"]] {
@@ -42,18 +46,30 @@ async fn each_program_works_as_its_own_user_and_can_do_no_more() {
 
     let deleted = rig.events("k8s.lab.apps.deployment.shop.web.deleted").await.remove(0);
     let forged = deleted.event.to_string().replace("web", "api");
-    let (victim, own) = ("wakeline.k8s.lab.apps.deployment.shop.api.deleted", "wakeline.fn.lab.node-labeller.a.b.c.d.applied");
+    let (victim, own) =
+        ("wakeline.k8s.lab.apps.deployment.shop.api.deleted", "wakeline.fn.lab.node-labeller.a.b.c.d.applied");
     let events = async || json_lines(&rig.cli(&["events", "--source", "k8s", "-o", "json"]).await);
     let (before, first) = (events().await, rig.events(">").await[0].sequence);
     let connect = async |user: &str| {
         let options = async_nats::ConnectOptions::with_user_and_password(user.into(), user.replace('-', "_"));
-        let options = options.custom_inbox_prefix(format!("_INBOX_{user}")).request_timeout(Some(Duration::from_secs(1)));
+        let options =
+            options.custom_inbox_prefix(format!("_INBOX_{user}")).request_timeout(Some(Duration::from_secs(1)));
         options.connect(rig.nats.url()).await.unwrap()
     };
-    let stream_calls = ["PURGE", "DELETE", "UPDATE", "MSG.DELETE"].map(|call| format!("$JS.API.STREAM.{call}.WAKELINE"));
-    let consumer_calls = ["CREATE", "DELETE", "MSG.NEXT"].map(|call| format!("$JS.API.CONSUMER.{call}.WAKELINE.lab_cascade-cleaner"));
+    let stream_calls =
+        ["PURGE", "DELETE", "UPDATE", "MSG.DELETE"].map(|call| format!("$JS.API.STREAM.{call}.WAKELINE"));
+    let consumer_calls =
+        ["CREATE", "DELETE", "MSG.NEXT"].map(|call| format!("$JS.API.CONSUMER.{call}.WAKELINE.lab_cascade-cleaner"));
     for (user, barred) in [
-        ("node-labeller", &[victim, "wakeline.fn.lab.cascade-cleaner.a.b.c.d.applied", "$KV.WAKELINE_state.checkpoint.a", "$O.WAKELINE_bodies.M.a"][..]),
+        (
+            "node-labeller",
+            &[
+                victim,
+                "wakeline.fn.lab.cascade-cleaner.a.b.c.d.applied",
+                "$KV.WAKELINE_state.checkpoint.a",
+                "$O.WAKELINE_bodies.M.a",
+            ][..],
+        ),
         ("reader", &[victim, own]),
         ("bridge", &[own, "wakeline.k8s.other.a.b.c.d.deleted"]),
     ] {
@@ -70,7 +86,10 @@ async fn each_program_works_as_its_own_user_and_can_do_no_more() {
         let config = json!({"name": name, "deliver_policy": "by_start_sequence", "opt_start_seq": sequence, "ack_policy": "none"});
         let request = json!({"stream_name": "WAKELINE", "config": config}).to_string();
         client.request(format!("$JS.API.CONSUMER.CREATE.WAKELINE.{name}"), request.into()).await.unwrap();
-        for (call, body) in [(format!("CONSUMER.MSG.NEXT.WAKELINE.{name}"), json!({"batch": 1})), ("STREAM.MSG.GET.WAKELINE".into(), json!({"seq": sequence}))] {
+        for (call, body) in [
+            (format!("CONSUMER.MSG.NEXT.WAKELINE.{name}"), json!({"batch": 1})),
+            ("STREAM.MSG.GET.WAKELINE".into(), json!({"seq": sequence})),
+        ] {
             client.publish_with_reply(format!("$JS.API.{call}"), victim, body.to_string().into()).await.unwrap();
         }
     }
@@ -91,7 +110,13 @@ async fn two_clusters_share_one_bus_and_neithers_functions_touch_the_other() {
         rig.configure(&format!(
             "[functions.cascade-cleaner]\nnamespaces = ['NAMESPACE']\ngrace = '0s'\n[[functions.node-labeller.rules]]\nname = 'a'\nlabels = {{ {name} = 'yes' }}"
         ));
-        running.push(rig.spawn(rig.command("wakeline").args(["up", "--cluster", name, "--nats-url", &east.nats.url()])));
+        running.push(rig.spawn(rig.command("wakeline").args([
+            "up",
+            "--cluster",
+            name,
+            "--nats-url",
+            &east.nats.url(),
+        ])));
         east.wait_for(14, &format!("sys.{name}.bridge.*.synced")).await;
     }
     let (doomed, namesake) = (apps::whole(&east, "web").await, apps::whole(&west, "web").await);

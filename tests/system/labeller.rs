@@ -227,7 +227,10 @@ async fn labelling_1000_new_nodes_takes_at_most_1100_requests() {
     define_stand_ins(&rig).await;
     rig.configure(&format!("{NO_WATCH}[functions.node-labeller]"));
     let proxy = Proxy::start(&rig.plane.kubeconfig()).await;
-    let _running = [rig.function(LABELLER, FEED, &[("KUBECONFIG", proxy.kubeconfig())]), rig.start_with(BRIDGE, &proxy.kubeconfig())];
+    let _running = [
+        rig.function(LABELLER, FEED, &[("KUBECONFIG", proxy.kubeconfig())]),
+        rig.start_with(BRIDGE, &proxy.kubeconfig()),
+    ];
     rig.wait_for(3, "sys.lab.bridge.*.synced").await;
     // Half by their platform's label; half by a Machine that comes at the same moment, so that events race for the Node.
     concurrently((0..1000).map(async |n| {

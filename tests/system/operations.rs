@@ -11,8 +11,12 @@ const RULES: &str = "[[functions.node-labeller.rules]]\nname = 'a'\nlabels = { o
 
 #[tokio::test]
 async fn over_http_a_function_takes_only_authenticated_bounded_requests_about_its_own_events() {
-    let (rig, port, collector) = (Rig::on(Arc::new(ControlPlane::start()), 1).await, free_port(), Receiver::start().await);
-    rig.configure(&format!("otlp_endpoint = '{}'\n[http]\naddress = '127.0.0.1'\nmax_body = '64KiB'\n{RULES}", collector.url()));
+    let (rig, port, collector) =
+        (Rig::on(Arc::new(ControlPlane::start()), 1).await, free_port(), Receiver::start().await);
+    rig.configure(&format!(
+        "otlp_endpoint = '{}'\n[http]\naddress = '127.0.0.1'\nmax_body = '64KiB'\n{RULES}",
+        collector.url()
+    ));
     rig.cli(&["init"]).await;
     let mut command = rig.command("wakeline-node-labeller");
     assert!(run(command.arg("--http").env("PORT", port.to_string())).unwrap_err().contains("set `http.token`"));
@@ -47,8 +51,17 @@ async fn over_http_a_function_takes_only_authenticated_bounded_requests_about_it
     let trace = stored["traceparent"].as_str().unwrap();
     assert!(rig.events("fn.>").await.iter().all(|outcome| outcome["traceparent"] == trace));
     until("its span is exported", async || {
-        let mut bodies = collector.requests().into_iter().map(|request| request.json()["resourceSpans"][0]["scopeSpans"][0]["spans"].clone());
-        bodies.any(|spans| spans.as_array().unwrap().iter().any(|span| span["name"] == "node-labeller applied" && span["traceId"] == trace[3..35]))
+        let mut bodies = collector
+            .requests()
+            .into_iter()
+            .map(|request| request.json()["resourceSpans"][0]["scopeSpans"][0]["spans"].clone());
+        bodies.any(|spans| {
+            spans
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|span| span["name"] == "node-labeller applied" && span["traceId"] == trace[3..35])
+        })
     })
     .await;
 }
@@ -60,12 +73,20 @@ async fn withdraw_shows_and_then_takes_back_only_what_a_function_set() {
     rig.configure(&format!("{RULES}{patcher}"));
     let node = node(&rig, "a", json!({"metadata": {"labels": {"karpenter.sh/capacity-type": "spot"}}})).await;
     let app = apps::deployment(&rig, "web", 1).await;
-    let app = rig.api.patch(&app, json!({"spec": {"template": {"spec": {"tolerations": [{"key": "theirs", "operator": "Exists"}]}}}})).await;
+    let app = rig
+        .api
+        .patch(
+            &app,
+            json!({"spec": {"template": {"spec": {"tolerations": [{"key": "theirs", "operator": "Exists"}]}}}}),
+        )
+        .await;
     let up = rig.up();
     rig.wait_for(2, "fn.lab.*.*.*.*.*.applied").await;
     assert!(up.terminate().await.success());
 
-    for (function, original, shown) in [("node-labeller", &node, "Removes the taint ours"), ("toleration-patcher", &app, "Its Pods restart")] {
+    for (function, original, shown) in
+        [("node-labeller", &node, "Removes the taint ours"), ("toleration-patcher", &app, "Its Pods restart")]
+    {
         let marked = rig.api.get(original).await.unwrap();
         assert!(rig.cli(&["withdraw", function]).await.contains(shown));
         assert_eq!(rig.api.get(original).await.unwrap(), marked);

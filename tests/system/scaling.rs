@@ -26,9 +26,14 @@ async fn spot_node(rig: &Rig, name: &str) -> Object {
 fn lag(rig: &Rig, trigger: &Value) -> Option<u64> {
     rig.nats.monitor_ports().find_map(|port| {
         let get = |path: &str| serde_json::from_str::<Value>(&http_get(port, path)?.1).ok();
-        let (own, all) = (get("/varz")?, get(&format!("/jsz?acc={}&consumers=true&config=true", trigger["account"].as_str()?))?);
-        let stream = all["account_details"][0]["stream_detail"].as_array()?.iter().find(|stream| stream["name"] == trigger["stream"])?;
-        let consumer = stream["consumer_detail"].as_array()?.iter().find(|consumer| consumer["name"] == trigger["consumer"])?;
+        let (own, all) =
+            (get("/varz")?, get(&format!("/jsz?acc={}&consumers=true&config=true", trigger["account"].as_str()?))?);
+        let stream = all["account_details"][0]["stream_detail"]
+            .as_array()?
+            .iter()
+            .find(|stream| stream["name"] == trigger["stream"])?;
+        let consumer =
+            stream["consumer_detail"].as_array()?.iter().find(|consumer| consumer["name"] == trigger["consumer"])?;
         let leads = rig.nats.count() == 1 || consumer["cluster"]["leader"] == own["server_name"];
         leads.then_some(consumer["num_pending"].as_u64()? + consumer["num_ack_pending"].as_u64()?)
     })
@@ -37,7 +42,8 @@ fn lag(rig: &Rig, trigger: &Value) -> Option<u64> {
 async fn lag_on_the_monitoring_endpoint_is_above_zero_just_while_work_remains(servers: usize) {
     let rig = Rig::on(Arc::new(ControlPlane::start()), servers).await;
     let trigger = rendered("").find("ScaledObject", "w-node-labeller")["spec"]["triggers"][0]["metadata"].clone();
-    let becomes = async |wanted: u64| until(&format!("the lag is {wanted}"), async || lag(&rig, &trigger) == Some(wanted)).await;
+    let becomes =
+        async |wanted: u64| until(&format!("the lag is {wanted}"), async || lag(&rig, &trigger) == Some(wanted)).await;
     rig.configure("[bridge]\nwatch = ['cm']\n[functions.node-labeller]");
     rig.cli(&["init"]).await;
     let _bridge = rig.start(BRIDGE);
@@ -71,17 +77,28 @@ async fn real_keda_wakes_a_function_from_zero_and_puts_it_back() {
     for name in ["keda", "wakeline"] {
         rig.api.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).await;
     }
-    for (name, file) in [("tls.crt", certificates.certificate()), ("tls.key", certificates.key()), ("ca.crt", certificates.authority())] {
+    for (name, file) in
+        [("tls.crt", certificates.certificate()), ("tls.key", certificates.key()), ("ca.crt", certificates.authority())]
+    {
         std::fs::copy(file, rig.folder.join(name)).unwrap();
     }
     let mut operator = Command::new(variable("KEDA_OPERATOR"));
-    operator.env("KUBECONFIG", rig.plane.kubeconfig()).env("WATCH_NAMESPACE", "").env("POD_NAMESPACE", "keda");
-    operator.args(["metrics", "health-probe", "metrics-service"].map(|name| format!("--{name}-bind-address=127.0.0.1:{}", free_port())));
+    operator
+        .env("KUBECONFIG", rig.plane.kubeconfig())
+        .env("WATCH_NAMESPACE", "")
+        .env("POD_NAMESPACE", "keda")
+        .env("KEDA_CLUSTER_OBJECT_NAMESPACE", "keda");
+    operator.args(
+        ["metrics", "health-probe", "metrics-service"]
+            .map(|name| format!("--{name}-bind-address=127.0.0.1:{}", free_port())),
+    );
     let _operator = rig.spawn(operator.arg("--cert-dir").arg(&*rig.folder));
     let chart = rendered(&format!("127.0.0.1:{}", rig.nats.monitor_ports().next().unwrap()));
     let deployment = rig.api.create(Value::clone(chart.find("Deployment", "w-node-labeller"))).await;
     rig.api.create(Value::clone(chart.find("ScaledObject", "w-node-labeller"))).await;
-    let has = async |replicas: u8| rig.api.once("KEDA has scaled it", &deployment, |found| found["spec"]["replicas"] == replicas).await;
+    let has = async |replicas: u8| {
+        rig.api.once("KEDA has scaled it", &deployment, |found| found["spec"]["replicas"] == replicas).await
+    };
 
     // No kubelet is here, so the test runs the replica that the Deployment asks for.
     for name in ["a", "b"] {

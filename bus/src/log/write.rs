@@ -74,7 +74,12 @@ impl Log {
         }
         // Functions may not write to the object store, where they could replace the bridge's bodies.
         if subject.topic.family == Family::Fn {
-            return Publication { subject, payload: shrink(envelope.with_data(|data| json!(data)), room), headers, body: None };
+            return Publication {
+                subject,
+                payload: shrink(envelope.with_data(|data| json!(data)), room),
+                headers,
+                body: None,
+            };
         }
         let name = token::digest(format!("{subject} {}", envelope.id));
         let body = to_json(&envelope.data);

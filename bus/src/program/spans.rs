@@ -46,7 +46,9 @@ pub(super) fn start(settings: &Settings, program: &str) -> anyhow::Result<()> {
         let mut batch = Vec::new();
         while waiting.recv_many(&mut batch, MOST_WAITING).await > 0 {
             let body = json!({"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": std::mem::take(&mut batch)}]}]});
-            if let Delivery::Again { why, .. } | Delivery::Rejected(why) = http::deliver(client.post(&url).json(&body)).await {
+            if let Delivery::Again { why, .. } | Delivery::Rejected(why) =
+                http::deliver(client.post(&url).json(&body)).await
+            {
                 report_outage(&format!("spans were not exported: {why}"));
             }
         }

@@ -32,7 +32,14 @@ pub struct RuntimeSettings {
 
 impl Default for RuntimeSettings {
     fn default() -> Self {
-        Self { dry_run: false, external: false, url: None, attempts: 5, concurrency: 32, fight_limit: Rate::new(10, 300) }
+        Self {
+            dry_run: false,
+            external: false,
+            url: None,
+            attempts: 5,
+            concurrency: 32,
+            fight_limit: Rate::new(10, 300),
+        }
     }
 }
 
@@ -60,7 +67,12 @@ impl FunctionTable {
 
     /// The names of the forwarder's routes, for programs that lack its types.
     pub(crate) fn route_names(&self) -> impl Iterator<Item = &str> {
-        self.own.get("routes").and_then(Value::as_array).into_iter().flatten().filter_map(|route| route["name"].as_str())
+        self.own
+            .get("routes")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(|route| route["name"].as_str())
     }
 
     /// The function's own settings.

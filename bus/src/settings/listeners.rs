@@ -1,6 +1,9 @@
 //! `[bridge.audit]`, `[ui]` and `[http]`: the listeners that take more than probes.
 
-use std::{net::{IpAddr, SocketAddr}, path::PathBuf};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
 
 use schemars::JsonSchema;
 use serde::Deserialize;

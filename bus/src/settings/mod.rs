@@ -80,7 +80,9 @@ impl Default for Settings {
 impl Settings {
     /// False where only a cloud is followed.
     pub fn needs_cluster(&self) -> bool {
-        self.bridge.openstack.is_none() || !self.bridge.watch.is_empty() || self.functions.keys().any(|name| **name != *crate::consumers::FORWARDER)
+        self.bridge.openstack.is_none()
+            || !self.bridge.watch.is_empty()
+            || self.functions.keys().any(|name| **name != *crate::consumers::FORWARDER)
     }
 }
 

@@ -103,7 +103,10 @@ impl Function for CascadeCleaner {
         let deleted = inferred.chain(self.dependents.iter().cloned().map(Source::from));
         let users = workloads::kinds().chain([workloads::pod_kind()]).map(|kind| Right::to(&["get", "list"], kind));
         let owners = self.owners.iter().flatten().cloned().map(Source::from);
-        let read = owners.chain(self.owners.is_none().then_some(Source::Watched)).chain([GroupKind::new("", "Namespace").into()]);
+        let read =
+            owners
+                .chain(self.owners.is_none().then_some(Source::Watched))
+                .chain([GroupKind::new("", "Namespace").into()]);
         let deleted = deleted.map(|source| Right::to(&["get", "delete"], source));
         deleted.chain(users).chain(read.map(|source| Right::to(&["get"], source))).collect()
     }

@@ -107,7 +107,9 @@ impl<'a> Courier<'a> {
             Ok(parcel) => self.send(&parcel).await,
         };
         match &result {
-            Ok(()) if dry_run => self.say(Outcome::Planned, event, format!("It would be sent: {}.", event.subject)).await,
+            Ok(()) if dry_run => {
+                self.say(Outcome::Planned, event, format!("It would be sent: {}.", event.subject)).await
+            }
             Ok(()) => {}
             Err(why) => {
                 DELIVERIES.add([&self.route.name, "failed"], 1);
@@ -152,8 +154,10 @@ impl<'a> Courier<'a> {
         let (target, dry_run, now) = (self.target(), self.forwarder.table.runtime.dry_run, Timestamp::now());
         let subject = Topic::outcome(self.cluster, FORWARDER, &target.object).subject(outcome);
         let (function, sequence, cause) = (FORWARDER.to_owned(), event.sequence, event.as_cause());
-        let data = OutcomeData { function, target: target.clone(), actions: Vec::new(), reason, sequence, cause, dry_run };
-        let mut envelope = Envelope::new(&subject, token::digest(format!("{subject} {sequence} {now}")), now, data).about(&target.object, None);
+        let data =
+            OutcomeData { function, target: target.clone(), actions: Vec::new(), reason, sequence, cause, dry_run };
+        let mut envelope = Envelope::new(&subject, token::digest(format!("{subject} {sequence} {now}")), now, data)
+            .about(&target.object, None);
         (envelope.causationid, envelope.traceparent) = (Some(event.id.clone()), event.traceparent.clone());
         let publication = self.log.prepare(subject, envelope, Fence::Id, None);
         patiently(|| self.log.publish(&publication)).await;

@@ -21,14 +21,19 @@ const AFTER_TROUBLE: Duration = Duration::from_secs(1);
 /// Until the program is asked to stop. The function keeps its own count of failures, so nothing is given up here.
 pub async fn feed(program: &Program, log: &Log, table: &FunctionTable) -> anyhow::Result<()> {
     let (settings, url) = (&program.settings, table.runtime.url.as_deref().unwrap_or_default());
-    settings.http.token()?.with_context(|| format!("{} has a `url`, so set `http.token` or `http.token_file`", table.name))?;
+    settings
+        .http
+        .token()?
+        .with_context(|| format!("{} has a `url`, so set `http.token` or `http.token_file`", table.name))?;
     let client = http::client(&ClientTls::default(), TIMEOUT)?;
     let call = async |message: Message| {
         let token = settings.http.token().ok().flatten().map(|token| token.expose().clone()).unwrap_or_default();
         let request = client.post(url).bearer_auth(token).header(CONTENT_TYPE, wakeline_schemas::CONTENT_TYPE);
         match http::deliver(request.body(body(&message))).await {
             Delivery::Taken => Verdict::Done,
-            Delivery::Again { status: Some(StatusCode::TOO_MANY_REQUESTS), after: Some(wait), .. } => Verdict::Later(wait),
+            Delivery::Again { status: Some(StatusCode::TOO_MANY_REQUESTS), after: Some(wait), .. } => {
+                Verdict::Later(wait)
+            }
             Delivery::Again { why, .. } | Delivery::Rejected(why) => {
                 report_outage(&format!("{}: {why}", table.name));
                 Verdict::Later(AFTER_TROUBLE)

@@ -42,10 +42,16 @@ pub struct Forwarder {
 impl Forwarder {
     /// `None` if the settings have no table for it.
     pub fn load(settings: &Settings) -> Result<Option<Self>, SettingsError> {
-        let Some(table) = settings.functions()?.into_iter().find(|table| table.name == FORWARDER) else { return Ok(None) };
+        let Some(table) = settings.functions()?.into_iter().find(|table| table.name == FORWARDER) else {
+            return Ok(None);
+        };
         let (Routes { routes }, mut names) = (table.parse()?, BTreeSet::new());
         for (index, route) in routes.iter().enumerate() {
-            let problem = if names.insert(&route.name) { route.check(&settings.log.prefix) } else { Err("two routes have this name".into()) };
+            let problem = if names.insert(&route.name) {
+                route.check(&settings.log.prefix)
+            } else {
+                Err("two routes have this name".into())
+            };
             problem.map_err(|problem| SettingsError::at(format!("functions.{FORWARDER}.routes.{index}"), problem))?;
         }
         Ok(Some(Self { table, routes }))
@@ -61,7 +67,14 @@ impl Forwarder {
         let retry = Topic::system(cluster, &self.table.component(), &route.name).subject(Notice::Retry).to_string();
         let own = route.subjects.iter().filter_map(|subject| log.unprefixed(subject)).map(str::to_owned);
         let (cluster, function) = (cluster.to_owned(), FORWARDER.to_owned());
-        let registration = Registration { cluster, function, dry_run, settings: self.table.hash(), superseded: Vec::new(), needs: Vec::new() };
+        let registration = Registration {
+            cluster,
+            function,
+            dry_run,
+            settings: self.table.hash(),
+            superseded: Vec::new(),
+            needs: Vec::new(),
+        };
         log.put_consumer(&name, &Subject::without_overlap(own.chain([retry])), &registration).await?;
         Ok(name)
     }

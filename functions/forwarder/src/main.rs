@@ -21,10 +21,14 @@ fn main() -> ExitCode {
     program::main(&Arguments::parse().flags, async |program| {
         let (forwarder, mut fed) = (Forwarder::load(&program.settings)?, program.settings.functions()?);
         fed.retain(|table| table.runtime.url.is_some());
-        ensure!(forwarder.is_some() || !fed.is_empty(), "it is off: add [[functions.forwarder.routes]] to the settings");
+        ensure!(
+            forwarder.is_some() || !fed.is_empty(),
+            "it is off: add [[functions.forwarder.routes]] to the settings"
+        );
         let Some(log) = program.start(PROGRAM).await? else { return Ok(()) };
         let routing = futures::future::try_join_all(forwarder.iter().map(|forwarder| forwarder.run(&program, &log)));
-        let feeding = futures::future::try_join_all(fed.iter().map(|table| wakeline_forwarder::feed(&program, &log, table)));
+        let feeding =
+            futures::future::try_join_all(fed.iter().map(|table| wakeline_forwarder::feed(&program, &log, table)));
         tokio::try_join!(routing, feeding).map(drop)
     })
 }

@@ -22,7 +22,11 @@ pub async fn serve(courier: &Courier<'_>, program: &Program) {
     let name = courier.forwarder.table.route_consumer_name(courier.cluster, &courier.route.name);
     let mut backoff = Backoff::default();
     loop {
-        let Some(lease) = program.stop.run_until_cancelled(Lease::acquire(courier.log, &format!("work.{name}.route"))).await else { return };
+        let Some(lease) =
+            program.stop.run_until_cancelled(Lease::acquire(courier.log, &format!("work.{name}.route"))).await
+        else {
+            return;
+        };
         let result = match lease {
             Ok(lease) => {
                 let guard = lease.guard();

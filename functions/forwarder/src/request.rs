@@ -13,7 +13,8 @@ use crate::route::{Mode, Route};
 
 /// What the HTTP binding of CloudEvents has encoded in a header.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
-const CORE_ATTRIBUTES: [&str; 9] = ["specversion", "id", "source", "type", "subject", "time", "datacontenttype", "dataschema", "data"];
+const CORE_ATTRIBUTES: [&str; 9] =
+    ["specversion", "id", "source", "type", "subject", "time", "datacontenttype", "dataschema", "data"];
 
 /// The part of a request that is the same at every attempt.
 pub struct Parcel {
@@ -24,7 +25,8 @@ pub struct Parcel {
 /// The extensions that a Knative SinkBinding wants on every event.
 pub fn overrides() -> anyhow::Result<Map<String, Value>> {
     let text = std::env::var("K_CE_OVERRIDES").ok().filter(|text| !text.trim().is_empty());
-    let parsed: Value = text.map_or(Ok(Value::Null), |text| serde_json::from_str(&text)).context("K_CE_OVERRIDES is not JSON")?;
+    let parsed: Value =
+        text.map_or(Ok(Value::Null), |text| serde_json::from_str(&text)).context("K_CE_OVERRIDES is not JSON")?;
     let extensions = parsed["extensions"].as_object().cloned().unwrap_or_default();
     let is_fit = |(name, value): (&String, &Value)| {
         let is_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
@@ -38,7 +40,8 @@ impl Parcel {
     /// The error is the template's.
     pub fn new(route: &Route, event: &Value) -> Result<Self, minijinja::Error> {
         let (mut headers, is_structured) = (HeaderMap::new(), route.mode == Mode::Structured && route.body.is_none());
-        let attributes = event.as_object().into_iter().flatten().filter_map(|(name, value)| Some((name, value.as_str()?)));
+        let attributes =
+            event.as_object().into_iter().flatten().filter_map(|(name, value)| Some((name, value.as_str()?)));
         for (name, value) in attributes {
             let as_binary = (route.mode == Mode::Binary && name != "datacontenttype").then(|| format!("ce-{name}"));
             for name in as_binary.into_iter().chain((name == "traceparent").then(|| name.clone())) {
@@ -60,11 +63,13 @@ impl Parcel {
     pub fn request(&self, client: &Client, route: &Route) -> anyhow::Result<RequestBuilder> {
         let mut headers = self.headers.clone();
         for (name, value) in &route.headers {
-            let value = HeaderValue::try_from(value.read()?).ok().with_context(|| format!("{name} must be one line"))?;
+            let value =
+                HeaderValue::try_from(value.read()?).ok().with_context(|| format!("{name} must be one line"))?;
             headers.insert(HeaderName::try_from(name)?, value);
         }
         if let Some(key) = &route.signing_key {
-            let (key, time) = (hmac::Key::new(hmac::HMAC_SHA256, key.read()?.as_bytes()), jiff::Timestamp::now().as_second());
+            let (key, time) =
+                (hmac::Key::new(hmac::HMAC_SHA256, key.read()?.as_bytes()), jiff::Timestamp::now().as_second());
             let tag = hmac::sign(&key, &[format!("{time}.").as_bytes(), &self.body].concat());
             headers.insert("Wakeline-Signature", format!("t={time},v1={}", hex::encode(tag)).try_into()?);
         }

@@ -54,16 +54,22 @@ pub enum Mode {
 #[serde(untagged, deny_unknown_fields, expecting = "expected text, `{ env = \"NAME\" }` or `{ file = \"PATH\" }`")]
 pub enum Text {
     Plain(Secret),
-    Variable { env: String },
+    Variable {
+        env: String,
+    },
     /// Read again for each request.
-    File { file: PathBuf },
+    File {
+        file: PathBuf,
+    },
 }
 
 impl Text {
     pub fn read(&self) -> anyhow::Result<String> {
         let text = match self {
             Self::Plain(text) => text.expose().clone(),
-            Self::Variable { env } => std::env::var(env).ok().with_context(|| format!("the variable {env} is not set"))?,
+            Self::Variable { env } => {
+                std::env::var(env).ok().with_context(|| format!("the variable {env} is not set"))?
+            }
             Self::File { file } => read_text(file)?,
         };
         Ok(text.trim().to_owned())
@@ -74,14 +80,16 @@ impl Route {
     pub fn url(&self) -> anyhow::Result<reqwest::Url> {
         let text = self.url.as_ref().unwrap_or(&Text::Variable { env: "K_SINK".to_owned() }).read();
         let url = text.context("it needs a `url`")?.parse::<reqwest::Url>().ok();
-        url.filter(|url| ["http", "https"].contains(&url.scheme())).context("its `url` must begin with http:// or https://")
+        url.filter(|url| ["http", "https"].contains(&url.scheme()))
+            .context("its `url` must begin with http:// or https://")
     }
 
     /// All that needs no variable or file, which only the forwarder need have.
     pub fn check(&self, prefix: &str) -> Result<(), String> {
         let is_filter = |subject: &String| {
             let tokens = subject.strip_suffix(".>").unwrap_or(subject).split('.');
-            subject.starts_with(&format!("{prefix}.")) && tokens.into_iter().all(|part| part == "*" || token::is_valid(part))
+            subject.starts_with(&format!("{prefix}."))
+                && tokens.into_iter().all(|part| part == "*" || token::is_valid(part))
         };
         if self.subjects.is_empty() || !self.subjects.iter().all(is_filter) {
             return Err(format!("list `subjects` under the log's prefix, such as `{prefix}.k8s.*.core.pod.>`"));

@@ -11,13 +11,17 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_fuel(Some(100_000));
     environment.set_undefined_behavior(UndefinedBehavior::Chainable);
-    environment.add_filter("slack", |text: String| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"));
+    environment
+        .add_filter("slack", |text: String| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"));
     environment
 });
 
 pub struct Template(Value);
 
-fn each_text(value: &mut Value, change: &impl Fn(&str) -> Result<String, minijinja::Error>) -> Result<(), minijinja::Error> {
+fn each_text(
+    value: &mut Value,
+    change: &impl Fn(&str) -> Result<String, minijinja::Error>,
+) -> Result<(), minijinja::Error> {
     match value {
         Value::String(text) => change(text).map(|changed| *text = changed),
         Value::Array(items) => items.iter_mut().try_for_each(|item| each_text(item, change)),
@@ -65,7 +69,8 @@ mod tests {
 
     #[test]
     fn a_value_stays_inside_its_string_and_is_not_evaluated() {
-        let template: Template = serde_json::from_value(json!(r#"{"text": "{{ event.name | slack }}{{ event.a.b }}!", "n": [1]}"#)).unwrap();
+        let template: Template =
+            serde_json::from_value(json!(r#"{"text": "{{ event.name | slack }}{{ event.a.b }}!", "n": [1]}"#)).unwrap();
         let body = template.render(&json!({"name": "\", \"n\": {{ 1 + 1 }} <!all>"})).unwrap();
         assert_eq!(body, json!({"text": "\", \"n\": {{ 1 + 1 }} &lt;!all&gt;!", "n": [1]}));
         assert!(serde_json::from_value::<Template>(json!({"text": "{{ event"})).is_err());

@@ -15,7 +15,13 @@ use wakeline_bus::{
 };
 use wakeline_schemas::{Data, Notice, Span, Subject};
 
-use crate::{Engine, LiveWorld, Loaded, Verdict, letters::Letters, pump::{MOST_IN_HAND, pump}, receiver::{Call, Calls}, registration::best_catalog};
+use crate::{
+    Engine, LiveWorld, Loaded, Verdict,
+    letters::Letters,
+    pump::{MOST_IN_HAND, pump},
+    receiver::{Call, Calls},
+    registration::best_catalog,
+};
 
 static LAG: Gauge<1> = Gauge::new("function_lag", "Events that are not done yet", ["function"]);
 static DEAD_LETTERS: Gauge<1> = Gauge::new("function_dead_letters", "Open dead letters", ["function"]);
@@ -28,7 +34,12 @@ pub async fn serve(program: &Program, log: &Log, function: Loaded) -> anyhow::Re
 }
 
 /// With `calls`, the forwarder reads the consumer and this replica takes its requests.
-pub(crate) async fn serve_from(program: &Program, log: &Log, function: Loaded, calls: Option<&Calls>) -> anyhow::Result<()> {
+pub(crate) async fn serve_from(
+    program: &Program,
+    log: &Log,
+    function: Loaded,
+    calls: Option<&Calls>,
+) -> anyhow::Result<()> {
     let (settings, manager) = (&program.settings, format!("wakeline-{}", function.name()));
     let ready = program.readiness.part(function.name());
     let cluster = Cluster::connect(&settings.kubernetes, &manager).await?;
@@ -42,7 +53,9 @@ pub(crate) async fn serve_from(program: &Program, log: &Log, function: Loaded, c
         let engine = Engine::new(function.clone(), world, program.stop.clone());
         let name = function.table.consumer_name(&settings.cluster);
         let replica = Replica { program, log, function: &function, engine, name, ready: &ready };
-        let Some(consumer) = program.stop.run_until_cancelled(patiently(|| replica.wait_for_turn())).await else { return Ok(()) };
+        let Some(consumer) = program.stop.run_until_cancelled(patiently(|| replica.wait_for_turn())).await else {
+            return Ok(());
+        };
         replica.work(&consumer, calls).await;
     }
 }
@@ -142,7 +155,10 @@ impl Replica<'_> {
         };
         let highest = match calls {
             Some(calls) => self.take_calls(calls, &consumer.info.config.filter_subjects, ended).await,
-            None => pump(self.log, &self.name, ended, async |message| self.engine.handle_message(&message).await).await,
+            None => {
+                pump(self.log, &self.name, ended, |message| async move { self.engine.handle_message(&message).await })
+                    .await
+            }
         };
         if let Err(error) = self.hand_over(highest).await {
             tracing::debug!("could not check for newer settings: {error}");
@@ -190,11 +206,13 @@ impl Replica<'_> {
         let (mut waiting, in_hand) = (calls.0.lock().await, Mutex::new(HashSet::new()));
         let in_hand = || in_hand.lock().expect("nothing panics under this lock");
         let calls = futures::stream::poll_fn(|context| waiting.poll_recv(context)).take_until(ended);
-        let answered = calls.map(async |Call { sequence, answer }| {
+        let answered = calls.map(|Call { sequence, answer }| async move {
             if !in_hand().insert(sequence) {
                 return 0;
             }
-            let is_ours = |message: &Message| filters.iter().any(|filter| Subject::covers(filter, &self.log.prefixed(&message.subject)));
+            let is_ours = |message: &Message| {
+                filters.iter().any(|filter| Subject::covers(filter, &self.log.prefixed(&message.subject)))
+            };
             let verdict = match self.log.message(sequence).await {
                 Ok(Some(message)) if is_ours(&message) => Ok(self.engine.handle_message(&message).await),
                 Ok(Some(_)) => Ok(Verdict::Done),
@@ -205,7 +223,10 @@ impl Replica<'_> {
             answer.send(verdict).ok();
             if matches!(verdict, Ok(Verdict::Done | Verdict::Failed)) { sequence } else { 0 }
         });
-        answered.buffer_unordered(MOST_IN_HAND).fold(0, async |highest, sequence| highest.max(sequence)).await
+        answered
+            .buffer_unordered(MOST_IN_HAND)
+            .fold(0, |highest, sequence| std::future::ready(highest.max(sequence)))
+            .await
     }
 
     /// A replica hears of newer settings a moment late. What it handled past their `resync` needs another sweep.

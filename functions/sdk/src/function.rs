@@ -92,7 +92,14 @@ fn load<F: Function>(table: FunctionTable) -> Result<Loaded, SettingsError> {
     let triggers = function.triggers();
     let described: Vec<String> = triggers.iter().map(ToString::to_string).collect();
     let hash = token::digest(format!("{} {}", table.hash(), described.join(" ")));
-    Ok(Loaded { table, rights: function.rights(), triggers, hash, exclusive: F::EXCLUSIVE, function: Arc::new(function) })
+    Ok(Loaded {
+        table,
+        rights: function.rights(),
+        triggers,
+        hash,
+        exclusive: F::EXCLUSIVE,
+        function: Arc::new(function),
+    })
 }
 
 /// A function with its settings.

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
-use wakeline_bus::{consumers::FORWARDER, log::{Fence, Log, LogError, Start}};
+use wakeline_bus::{
+    consumers::FORWARDER,
+    log::{Fence, Log, LogError, Start},
+};
 use wakeline_schemas::{Envelope, Event, Notice, Outcome, OutcomeData, Retry, Topic, token};
 
 /// An event that a function gave up on.
@@ -26,7 +29,8 @@ pub async fn dead_letters(log: &Log, cluster: &str, function: Option<&str>) -> R
     while let Some(message) = cursor.next_stored().await? {
         log.open_or_set_aside(&message).await?.iter().for_each(|event| letters.note(event));
     }
-    let mut open: Vec<DeadLetter> = letters.open.into_values().filter(|letter| letter.data.target.as_route().is_none()).collect();
+    let mut open: Vec<DeadLetter> =
+        letters.open.into_values().filter(|letter| letter.data.target.as_route().is_none()).collect();
     if function.is_none_or(|name| name == FORWARDER) {
         open.extend(of_routes(log, cluster).await?);
     }
@@ -39,7 +43,9 @@ async fn of_routes(log: &Log, cluster: &str) -> Result<impl Iterator<Item = Dead
     let (mut open, mut cursor) = (HashMap::new(), log.cursor(Letters::filters(cluster, Some(FORWARDER)), Start::First));
     while let Some(message) = cursor.next_stored().await? {
         let Some(event) = log.open_or_set_aside(&message).await? else { continue };
-        let Some((outcome, data)) = event.outcome().filter(|(_, data)| data.target.as_route().is_some()) else { continue };
+        let Some((outcome, data)) = event.outcome().filter(|(_, data)| data.target.as_route().is_some()) else {
+            continue;
+        };
         let key = (event.topic().clone(), data.cause.sequence);
         match outcome {
             Outcome::Failed => open.insert(key, DeadLetter::new(&event, data)),
@@ -58,7 +64,8 @@ impl DeadLetter {
     /// Asks its function to handle the causing event again.
     pub async fn retry(&self, log: &Log) -> Result<(), LogError> {
         let retry = Retry { target: self.data.target.clone(), cause: self.data.cause.clone() };
-        let topic = Topic::system(&self.topic.origin, &self.data.function, self.data.target.as_route().unwrap_or_default());
+        let topic =
+            Topic::system(&self.topic.origin, &self.data.function, self.data.target.as_route().unwrap_or_default());
         log.publish(&log.notice(&topic, Notice::Retry, self.cluster_uid.as_deref(), retry)).await.map(drop)
     }
 

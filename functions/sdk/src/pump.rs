@@ -17,7 +17,12 @@ const BATCH: usize = 128;
 pub(crate) const MOST_IN_HAND: usize = 256;
 
 /// Handles deliveries until `ended`, then finishes those in hand. Gives the highest sequence that it finished.
-pub async fn pump(log: &Log, consumer: &str, ended: impl Future<Output = ()>, handle: impl AsyncFn(Message) -> Verdict) -> u64 {
+pub async fn pump<F: Future<Output = Verdict>>(
+    log: &Log,
+    consumer: &str,
+    ended: impl Future<Output = ()>,
+    handle: impl Fn(Message) -> F,
+) -> u64 {
     let (mut ended, handle) = (pin!(ended), &handle);
     let mut pull = Pull::new(log, consumer).await.ok();
     let (mut in_hand, mut handling) = (HashMap::<u64, Delivery>::new(), FuturesUnordered::new());

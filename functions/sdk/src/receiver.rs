@@ -44,7 +44,8 @@ impl Calls {
     pub async fn listen(program: &Program) -> anyhow::Result<Self> {
         let settings = program.settings.http.clone();
         settings.token()?.context("--http takes only authenticated requests: set `http.token` or `http.token_file`")?;
-        let port = std::env::var("PORT").map_or(Ok(8080), |port| port.parse()).context("PORT is not a port's number")?;
+        let port =
+            std::env::var("PORT").map_or(Ok(8080), |port| port.parse()).context("PORT is not a port's number")?;
         let address = SocketAddr::new(settings.address, port);
         let listener = tokio::net::TcpListener::bind(address).await;
         let listener = listener.with_context(|| format!("cannot listen on {address}; set PORT to a free one"))?;
@@ -74,7 +75,8 @@ impl Receiver {
         }
         let unfit = |why: &str| (StatusCode::BAD_REQUEST, format!("{why}\n"));
         let body = read_body(headers, body, self.settings.max_body.0).await?;
-        let event = cloudevents::binding::http::to_event(headers, body.into()).map_err(|_| unfit("this is no CloudEvent"))?;
+        let event =
+            cloudevents::binding::http::to_event(headers, body.into()).map_err(|_| unfit("this is no CloudEvent"))?;
         let extension = |name: &str| event.extension(name).map(ToString::to_string);
         if extension("replayed").is_some_and(|value| value == "true") {
             return Ok(Verdict::Done);

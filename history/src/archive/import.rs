@@ -43,7 +43,9 @@ pub async fn import(
             resume_after = (chain != line.chain).then(|| chain.clone());
             continue;
         }
-        let (Ok(envelope), Ok(subject)) = (serde_json::from_slice::<Envelope<&RawValue>>(line.whole), line.subject.parse::<Subject>()) else {
+        let (Ok(envelope), Ok(subject)) =
+            (serde_json::from_slice::<Envelope<&RawValue>>(line.whole), line.subject.parse::<Subject>())
+        else {
             tracing::warn!("line {} of an archive is no event, and is left out", line.number);
             continue;
         };

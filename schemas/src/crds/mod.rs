@@ -5,7 +5,7 @@ mod worker_pool;
 
 use jiff::Timestamp;
 pub use plugin_registration::{PLUGIN_REGISTRATION, Phase, PluginRegistrationSpec, PluginRegistrationStatus};
-use schemars::{JsonSchema, generate::SchemaSettings};
+use schemars::{JsonSchema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use worker_pool::{
@@ -37,10 +37,22 @@ fn without_defaults(schema: &mut schemars::Schema) {
     fields.filter_map(|(_, field)| field.as_object_mut()).for_each(|field| drop(field.remove("default")));
 }
 
+/// kubectl refuses a list of values with a null in it. The server drops a null where none is allowed.
+fn without_null_choices(schema: &mut schemars::Schema) {
+    if let Some(Value::Array(choices)) = schema.get_mut("enum") {
+        choices.retain(|choice| !choice.is_null());
+        schema.remove("nullable");
+    }
+}
+
 fn schema<T: JsonSchema>() -> Value {
     let settings =
         SchemaSettings::openapi3().with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
-    settings.into_generator().into_root_schema_for::<T>().to_value()
+    settings
+        .with_transform(RecursiveTransform(without_null_choices))
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
 }
 
 fn root<Spec: JsonSchema, Status: JsonSchema>(description: &str) -> Value {

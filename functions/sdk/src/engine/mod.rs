@@ -17,7 +17,11 @@ use hashlink::LruCache;
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use wakeline_bus::{Backoff, Lease, LeaseGuard, log::Log, program::metrics::{Counter, Gauge}};
+use wakeline_bus::{
+    Backoff, Lease, LeaseGuard,
+    log::Log,
+    program::metrics::{Counter, Gauge},
+};
 use wakeline_schemas::{Action, Data, Event, Target, token};
 
 use self::{
@@ -27,7 +31,8 @@ use self::{
 use crate::{Error, LiveWorld, Loaded, Plan, View, World, letters::Letters};
 
 static HANDLED: Counter<2> = Counter::new("function_events", "Events handled", ["function", "verdict"]);
-static AGE: Gauge<1> = Gauge::new("function_event_age_seconds", "How old the last event was when it was done", ["function"]);
+static AGE: Gauge<1> =
+    Gauge::new("function_event_age_seconds", "How old the last event was when it was done", ["function"]);
 
 /// Decisions on one delivery. An object that keeps changing under it gives way to the others for a moment.
 const MOST_ROUNDS: usize = 8;
@@ -109,7 +114,10 @@ impl Engine {
             _ => {
                 let verdict = self.handle_change(event).await;
                 if verdict == Verdict::Done {
-                    AGE.set([self.function.name()], event.time.duration_until(Timestamp::now()).as_secs().try_into().unwrap_or(0));
+                    AGE.set(
+                        [self.function.name()],
+                        event.time.duration_until(Timestamp::now()).as_secs().try_into().unwrap_or(0),
+                    );
                 }
                 Ok(verdict)
             }

@@ -143,7 +143,10 @@ impl Engine {
         }
         let reason = format!("The message cannot be read: {unfit}.");
         let failure = Failure { target: Target::message(message.sequence), actions: Vec::new(), reason };
-        match self.give_up(&Occasion { cause: message.as_cause(), id: None, cluster_uid: None, trace: None }, &failure).await {
+        match self
+            .give_up(&Occasion { cause: message.as_cause(), id: None, cluster_uid: None, trace: None }, &failure)
+            .await
+        {
             Ok(()) => Verdict::Failed,
             Err(error) => self.wait_out(message.sequence, &error.to_string()),
         }

@@ -2,13 +2,24 @@
 
 mod bridge;
 mod history;
+mod idle;
+mod labeller;
+mod peers;
+mod scale;
 mod table;
 
 #[tokio::main]
 async fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let all: [(&str, futures::future::LocalBoxFuture<'_, ()>); 2] =
-        [("bridge", Box::pin(bridge::run())), ("history", Box::pin(history::run()))];
+    let all: [(&str, futures::future::LocalBoxFuture<'_, ()>); 7] = [
+        ("bridge", Box::pin(bridge::run())),
+        ("idle", Box::pin(idle::run())),
+        ("labeller", Box::pin(labeller::run())),
+        ("rate", Box::pin(scale::rate())),
+        ("size", Box::pin(scale::size())),
+        ("dead", Box::pin(scale::dead())),
+        ("history", Box::pin(history::run())),
+    ];
     let names = all.each_ref().map(|(name, _)| *name);
     assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the benchmarks are {names:?}");
     for (name, benchmark) in

@@ -1,0 +1,139 @@
+//! The bridge at sizes and rates that the lab's API server cannot give, from a server that plays them back.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_nats::{HeaderMap, jetstream::stream};
+use futures::StreamExt;
+use wakeline_lab::{ControlPlane, Playback, Process, Rig, memory_of, synthetic};
+
+use crate::table::{MEGABYTE, ROUNDS, Table};
+
+const STREAMED: u64 = 30_000;
+const SIZES: [u64; 2] = [100_000, 10_000];
+const DEAD: u64 = 1_000_000;
+
+struct Stage {
+    playback: Playback,
+    rig: Rig,
+}
+
+pub async fn rate() {
+    let (plane, mut table) = (Arc::new(ControlPlane::start()), Table::default());
+    for (servers, name) in [(1, "One server"), (3, "Three servers")] {
+        for _ in 0..ROUNDS {
+            let stage = Stage::new(&plane, servers, 0).await;
+            let (_bridge, _) = stage.start().await;
+            let (before, began) = (stage.stored().await, Instant::now());
+            stage.playback.create(STREAMED);
+            while stage.stored().await < before + STREAMED {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            let seconds = [began.elapsed().as_secs_f64(), stage.publish_bare().await];
+            table.record(
+                &format!("{name}, thousand events a second"),
+                seconds.map(|time| STREAMED as f64 / time / 1000.0),
+            );
+        }
+    }
+    table.print(["Wakeline", "Bare publishes"]);
+}
+
+pub async fn size() {
+    let (plane, mut table) = (Arc::new(ControlPlane::start()), Table::default());
+    for _ in 0..ROUNDS {
+        let [large, small] = [steps(&plane, SIZES[0]).await, steps(&plane, SIZES[1]).await];
+        for (index, name) in ["First sync, s", "Relist, s", "Restart, s", "Highest memory, MB"].iter().enumerate() {
+            table.record(name, [large[index], small[index]]);
+        }
+    }
+    table.print(["100,000 objects", "10,000"]);
+}
+
+pub async fn dead() {
+    let (stage, mut table) = (Stage::new(&ControlPlane::start().into(), 1, SIZES[0]).await, Table::default());
+    assert!(stage.start().await.0.terminate().await.success());
+    let restart = async || {
+        let (bridge, seconds) = stage.start().await;
+        let figures = [seconds, peak(&bridge), peak(stage.rig.nats.process(0).expect("it runs"))];
+        assert!(bridge.terminate().await.success());
+        figures
+    };
+    let without = restart().await;
+    synthetic::fill_with_deletions(&stage.rig.jetstream, DEAD).await;
+    for _ in 0..ROUNDS {
+        let with = restart().await;
+        for (index, name) in ["Restart, s", "The bridge's highest memory, MB", "NATS's, MB"].iter().enumerate() {
+            table.record(name, [with[index], without[index]]);
+        }
+    }
+    table.print(["With a million dead objects", "Without"]);
+}
+
+fn peak(process: &Process) -> f64 {
+    memory_of(process.id(), "VmHWM").expect("it runs") as f64 / MEGABYTE
+}
+
+/// Seconds for a first sync, a relist and a restart, and the highest megabytes in all that.
+async fn steps(plane: &Arc<ControlPlane>, objects: u64) -> [f64; 4] {
+    let stage = Stage::new(plane, 1, objects).await;
+    let (bridge, first) = stage.start().await;
+    let relist = stage.until_watching(|| stage.playback.expire()).await.1;
+    let highest = peak(&bridge);
+    assert!(bridge.terminate().await.success());
+    let (bridge, restart) = stage.start().await;
+    assert!((objects..objects + 10).contains(&stage.stored().await), "each object is stored once");
+    [first, relist, restart, highest.max(peak(&bridge))]
+}
+
+impl Stage {
+    async fn new(plane: &Arc<ControlPlane>, servers: usize, objects: u64) -> Self {
+        let mut rig = Rig::on(plane.clone(), servers).await;
+        rig.jetstream.set_timeout(Duration::from_secs(60));
+        rig.configure("[bridge]\nwatch = ['configmaps']");
+        Self { playback: Playback::start(&plane.kubeconfig(), objects).await, rig }
+    }
+
+    /// With the seconds until it watches.
+    async fn start(&self) -> (Process, f64) {
+        self.until_watching(|| self.rig.start_with("wakeline-bridge", &self.playback.kubeconfig())).await
+    }
+
+    async fn until_watching<T>(&self, cause: impl FnOnce() -> T) -> (T, f64) {
+        let (before, began, result) = (self.playback.watches(), Instant::now(), cause());
+        while self.playback.watches() == before {
+            assert!(began.elapsed() < Duration::from_secs(600), "the bridge never watched");
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        (result, began.elapsed().as_secs_f64())
+    }
+
+    async fn stored(&self) -> u64 {
+        self.rig.jetstream.get_stream("WAKELINE").await.expect("the log").cached_info().state.messages
+    }
+
+    /// Seconds to store the bridge's last message as often, under as many subjects and the same fence.
+    async fn publish_bare(&self) -> f64 {
+        let (jetstream, log) = (&self.rig.jetstream, self.rig.jetstream.get_stream("WAKELINE").await.expect("the log"));
+        let model = log.get_last_raw_message_by_subject("wakeline.k8s.>").await.expect("an event");
+        let config = stream::Config {
+            name: "BARE".into(),
+            subjects: vec!["bareline.>".into()],
+            ..log.cached_info().config.clone()
+        };
+        jetstream.create_stream(config).await.expect("a stream like it");
+        let began = Instant::now();
+        let stored = futures::stream::iter(0..STREAMED).for_each_concurrent(512, async |number| {
+            let (topic, mut headers): (_, HeaderMap) =
+                (format!("bareline.k8s.lab.core.configmap.played.c-{number}"), model.headers.clone());
+            headers.insert("Nats-Expected-Last-Subject-Sequence", "0");
+            headers.insert("Nats-Expected-Last-Subject-Sequence-Subject", format!("{topic}.*"));
+            let sent = jetstream.publish_with_headers(format!("{topic}.created"), headers, model.payload.clone()).await;
+            sent.expect("NATS is up").await.expect("the stream takes it");
+        });
+        stored.await;
+        began.elapsed().as_secs_f64()
+    }
+}
