@@ -59,14 +59,7 @@ impl ControlPlane {
             ["admin", "ann", "bob"].map(|user| format!("{token}-{user},{user},{user},system:masters\n")).concat(),
         );
 
-        let (client, peer) = (format!("http://127.0.0.1:{etcd_port}"), format!("http://127.0.0.1:{}", free_port()));
-        let mut command = installed("etcd");
-        command.current_dir(&*folder).args(["--unsafe-no-fsync", "--initial-cluster", &format!("default={peer}")]);
-        command.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
-        command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
-        let mut etcd = Process::start(&mut command, folder.join("etcd.log"));
-        etcd.wait_until(|| http_get(etcd_port, "/health").is_some_and(|(status, _)| status == 200));
-
+        let etcd = start_etcd(&folder, etcd_port);
         let flags = flags.iter().map(ToString::to_string).collect();
         let port = if gateway.is_some() { 443 } else { free_port() };
         let plane =
@@ -79,6 +72,7 @@ impl ControlPlane {
         let (mut manager, mut scheduler) = (installed("kube-controller-manager"), installed("kube-scheduler"));
         let controllers = format!("{CONTROLLERS}{}", if self.gateway.is_some() { FOR_PODS } else { "" });
         manager.args(["--controllers", &controllers, "--flex-volume-plugin-dir", "flex", "--kube-api-qps", "200"]);
+        manager.args(["--root-ca-file", "certs/apiserver.crt"]);
         for (command, log) in [(&mut scheduler, "scheduler.log"), (&mut manager, "controller-manager.log")] {
             command.current_dir(&*self.folder).args([
                 "--kubeconfig",
@@ -116,13 +110,40 @@ impl ControlPlane {
             "--service-account-issuer=https://lab.invalid",
             "--service-cluster-ip-range=10.0.0.0/16",
         ]);
-        command.args(self.gateway.is_none().then_some("--disable-admission-plugins=ServiceAccount"));
+        // No controller would take the first taint off a real Node.
+        let unwanted = if self.gateway.is_some() { "TaintNodesByCondition" } else { "ServiceAccount" };
+        command.arg(format!("--disable-admission-plugins={unwanted}"));
         let mut server = Process::start(command.args(&self.flags), self.folder.join("api-server.log"));
         self.folder.write("kubeconfig", self.kubeconfig_value().to_string());
         server.wait_until(|| std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok());
         let mut asking = self.kubectl_command(&["get", "--raw", "/readyz"]);
         server.wait_until(|| succeeds(&mut asking));
         *self.api_server.lock().expect("no test panicked here") = Some(server);
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Gives `action` etcd's data folder, while neither it nor the API server runs.
+    pub async fn with_etcd_stopped(&mut self, action: impl FnOnce(&std::path::Path)) {
+        self.stop_api_server();
+        self.others.remove(0).terminate().await;
+        action(&self.folder.join("default.etcd"));
+        self.others.insert(0, start_etcd(&self.folder, self.etcd_port));
+        self.start_api_server();
+    }
+
+    /// Makes etcd forget all but the present.
+    pub fn compact(&self) {
+        let call = |name: &str, body: Value| {
+            let (status, answer) =
+                crate::nats::http(self.etcd_port, "POST", &format!("/v3/kv/{name}"), &body.to_string())
+                    .expect("etcd is up");
+            assert!(status == 200 || answer.contains("has been compacted"), "{answer}");
+            serde_json::from_str::<Value>(&answer).expect("JSON")
+        };
+        call("compaction", json!({"revision": call("range", json!({"key": "AA=="}))["header"]["revision"]}));
     }
 
     /// Of `admin`, `ann` or `bob`, who may all do anything.
@@ -147,7 +168,9 @@ impl ControlPlane {
     }
 
     pub fn kubeconfig_value(&self) -> Value {
-        let (server, authority) = (format!("https://127.0.0.1:{}", self.port), self.folder.join("certs/apiserver.crt"));
+        // Its certificate has the address that it is bound to, or where that is every address, this name.
+        let host = if self.gateway.is_some() { "localhost" } else { "127.0.0.1" };
+        let (server, authority) = (format!("https://{host}:{}", self.port), self.folder.join("certs/apiserver.crt"));
         kubeconfig(
             json!({"server": server, "certificate-authority": authority}),
             json!({"token": self.token_of("admin")}),
@@ -175,6 +198,17 @@ impl ControlPlane {
             .args(arguments);
         command
     }
+}
+
+fn start_etcd(folder: &Folder, etcd_port: u16) -> Process {
+    let (client, peer) = (format!("http://127.0.0.1:{etcd_port}"), format!("http://127.0.0.1:{}", free_port()));
+    let mut command = installed("etcd");
+    command.current_dir(&**folder).args(["--unsafe-no-fsync", "--initial-cluster", &format!("default={peer}")]);
+    command.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
+    command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
+    let mut etcd = Process::start(&mut command, folder.join("etcd.log"));
+    etcd.wait_until(|| http_get(etcd_port, "/health").is_some_and(|(status, _)| status == 200));
+    etcd
 }
 
 pub fn kubeconfig(cluster: Value, user: Value) -> Value {

@@ -17,6 +17,7 @@ mod project;
 mod proxy;
 mod rabbitmq;
 mod receiver;
+mod relay;
 mod rig;
 pub mod synthetic;
 
@@ -35,6 +36,7 @@ pub use project::{Interception, Project};
 pub use proxy::{Fault, Proxy};
 pub use rabbitmq::{AmqpClient, RabbitMq};
 pub use receiver::{Received, Receiver};
+pub use relay::Relay;
 pub use rig::{Feed, Rig};
 use tokio::time::Instant;
 

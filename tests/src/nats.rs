@@ -38,7 +38,9 @@ impl Nats {
                  jetstream {{ store_dir: {store:?} }}\n{config}\n"
             );
             if count > 1 {
-                text += &format!("cluster {{ name: lab, listen: 127.0.0.1:{route_port}, routes: {routes:?} }}\n");
+                text += &format!(
+                    "cluster {{ name: lab, no_advertise: true, listen: 127.0.0.1:{route_port}, routes: {routes:?} }}\n"
+                );
             }
             folder.write(&format!("{index}.conf"), text);
             servers.push(Server { port, monitor_port, process: None });
@@ -54,6 +56,10 @@ impl Nats {
 
     pub fn port(&self) -> u16 {
         self.servers[0].port
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = u16> {
+        self.servers.iter().map(|server| server.port)
     }
 
     pub fn monitor_ports(&self) -> impl Iterator<Item = u16> {
@@ -108,8 +114,12 @@ impl Nats {
 
 /// The status and body of a plain GET on loopback.
 pub fn http_get(port: u16, path: &str) -> Option<(u16, String)> {
+    http(port, "GET", path, "")
+}
+
+pub(crate) fn http(port: u16, method: &str, path: &str, body: &str) -> Option<(u16, String)> {
     let (mut connection, mut answer) = (TcpStream::connect((Ipv4Addr::LOCALHOST, port)).ok()?, String::new());
-    write!(connection, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
+    write!(connection, "{method} {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len()).ok()?;
     connection.read_to_string(&mut answer).ok()?;
     Some((answer.split(' ').nth(1)?.parse().ok()?, answer.split_once("\r\n\r\n")?.1.to_owned()))
 }

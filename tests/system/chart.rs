@@ -202,10 +202,12 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
         "nats": {"image": "localhost/nats-server:0.1.0"}, "export": {"enabled": true, "claim": "archives"}});
     let run_helm = async |arguments: &[&str], values: &Value| {
         let mut command = helm(&node.folder);
-        command
-            .env("KUBECONFIG", node.plane.kubeconfig())
-            .args(["--namespace", "wakeline", "--wait", "--timeout", "3m"])
-            .args(arguments);
+        command.env("KUBECONFIG", node.plane.kubeconfig()).args(arguments).args([
+            "--namespace",
+            "wakeline",
+            "--wait",
+            "--timeout=3m",
+        ]);
         if !values.is_null() {
             command.arg(CHART).arg("--values").arg(node.folder.write("values.json", values.to_string()));
         }
@@ -230,7 +232,9 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
     eventually("the archive is whole", async || run(built("wakeline").arg("verify").arg(node.folder.join("archives"))))
         .await;
     let logs = node.logs();
-    assert!(!logs.contains("Violation") && !logs.contains("forbidden"), "{logs}");
+    // A program that starts before `init` has run tries to make the stream.
+    let mut refusals = logs.lines().filter(|line| line.contains("Violation") || line.contains("forbidden"));
+    assert!(refusals.all(|line| line.contains("$JS.API.STREAM.CREATE.")), "{logs}");
 
     run_helm(&["uninstall", "w"], &Value::Null).await;
     assert_eq!(node.api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await.len(), 2);

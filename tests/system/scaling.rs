@@ -94,6 +94,11 @@ async fn real_keda_wakes_a_function_from_zero_and_puts_it_back() {
     );
     let _operator = rig.spawn(operator.arg("--cert-dir").arg(&*rig.folder));
     let chart = rendered(&format!("127.0.0.1:{}", rig.nats.monitor_ports().next().unwrap()));
+    // KEDA reads every Secret that its target names.
+    rig.plane.kubectl(
+        &["-n", "wakeline", "create", "secret", "generic", "w-passwords", "--from-literal=node-labeller=a"],
+        "",
+    );
     let deployment = rig.api.create(Value::clone(chart.find("Deployment", "w-node-labeller"))).await;
     rig.api.create(Value::clone(chart.find("ScaledObject", "w-node-labeller"))).await;
     let has = async |replicas: u8| {

@@ -6,7 +6,7 @@ app.kubernetes.io/component: {{ .name }}
 
 {{/* A program's objects are all named <release>-<program>. */}}
 {{- define "wakeline.metadata" -}}
-name: {{ .root.Release.Name }}-{{ .name }}{{ .suffix }}
+name: {{ .root.Release.Name }}-{{ .name }}{{ .suffix | default "" }}
 namespace: {{ .root.Release.Namespace | quote }}
 labels: {{- include "wakeline.labels" . | nindent 2 }}
 {{- end }}

@@ -1,0 +1,154 @@
+//! Holds the log against three other witnesses: the writer's record, the cluster, and the API server's audit log.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fmt,
+    path::Path,
+};
+
+use jiff::Timestamp;
+use serde_json::Value;
+use wakeline_lab::{Logged, Rig, check_chains};
+use wakeline_schemas::Object;
+
+use super::writer::{Change, LABEL, SPOT};
+use crate::{apply_patch, json_lines};
+
+const KINDS: [&str; 4] = ["ConfigMap", "Node", "Service", "Deployment"];
+
+pub struct Evidence {
+    pub events: Vec<Logged>,
+    changes: Vec<Change>,
+    cluster: Vec<Object>,
+    /// The functions' successful writes.
+    audited: Vec<Value>,
+    namespace: String,
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn time(value: &Value) -> Option<Timestamp> {
+    text(value).parse().ok()
+}
+
+fn version(text: &str) -> u64 {
+    text.parse().unwrap()
+}
+
+fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), String> {
+    holds.then_some(()).ok_or_else(otherwise)
+}
+
+impl Evidence {
+    pub async fn gather(rig: &Rig, audit_log: &Path, changes: Vec<Change>) -> Self {
+        let (namespace, mut cluster) = (rig.namespace.clone(), rig.api.list("/api/v1/nodes").await);
+        for (api, plural) in [("api/v1", "configmaps"), ("api/v1", "services"), ("apis/apps/v1", "deployments")] {
+            cluster.extend(rig.api.list(&format!("/{api}/namespaces/{namespace}/{plural}")).await);
+        }
+        let mut audited = json_lines(&std::fs::read_to_string(audit_log).unwrap());
+        audited.retain(|entry| {
+            text(&entry["userAgent"]).starts_with("wakeline") && entry["responseStatus"]["code"].as_u64() < Some(300)
+        });
+        Self { events: rig.events(">").await, changes, cluster, audited, namespace }
+    }
+
+    fn states(&self) -> impl Iterator<Item = &Logged> {
+        self.events.iter().filter(|event| {
+            let is_ours = event["kind"] == "Node" || event["namespace"] == self.namespace;
+            event.subject.starts_with("wakeline.k8s.") && KINDS.contains(&text(&event["kind"])) && is_ours
+        })
+    }
+
+    /// What must hold once all is quiet: the log ends as the cluster is, and every function has done its work.
+    pub fn check_end(&self) -> Result<(), String> {
+        let last: BTreeMap<_, _> = self.states().map(|event| ((text(&event["kind"]), event.name()), event)).collect();
+        let living = last.iter().filter(|(_, event)| event.action() != "deleted");
+        let logged: HashSet<_> = living.map(|(key, event)| (*key, text(&event["resourceversion"]))).collect();
+        let real =
+            self.cluster.iter().map(|object| ((object.kind(), object.name()), object.resource_version())).collect();
+        ensure(logged == real, || format!("the log and the cluster differ in {:?}", &logged ^ &real))?;
+        for object in &self.cluster {
+            let is_done = match object.kind() {
+                "Node" => object.label(LABEL).is_some() == (object.label(SPOT) == Some("spot")),
+                "Deployment" => object.items("/spec/template/spec/tolerations").len() == 1,
+                "Service" => last.get(&("Deployment", object.name())).is_none_or(|event| event.action() != "deleted"),
+                _ => true,
+            };
+            let said =
+                || Vec::from_iter(self.events.iter().filter(|event| event.name() == object.name()).rev().take(5));
+            ensure(is_done, || format!("no function has dealt with {}: {:?}", object.reference(), said()))?;
+        }
+        Ok(())
+    }
+
+    /// What must have held all along.
+    pub fn check_course(&self) -> Result<(), String> {
+        let mut by_uid = HashMap::<&str, Vec<&Logged>>::new();
+        self.states().for_each(|event| by_uid.entry(text(&event["uid"])).or_default().push(event));
+        for change in &self.changes {
+            let events = by_uid.get(change.object.uid()).into_iter().flatten();
+            let stored = events.filter(|event| match event.action() {
+                "deleted" => change.is_deletion,
+                _ => !change.is_deletion && event["resourceversion"] == change.object.resource_version(),
+            });
+            let what =
+                || format!("{} at {} ({})", change.object.reference(), change.object.resource_version(), change.began);
+            match stored.count() {
+                0 => ensure(self.is_in_a_gap(change), || format!("{} is not in the log, nor in a gap", what()))?,
+                count => ensure(count == 1, || format!("{} is stored more than once", what()))?,
+            }
+        }
+        check_chains(&Vec::from_iter(self.states().cloned()), apply_patch)?;
+        self.check_writes()
+    }
+
+    /// A gap's `from` is when the bridge saw its last step before it, so it precedes the sight of any later step.
+    fn is_in_a_gap(&self, change: &Change) -> bool {
+        let (kind, own) = (change.object.kind(), version(change.object.resource_version()));
+        let later = self.states().filter(|event| {
+            let is_later = version(text(&event["resourceversion"])) > own;
+            event["kind"] == kind && !event.is_inferred() && is_later && time(&event["time"]) > Some(change.began)
+        });
+        let topic = format!("wakeline.sys.lab.bridge.{}s", kind.to_lowercase());
+        // A deletion's own version is not known, so an earlier step may pass for a later one.
+        let next_seen = later.filter_map(|event| time(&event["time"])).min().filter(|_| !change.is_deletion);
+        self.events.iter().filter(|event| event.subject.starts_with(&topic) && event.action() == "gap").any(|gap| {
+            time(&gap["data"]["to"]) >= Some(change.began)
+                && next_seen.is_none_or(|seen| time(&gap["data"]["from"]) <= Some(seen))
+        })
+    }
+
+    fn check_writes(&self) -> Result<(), String> {
+        let mut announced = HashMap::<(String, &str), i64>::new();
+        for event in self.events.iter().filter(|event| event.action() == "started") {
+            *announced.entry((format!("wakeline-{}", text(&event["data"]["function"])), event.name())).or_default() +=
+                1;
+        }
+        for entry in &self.audited {
+            let (program, name) =
+                (text(&entry["userAgent"]).split('/').next().unwrap(), text(&entry["objectRef"]["name"]));
+            let left = announced.entry((program.to_owned(), name)).or_default();
+            *left -= 1;
+            ensure(*left >= 0, || format!("a write was unannounced: {entry}"))?;
+            let owner_had_gone = |change: &Change| {
+                change.is_deletion
+                    && change.object.name() == name
+                    && Some(change.began) < time(&entry["stageTimestamp"])
+            };
+            let is_due = entry["objectRef"]["resource"] == "services" && self.changes.iter().any(owner_had_gone);
+            ensure(entry["verb"] != "delete" || is_due, || format!("the wrong thing was deleted: {entry}"))?;
+        }
+        let letter = self.events.iter().find(|event| event.action() == "failed");
+        ensure(letter.is_none(), || format!("an outage made a dead letter: {letter:?}"))
+    }
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let gaps = self.events.iter().filter(|event| event.subject.ends_with(".configmaps.gap")).count();
+        let (changes, events, writes) = (self.changes.len(), self.events.len(), self.audited.len());
+        write!(f, "{changes} changes, {events} events, {writes} writes by functions, {gaps} gaps of ConfigMaps")
+    }
+}

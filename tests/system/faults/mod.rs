@@ -1,0 +1,83 @@
+//! Seeded faults of every sort at once, and then a proof from the log. `FAULTS` and `SEED` say how many and which.
+
+mod checker;
+mod fleet;
+mod writer;
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::json;
+use wakeline_lab::{ControlPlane, Folder, Logged, Rig, apps, eventually};
+
+use self::{checker::Evidence, fleet::Fleet, writer::Writer};
+
+const SETTINGS: &str = "
+[bridge]
+watch = [{ resource = 'cm', namespaces = ['NAMESPACE'] }]
+watch_timeout = '10s'
+[functions.node-labeller]
+fight_limit = '1000/1s'
+[functions.cascade-cleaner]
+namespaces = ['NAMESPACE']
+grace = '1s'
+unknown_policy = true
+deletion_budget = '10000/1m'
+[functions.plugin-registrar]
+[[functions.toleration-patcher.rules]]
+name = 'all'
+target = 'workload'
+tolerations = [{ key = 'patched', operator = 'Exists' }]
+";
+
+#[tokio::test]
+async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
+    let number = |name: &str, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().expect(name));
+    let (faults, seed, folder) = (number("FAULTS", 30), number("SEED", 1), Folder::default());
+    let writes = json!({"level": "Metadata", "verbs": ["create", "update", "patch", "delete"]});
+    let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [writes]});
+    let (policy, audit_log) = (folder.write("policy.json", policy.to_string()), folder.join("audit.log"));
+    let flags =
+        [format!("--audit-policy-file={}", policy.display()), format!("--audit-log-path={}", audit_log.display())];
+    let mut rig = Rig::on(Arc::new(ControlPlane::with_flags(&[&flags[0], &flags[1]])), 3).await;
+    rig.plane.kubectl(&["apply", "-f", "-"], &rig.cli(&["crds"]).await);
+    rig.configure(SETTINGS);
+    rig.cli(&["init"]).await;
+    apps::deployment(&rig, "keeper", 0).await;
+    apps::service(&rig, "shared", json!({"tier": "front"})).await;
+    let mut fleet = Fleet::start(&rig);
+    for resource in ["configmaps", "nodes", "services", "deployments_apps"] {
+        rig.synced(resource).await;
+    }
+
+    let (writer, mut random) = (Writer::start(&rig, seed), fastrand::Rng::with_seed(seed));
+    for _ in 0..faults {
+        fleet.heal_what_is_due(&mut rig, false);
+        fleet.harm(&mut rig, &writer, &mut random);
+        tokio::time::sleep(Duration::from_millis(random.u64(50..700))).await;
+    }
+    fleet.heal_what_is_due(&mut rig, true);
+    let changes = writer.finish();
+    let mut evidence = eventually("the log and the functions have caught up", async || {
+        let evidence = Evidence::gather(&rig, &audit_log, changes.clone()).await;
+        evidence.check_end().map(|()| evidence)
+    })
+    .await;
+    fleet.assert_running();
+    assert_eq!(evidence.check_course(), Ok(()), "seed {seed}");
+    println!("seed {seed}: {:?}; {evidence}", fleet.counts);
+
+    // The checker can fail.
+    let is_step = |event: &Logged| event.action() == "updated" && event["kind"] == "ConfigMap" && !event.is_inferred();
+    let whole = evidence.events.clone();
+    let at = whole.iter().position(is_step).unwrap();
+    let earlier = whole[..at].iter().rposition(|event| event["subject"] == whole[at]["subject"]).unwrap();
+    let mut fails_after = |change: &dyn Fn(&mut Vec<Logged>)| {
+        evidence.events = whole.clone();
+        change(&mut evidence.events);
+        evidence.check_course().unwrap_err()
+    };
+    assert!(fails_after(&|events| drop(events.remove(at))).contains("is not in the log"));
+    assert!(fails_after(&|events| events.insert(at, whole[at].clone())).contains("more than once"));
+    assert!(fails_after(&|events| events.swap(earlier, at)).contains("configmap"));
+    assert!(fails_after(&|events| events.retain(|event| event.action() != "started")).contains("unannounced"));
+}

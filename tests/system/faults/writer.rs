@@ -1,0 +1,110 @@
+//! Keeps changing ConfigMaps, Nodes and apps, and remembers each change.
+
+use std::{collections::HashMap, sync::Arc, thread::JoinHandle, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use wakeline_lab::{Api, Rig, apps};
+use wakeline_schemas::Object;
+
+pub const SPOT: &str = "karpenter.sh/capacity-type";
+pub const LABEL: &str = "cluster.x-k8s.io/interruptible";
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// After the change, or before a deletion.
+    pub object: Object,
+    pub is_deletion: bool,
+    pub began: Timestamp,
+}
+
+pub struct Writer {
+    /// Held for each write. False ends the work.
+    turn: Arc<Mutex<bool>>,
+    thread: JoinHandle<Vec<Change>>,
+}
+
+struct Work {
+    api: Api,
+    namespace: String,
+    living: HashMap<String, Object>,
+    changes: Vec<Change>,
+}
+
+impl Writer {
+    /// On a thread of its own, so that it goes on while the test waits for a server.
+    pub fn start(rig: &Rig, seed: u64) -> Self {
+        let turn = Arc::new(Mutex::new(true));
+        let (kubeconfig, namespace, shared) = (rig.plane.kubeconfig(), rig.namespace.clone(), turn.clone());
+        let write = async move || {
+            let (api, mut random) = (Api::connect(&kubeconfig).await, fastrand::Rng::with_seed(!seed));
+            let mut work = Work { api, namespace, living: HashMap::new(), changes: Vec::new() };
+            for step in 0.. {
+                tokio::time::sleep(Duration::from_millis(60)).await;
+                let turn = shared.lock().await;
+                if !*turn {
+                    break;
+                }
+                work.step(step, &mut random).await;
+            }
+            work.changes
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        Self { turn, thread: std::thread::spawn(move || runtime.block_on(write())) }
+    }
+
+    /// No write is under way meanwhile, so none has an unknown result.
+    pub fn paused(&self, action: impl FnOnce()) {
+        let _turn = futures::executor::block_on(tokio::task::unconstrained(self.turn.lock()));
+        action();
+    }
+
+    pub fn finish(self) -> Vec<Change> {
+        *futures::executor::block_on(tokio::task::unconstrained(self.turn.lock())) = false;
+        self.thread.join().unwrap()
+    }
+}
+
+impl Work {
+    async fn step(&mut self, step: u32, random: &mut fastrand::Rng) {
+        let (number, ends) = (random.u8(..12), random.u8(..5) == 0);
+        let (kind, name) = match random.u8(..10) {
+            0..6 => ("ConfigMap", format!("map-{number}")),
+            6..9 => ("Node", format!("node-{number}")),
+            _ => ("Deployment", format!("app-{number}")),
+        };
+        let began = Timestamp::now();
+        let (object, is_deletion) = match self.living.remove(&name) {
+            Some(object) if ends || kind == "Deployment" => {
+                self.api.delete_with(&object, json!({"propagationPolicy": "Background"})).await;
+                (object, true)
+            }
+            Some(object) => {
+                let patch = json!({"metadata": {"labels": {LABEL: null}, "annotations": {"step": step.to_string()}}});
+                (self.api.patch(&object, patch).await, false)
+            }
+            None if kind == "Deployment" => {
+                let name = format!("app-{step}");
+                let spec = json!({"selector": {"app": name}, "clusterIP": "None"});
+                let object = self.create("v1", "Service", &name, json!({"spec": spec})).await;
+                self.changes.push(Change { object, is_deletion: false, began });
+                let spec =
+                    json!({"selector": {"matchLabels": {"app": name}}, "template": apps::template(&name, "Always")});
+                (self.create("apps/v1", kind, &name, json!({"spec": spec})).await, false)
+            }
+            None => {
+                let labels = json!({SPOT: if number % 3 == 0 { "on-demand" } else { "spot" }});
+                (self.create("v1", kind, &name, json!({"metadata": {"labels": labels}})).await, false)
+            }
+        };
+        self.living.extend((!is_deletion).then(|| (name, object.clone())));
+        self.changes.push(Change { object, is_deletion, began });
+    }
+
+    async fn create(&self, api_version: &str, kind: &str, name: &str, mut rest: Value) -> Object {
+        (rest["apiVersion"], rest["kind"], rest["metadata"]["name"]) = (api_version.into(), kind.into(), name.into());
+        rest["metadata"]["namespace"] = (kind != "Node").then_some(self.namespace.as_str()).into();
+        self.api.create(rest).await
+    }
+}
