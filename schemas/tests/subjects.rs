@@ -70,3 +70,19 @@ fn a_filter_covers_only_what_it_matches_whole() {
 fn terminal_escapes_are_spelled_out() {
     assert_eq!(text::printable("a\u{1b}[2J\r\n\u{202e}é"), "a\\u{1b}[2J\\r\\n\\u{202e}é");
 }
+
+#[test]
+fn any_text_is_unfit_or_a_subject_that_reads_back_the_same() {
+    let (mut random, mut fit) = (fastrand::Rng::with_seed(2), 0);
+    let tokens = ["a", "a", "b-1", "_", "=3A", "created", "prod", "", "*", ">", " ", "é", "\r\n"];
+    for _ in 0..50_000 {
+        let family = random.choice(["k8s", "openstack", "plugin", "audit", "fn", "sys", "x"]).unwrap();
+        let rest: Vec<&str> = (0..random.usize(..9)).filter_map(|_| random.choice(tokens)).collect();
+        let text = format!("{family}.{}", rest.join("."));
+        if let Ok(subject) = text.parse::<Subject>() {
+            assert!(subject.to_string() == text && text.split('.').all(token::is_valid), "{text:?}");
+            fit += 1;
+        }
+    }
+    assert!(fit > 50, "{fit}");
+}

@@ -31,7 +31,7 @@ pub use kubelet::Kubelet;
 pub use nats::{Nats, http_get};
 pub use node::Node;
 pub use playback::Playback;
-pub use process::{Folder, Process, browse, built, free_port, installed, lab_folder, memory_of, run};
+pub use process::{Folder, Process, browse, built, capped, free_port, installed, lab_folder, memory_of, run};
 pub use project::{Interception, Project};
 pub use proxy::{Fault, Proxy};
 pub use rabbitmq::{AmqpClient, RabbitMq};

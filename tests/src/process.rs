@@ -31,6 +31,20 @@ pub fn built(program: &str) -> Command {
     command
 }
 
+/// The same command with the chart's 256 MiB of memory and ten seconds of CPU. The kernel ends it past either.
+pub fn capped(command: &Command) -> Command {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", "ulimit -d 262144 && ulimit -t 10 && exec \"$0\" \"$@\""]);
+    shell.arg(command.get_program()).args(command.get_args());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => shell.env(name, value),
+            None => shell.env_remove(name),
+        };
+    }
+    shell
+}
+
 /// A server, from PATH or from where `scripts/install-lab` puts it.
 pub fn installed(program: &str) -> Command {
     Command::new(find(program).unwrap_or_else(|| panic!("{program} is not installed: run scripts/install-lab")))

@@ -19,6 +19,8 @@ pub enum Fault {
     Status(u16),
     /// Sends the server's headers, and then nothing, for ever.
     Silence,
+    /// Answers with one line that never ends.
+    Flood,
 }
 
 type Rule = Box<dyn Fn(&str) -> Option<Fault> + Send>;
@@ -82,6 +84,10 @@ async fn forward(client: kube::Client, state: Arc<State>, request: Request) -> R
     let failure = |status: u16| Response::builder().status(status).body("injected".into()).expect("a valid status");
     if let Some(Fault::Status(status)) = fault {
         return failure(status);
+    }
+    if fault == Some(Fault::Flood) {
+        let chunks = futures::stream::repeat(vec![b' '; 1 << 16]);
+        return Response::new(Body::from_stream(chunks.map(Ok::<_, std::io::Error>)));
     }
     let (mut head, body) = request.into_parts();
     head.headers.remove(http::header::HOST);

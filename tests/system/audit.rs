@@ -101,8 +101,10 @@ async fn the_webhook_takes_only_a_known_caller_and_a_bounded_batch_and_stores_it
     ));
     let mut mutual = rig.command(BRIDGE);
     mutual.env("WAKELINE_BRIDGE__AUDIT__LISTEN", format!("127.0.0.1:{mutual_port}"));
-    let bridges =
-        [rig.start(BRIDGE), rig.spawn(mutual.env("WAKELINE_BRIDGE__AUDIT__CLIENT_CA_FILE", certificates.authority()))];
+    let bridges = [
+        rig.spawn(&mut wakeline_lab::capped(&rig.command(BRIDGE))),
+        rig.spawn(mutual.env("WAKELINE_BRIDGE__AUDIT__CLIENT_CA_FILE", certificates.authority())),
+    ];
     for bridge in &bridges {
         bridge.says("taking the audit webhook").await;
     }

@@ -45,6 +45,7 @@ async fn deleted_buckets_are_made_anew() {
     let bridge = bridged(&rig, "").await;
     for (round, bucket) in ["KV_WAKELINE_state", "KV_WAKELINE_leases", "OBJ_WAKELINE_bodies"].into_iter().enumerate() {
         rig.jetstream.delete_stream(bucket).await.unwrap();
+        rig.cli(&["events"]).await;
         rig.config_map(&format!("large-{round}"), &"\u{1}".repeat(300_000)).await;
         until(&format!("{bucket} is back"), async || rig.jetstream.get_stream(bucket).await.is_ok()).await;
         assert_eq!(rig.wait_for(round + 1, CONFIG_MAPS).await.len(), round + 1);

@@ -104,7 +104,7 @@ async fn captured_notifications_become_events_over_tls_and_leak_nothing() {
     channel.queue_declare(QueueDeclareArguments::durable_client_named(&theirs)).await.unwrap();
     channel.queue_bind(QueueBindArguments::new(&theirs, &nova, "notifications.info")).await.unwrap();
 
-    let up = rig.spawn(setup.command("wakeline").arg("up"));
+    let up = rig.spawn(wakeline_lab::capped(&setup.command("wakeline")).arg("up"));
     up.says("watching demo notifications").await;
     let junk =
         ["", "\u{0}not json", "[]", r#"{"oslo.message": 5}"#, r#"{"event_type": "new.thing", "payload": "gAAAAA"}"#];

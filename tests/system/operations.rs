@@ -20,7 +20,8 @@ async fn over_http_a_function_takes_only_authenticated_bounded_requests_about_it
     rig.cli(&["init"]).await;
     let mut command = rig.command("wakeline-node-labeller");
     assert!(run(command.arg("--http").env("PORT", port.to_string())).unwrap_err().contains("set `http.token`"));
-    let (_bridge, function) = (rig.start(BRIDGE), rig.spawn(command.env("WAKELINE_HTTP__TOKEN", "MARKER")));
+    let (_bridge, function) =
+        (rig.start(BRIDGE), rig.spawn(wakeline_lab::capped(&command).env("WAKELINE_HTTP__TOKEN", "MARKER")));
     rig.synced("nodes").await;
     function.says("is running").await;
     assert_eq!(http_get(port, "/healthz").unwrap().0, 200);

@@ -14,6 +14,7 @@ use super::{
     rules::How,
     scope::Scope,
     snapshot::{RawObject, Snapshot},
+    wanted::Watch,
 };
 
 /// Ten times the largest object that an API server sends by default.
@@ -49,28 +50,7 @@ impl WatchStream {
 
     /// `None` when the server has ended the watch. Safe to cancel.
     pub async fn next(&mut self, scope: &Scope) -> Result<Option<Seen>, ApiError> {
-        #[derive(Deserialize)]
-        struct Line<'a> {
-            r#type: &'a str,
-            #[serde(borrow)]
-            object: RawObject<'a>,
-        }
-        let Some(line) = self.next_line().await? else { return Ok(None) };
-        let Line { r#type, object } = parse(&line)?;
-        let how = match r#type {
-            "ADDED" => How::Added,
-            "MODIFIED" => How::Modified,
-            "DELETED" => How::Deleted,
-            "BOOKMARK" => {
-                let bookmark = Snapshot::read(object, &scope.watch);
-                return Ok(Some(Seen::Bookmark(bookmark.data.object.resource_version().to_owned())));
-            }
-            _ => {
-                let code = object.get("code").and_then(|code| code.get().parse().ok()).unwrap_or(500);
-                return Err(ApiError::from_status(code, &serde_json::to_vec(&object).unwrap_or_default()));
-            }
-        };
-        Ok(Some(Seen::Change(how, Snapshot::read(object, &scope.watch))))
+        self.next_line().await?.map(|line| read_line(&line, &scope.watch)).transpose()
     }
 
     /// A last line that was cut off is dropped; the next watch sends it again.
@@ -97,5 +77,75 @@ impl WatchStream {
                 None => return Ok(None),
             }
         }
+    }
+}
+
+fn read_line(line: &[u8], watch: &Watch) -> Result<Seen, ApiError> {
+    #[derive(Deserialize)]
+    struct Line<'a> {
+        r#type: &'a str,
+        #[serde(borrow)]
+        object: RawObject<'a>,
+    }
+    let Line { r#type, object } = parse(line)?;
+    let how = match r#type {
+        "ADDED" => How::Added,
+        "MODIFIED" => How::Modified,
+        "DELETED" => How::Deleted,
+        "BOOKMARK" => return Ok(Seen::Bookmark(Snapshot::read(object, watch).data.object.resource_version().into())),
+        // Whatever else this is, it may be a Secret, so only a Status's own fields are shown.
+        _ => {
+            let field = |name: &str| object.get(name).map_or("", |field| field.get());
+            let message: String = serde_json::from_str(field("message")).unwrap_or_default();
+            return Err(ApiError::from_status(field("code").parse().unwrap_or(500), message.as_bytes()));
+        }
+    };
+    Ok(Seen::Change(how, Snapshot::read(object, watch)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use wakeline_bus::{cluster::Catalog, settings::BridgeSettings};
+    use wakeline_schemas::{Change, Envelope, Event, Topic};
+
+    use super::*;
+
+    #[test]
+    fn a_mangled_line_gives_an_error_or_an_event_that_reads_back_and_never_a_secret() {
+        let resource = json!({"group": "", "version": "v1", "kind": "Secret", "plural": "secrets", "singular": "secret", "namespaced": true});
+        let catalog = Catalog::new([serde_json::from_value(resource).unwrap()]);
+        let settings: BridgeSettings = serde_json::from_value(json!({"watch": ["secrets"]})).unwrap();
+        let watch = super::super::wanted::resolve(&settings, &[], &catalog).watches.pop_first().unwrap().1;
+        let deep = "[".repeat(200) + &"]".repeat(200);
+        let values =
+            ["null", "7", "1e999", "\"\"", "{}", "[{}]", "\"\\ud800\"", "\"a.b *\\r\\n>\"", "\"ERROR\"", "\"", &deep];
+        let model = r#"{"type":|"MODIFIED"|,"object":{"data":{"key":"MARKER"},"type":|"Opaque"|,"metadata":{"name":|"a"|,
+            "namespace":|"b"|,"uid":|"c"|,"resourceVersion":|"4"|,"annotations":|{"d":"e"}|,"managedFields":|[{"manager":"f"}]|}}}"#;
+        let (mut random, mut read) = (fastrand::Rng::with_seed(3), 0);
+        for _ in 0..5000 {
+            let parts = model.split('|').enumerate();
+            let line: String = parts
+                .map(
+                    |(at, part)| if at % 2 == 1 && random.u8(..5) == 0 { random.choice(values).unwrap() } else { part },
+                )
+                .collect();
+            let end = if random.u8(..10) == 0 { random.usize(..line.len()) } else { line.len() };
+            let shown = match read_line(&line.as_bytes()[..end], &watch) {
+                Ok(Seen::Change(_, Snapshot { data, .. })) => {
+                    let object = data.object.clone();
+                    let subject = Topic::object("c", &object.reference()).subject(Change::Updated);
+                    let envelope = Envelope::new(&subject, "id".into(), Default::default(), data).about_state(&object);
+                    let payload = serde_json::to_string(&envelope).unwrap();
+                    Event::decode(1, subject.to_string().parse().unwrap(), payload.as_bytes()).expect(&line);
+                    read += 1;
+                    payload
+                }
+                Ok(Seen::Bookmark(version)) => version,
+                Err(error) => error.to_string(),
+            };
+            assert!(!shown.contains("MARKER"), "{shown}");
+        }
+        assert!((1000..4500).contains(&read), "{read}");
     }
 }

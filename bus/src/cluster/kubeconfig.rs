@@ -1,10 +1,16 @@
 //! Makes clients from kubeconfigs: the user's own, or one that a stranger may have written.
 
 use http::{HeaderValue, header};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
 use kube::{
     Config,
+    client::ConfigExt,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use tower::{BoxError, ServiceBuilder};
 
 use super::Cluster;
 use crate::settings::KubernetesSettings;
@@ -68,6 +74,22 @@ impl Cluster {
         config.headers.extend(agent.map(|agent| (header::USER_AGENT, agent)));
         let address = config.cluster_url.authority().map_or("", |authority| authority.as_str());
         let url = address.rsplit('@').next().unwrap_or_default().into();
-        Ok(Self { client: config.try_into()?, url })
+        Ok(Self { client: if config.proxy_url.is_some() { config.try_into()? } else { prompt_client(config)? }, url })
     }
+}
+
+/// kube's own client leaves Nagle's algorithm on, which holds up the first request of each connection for 40 ms.
+fn prompt_client(config: Config) -> kube::Result<kube::Client> {
+    let mut connector = HttpConnector::new();
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    connector.set_connect_timeout(config.connect_timeout);
+    let connector = config.rustls_https_connector_with_connector(connector)?;
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector));
+    Ok(kube::Client::new(service, config.default_namespace))
 }

@@ -24,12 +24,19 @@ impl Log {
         format!("nats-object:{}/{name}", self.bodies_name())
     }
 
-    async fn bodies(&self) -> Result<ObjectStore, LogError> {
-        self.jetstream.get_object_store(self.bodies_name()).await.map_err(unavailable)
+    /// `None` if it has been deleted.
+    async fn bodies(&self) -> Result<Option<ObjectStore>, LogError> {
+        match self.jetstream.get_object_store(self.bodies_name()).await {
+            Err(_) if self.is_missing(&format!("OBJ_{}", self.bodies_name())).await? => Ok(None),
+            found => found.map(Some).map_err(unavailable),
+        }
     }
 
     pub(super) async fn put_body(&self, name: &str, mut body: &[u8]) -> Result<(), LogError> {
-        let bodies = self.bodies().await?;
+        let Some(bodies) = self.bodies().await? else {
+            self.create_missing().await.map_err(unavailable)?;
+            return Err(unavailable("it was deleted, and is made anew"));
+        };
         // Another replica may have stored it and published its event; replacing it would cut off that event's readers.
         if bodies.info(name).await.is_ok_and(|info| info.size == body.len() && !info.deleted) {
             return Ok(());
@@ -44,7 +51,8 @@ impl Log {
     /// The body that a `dataref` names, unless it is gone or not in this log's store.
     pub async fn body(&self, reference: &str) -> Result<Option<Vec<u8>>, LogError> {
         let Some(name) = reference.strip_prefix(&self.body_reference("")) else { return Ok(None) };
-        let object = match self.bodies().await?.get(name).await {
+        let Some(bodies) = self.bodies().await? else { return Ok(None) };
+        let object = match bodies.get(name).await {
             Err(error) if matches!(error.kind(), GetErrorKind::NotFound | GetErrorKind::InvalidName) => {
                 return Ok(None);
             }

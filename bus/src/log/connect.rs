@@ -44,12 +44,19 @@ impl Log {
             .name(program)
             .custom_inbox_prefix(settings.nats.inbox_prefix.as_deref().unwrap_or("_INBOX"))
             .ping_interval(Duration::from_secs(5))
-            .reconnect_delay_callback(|attempts| Backoff::default().delay(attempts.try_into().unwrap_or(u32::MAX)))
+            // The client also waits this long before its very first attempt.
+            .reconnect_delay_callback(|attempt| match attempt {
+                0 | 1 => Duration::ZERO,
+                _ => Backoff::default().delay((attempt - 1).try_into().unwrap_or(u32::MAX)),
+            })
             .event_callback(move |event| {
                 match event {
                     Event::Connected => notify.send_replace(()),
                     Event::Disconnected => tracing::warn!("lost the connection to NATS; reconnecting"),
                     Event::ServerError(error) => tracing::warn!("NATS says: {error}"),
+                    Event::ClientError(error) => {
+                        crate::report_outage(&format!("cannot connect to NATS again: {error}"))
+                    }
                     other => tracing::debug!("NATS: {other}"),
                 }
                 std::future::ready(())

@@ -152,7 +152,7 @@ impl Log {
         Ok(())
     }
 
-    async fn is_missing(&self, stream: &str) -> Result<bool, LogError> {
+    pub(super) async fn is_missing(&self, stream: &str) -> Result<bool, LogError> {
         match self.stream_config(stream).await {
             Err(LogError::NoStream(_)) => Ok(true),
             found => found.map(|_| false),

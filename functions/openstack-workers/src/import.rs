@@ -59,7 +59,7 @@ fn is_blank(value: &Value) -> bool {
 /// A literal or `{value}`. `None` for a reference to a Secret or a ConfigMap.
 fn literal(value: &Value) -> Option<String> {
     match value.get("value").unwrap_or(value) {
-        Value::String(text) => Some(text.clone()),
+        Value::String(text) => Some(text.trim().to_owned()),
         plain @ (Value::Number(_) | Value::Bool(_)) => Some(plain.to_string()),
         _ => None,
     }

@@ -23,6 +23,8 @@ grace = '1s'
 unknown_policy = true
 deletion_budget = '10000/1m'
 [functions.plugin-registrar]
+[functions.toleration-patcher]
+rollout_budget = '10000/1m'
 [[functions.toleration-patcher.rules]]
 name = 'all'
 target = 'workload'

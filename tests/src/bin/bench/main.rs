@@ -7,17 +7,19 @@ mod labeller;
 mod peers;
 mod scale;
 mod table;
+mod takeover;
 
 #[tokio::main]
 async fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let all: [(&str, futures::future::LocalBoxFuture<'_, ()>); 7] = [
+    let all: [(&str, futures::future::LocalBoxFuture<'_, ()>); 8] = [
         ("bridge", Box::pin(bridge::run())),
         ("idle", Box::pin(idle::run())),
         ("labeller", Box::pin(labeller::run())),
         ("rate", Box::pin(scale::rate())),
         ("size", Box::pin(scale::size())),
         ("dead", Box::pin(scale::dead())),
+        ("takeover", Box::pin(takeover::run())),
         ("history", Box::pin(history::run())),
     ];
     let names = all.each_ref().map(|(name, _)| *name);
