@@ -467,22 +467,18 @@ components:
         server's clock.
       properties:
         auditId:
-          default: ""
           description: The API server's id of the request. A client may choose it.
           type: string
         code:
-          default: 0
           description: The HTTP status of the answer.
           format: uint16
           maximum: 65535
           minimum: 0
           type: integer
         group:
-          default: ""
           description: The API group; empty for the core group.
           type: string
         groups:
-          default: []
           items:
             type: string
           type: array
@@ -506,11 +502,9 @@ components:
           - string
           - "null"
         receivedAt:
-          default: "1970-01-01T00:00:00Z"
           format: date-time
           type: string
         resource:
-          default: ""
           description: In the plural.
           type: string
         resourceVersion:
@@ -521,7 +515,6 @@ components:
           - string
           - "null"
         sourceIPs:
-          default: []
           items:
             type: string
           type: array
@@ -535,12 +528,20 @@ components:
           - string
           - "null"
         user:
-          default: ""
           description: Who was authenticated.
           type: string
         userAgent:
-          default: ""
           type: string
+      required:
+      - auditId
+      - user
+      - groups
+      - sourceIPs
+      - userAgent
+      - group
+      - resource
+      - code
+      - receivedAt
       type: object
     Cause:
       description: The message that a function was handling.

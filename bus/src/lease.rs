@@ -92,7 +92,7 @@ impl Lease {
 
     /// Who holds the lease now.
     pub async fn holder(log: &Log, key: &str) -> Result<Option<String>, LogError> {
-        Ok(log.lease_bucket().get(key).await?.value)
+        log.lease_bucket().peek(key).await
     }
 
     pub fn guard(&self) -> LeaseGuard {

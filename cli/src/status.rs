@@ -39,9 +39,7 @@ pub async fn run(settings: &Settings, output: Output) -> anyhow::Result<()> {
     for scope in [cluster].into_iter().chain(cloud.as_deref()) {
         // What a bridge that has stopped last said is no longer true.
         if let Some(holder) = Lease::holder(&log, &sources::lease_key(scope)).await? {
-            sources.extend(
-                log.state_bucket().get::<Sources>(&sources::sources_key(scope)).await?.value.unwrap_or_default(),
-            );
+            sources.extend(log.state_bucket().peek::<Sources>(&sources::sources_key(scope)).await?.unwrap_or_default());
             bridge.get_or_insert(holder);
         }
     }

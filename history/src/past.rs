@@ -81,7 +81,7 @@ impl Past {
             let scope = if topic.is_of_a_cloud() { sources::cloud_scope(&topic.origin) } else { topic.origin.clone() };
             if !health.contains_key(&scope) {
                 let is_active = Lease::holder(log, &sources::lease_key(&scope)).await?.is_some();
-                let said = log.state_bucket().get(&sources::sources_key(&scope)).await?.value;
+                let said = log.state_bucket().peek(&sources::sources_key(&scope)).await?;
                 health.insert(scope.clone(), said.filter(|_| is_active).unwrap_or_default());
             }
             let name = source_name(topic);
@@ -93,7 +93,7 @@ impl Past {
                 Some(_) => sources::checkpoint_key(&topic.origin, &name, synced.namespace.as_deref()),
                 None => format!("checkpoint.{scope}.{name}"),
             };
-            let checkpoint = log.state_bucket().get::<Value>(&key).await?.value.unwrap_or_default();
+            let checkpoint = log.state_bucket().peek::<Value>(&key).await?.unwrap_or_default();
             let reached = checkpoint.pointer("/position/time").unwrap_or(&checkpoint).as_str();
             unwatched.insert(topic.to_string(), reached.and_then(|time| time.parse().ok()).unwrap_or(event.time));
         }

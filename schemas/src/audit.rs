@@ -20,7 +20,7 @@ pub enum Verb {
 
 /// The `data` of an audit event. Its `time` is when the request ended, by the API server's clock.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(rename_all = "camelCase")]
 pub struct AuditData {
     /// The API server's id of the request. A client may choose it.
     pub audit_id: String,

@@ -19,7 +19,7 @@ fn files_and_conditions_past_a_limit_are_refused() {
     folder.write("deep.yaml", format!("a: {}", nested("[", "]", 400_000)));
     folder.write("laughs.yaml", format!("a0: &a0 x\n{}", aliases.collect::<String>()));
     folder.write("long-cel.toml", when("true || ".repeat(100_000) + "true"));
-    folder.write("deep-cel.toml", when(nested("(", ")", 2000) + " == 1"));
+    folder.write("deep-cel.toml", when(nested("[", "]", 2000) + " == 1"));
     folder.write("chained-cel.toml", when("1+".repeat(2000) + "1 == 1"));
     for (arguments, cause) in [
         ("check --config endless.toml", "limit of 1 MiB"),

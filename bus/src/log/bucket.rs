@@ -46,6 +46,14 @@ impl Bucket {
         })
     }
 
+    /// For those who only look on: a bucket that is gone holds nothing.
+    pub async fn peek<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, LogError> {
+        match self.get(key).await {
+            Err(LogError::NoStream(_)) => Ok(None),
+            found => Ok(found?.value),
+        }
+    }
+
     /// Writes, if the key is still at `revision` where one is given. Gives the new revision.
     pub async fn put(&self, key: &str, value: &impl Serialize, revision: Option<u64>) -> Result<u64, LogError> {
         let mut headers = HeaderMap::new();
