@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use wakeline_bus::log::Start;
 use wakeline_schemas::{Event, Family, Outcome, Subject, Topic};
 
-use crate::{Caveat, Past, Who, past::start_at, who::Witness};
+use crate::{Caveat, Past, Who, past::start_at, store::stored_time, who::Witness};
 
 /// A function works on an event within this time, short of an outage or a dead letter that is sent again.
 const AFTERMATH: SignedDuration = SignedDuration::from_hours(2);
@@ -95,12 +95,16 @@ impl Past {
         Ok(found)
     }
 
-    /// What `function`, or with `*` any, did about these events. It looks at the two hours after them.
+    /// What `function`, or with `*` any, did about these events. It looks at the two hours after they were stored.
     pub async fn effects(&self, causes: &[&Event], function: &str) -> anyhow::Result<Vec<Event>> {
         let ids: HashSet<&String> = causes.iter().map(|cause| &cause.id).collect();
         let clusters = causes.iter().map(|cause| cause.cluster.as_deref().unwrap_or("*"));
         let times = || causes.iter().map(|cause| cause.time);
-        let end = times().max().map(|last| last + AFTERMATH);
+        let last = match self.store.log().zip(causes.iter().map(|cause| cause.sequence).max()) {
+            Some((log, sequence)) => log.message(sequence).await?.as_ref().map(stored_time),
+            None => None,
+        };
+        let end = last.or(times().max()).map(|last| last + AFTERMATH);
         let filters = clusters.map(|cluster| format!("fn.{cluster}.{function}.>"));
         let (mut scan, mut effects) = (self.store.scan(filters, start_at(times().min())), Vec::new());
         while let Some(message) = scan.next().await?.filter(|message| end.is_none_or(|end| message.time <= end)) {

@@ -34,9 +34,9 @@ impl Change {
 
 /// The `data` of a Kubernetes event.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ChangeData {
+pub struct ChangeData<O = Object> {
     /// The object, without `managedFields` and the last-applied annotation.
-    pub object: Object,
+    pub object: O,
     /// On updates, the RFC 6902 patch from the object's previous event to this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub patch: Option<Vec<PatchOp>>,

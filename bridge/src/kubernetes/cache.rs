@@ -1,9 +1,9 @@
-//! Recent events by sequence, within a fixed number of bytes, so that memory does not follow the size of objects.
+//! The objects of recent events by sequence, within a fixed number of bytes, so that memory does not follow the size of objects.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
-use bytes::Bytes;
 use hashlink::LinkedHashMap;
+use serde_json::value::RawValue;
 
 pub struct BodyCache {
     capacity: usize,
@@ -12,7 +12,7 @@ pub struct BodyCache {
 
 #[derive(Default)]
 struct Held {
-    payloads: LinkedHashMap<u64, Bytes>,
+    objects: LinkedHashMap<u64, Box<RawValue>>,
     bytes: usize,
 }
 
@@ -21,26 +21,33 @@ impl BodyCache {
         Self { capacity, held: Mutex::default() }
     }
 
-    pub fn put(&self, sequence: u64, payload: &[u8]) {
-        if payload.len() > self.capacity / 8 {
+    fn held(&self) -> MutexGuard<'_, Held> {
+        self.held.lock().expect("nothing panics under this lock")
+    }
+
+    pub fn put(&self, sequence: u64, object: &RawValue) {
+        if object.get().len() > self.capacity / 8 {
             return;
         }
-        let mut held = self.held.lock().expect("nothing panics under this lock");
-        held.bytes += payload.len();
-        // A copy has no spare capacity that the count would miss.
-        held.payloads.insert(sequence, Bytes::copy_from_slice(payload));
+        let mut held = self.held();
+        held.bytes += object.get().len();
+        held.objects.insert(sequence, object.to_owned());
         while held.bytes > self.capacity
-            && let Some((_, oldest)) = held.payloads.pop_front()
+            && let Some((_, oldest)) = held.objects.pop_front()
         {
-            held.bytes -= oldest.len();
+            held.bytes -= oldest.get().len();
         }
     }
 
     /// Removes it too: an event is the previous one only once.
-    pub fn take(&self, sequence: u64) -> Option<Bytes> {
-        let mut held = self.held.lock().expect("nothing panics under this lock");
-        let payload = held.payloads.remove(&sequence)?;
-        held.bytes -= payload.len();
-        Some(payload)
+    pub fn take(&self, sequence: u64) -> Option<Box<RawValue>> {
+        let mut held = self.held();
+        let object = held.objects.remove(&sequence)?;
+        held.bytes -= object.get().len();
+        Some(object)
+    }
+
+    pub fn clear(&self) {
+        *self.held() = Held::default();
     }
 }

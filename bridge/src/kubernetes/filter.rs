@@ -2,10 +2,12 @@
 //!
 //! Filters run here and not on the server, whose watch cannot tell an object that left a selector from a deleted one.
 
-use std::collections::BTreeSet;
+use std::{cell::LazyCell, collections::BTreeSet};
 
 use wakeline_bus::settings::WatchRule;
-use wakeline_schemas::{Object, WatchFilter};
+use wakeline_schemas::WatchFilter;
+
+use super::snapshot::Snapshot;
 
 /// An object passes if any rule takes it.
 #[derive(Clone, Debug)]
@@ -25,11 +27,12 @@ impl Filter {
         Self { rules }
     }
 
-    pub fn passes(&self, object: &Object) -> bool {
+    pub fn passes(&self, snapshot: &Snapshot) -> bool {
+        let (namespace, object) = (snapshot.reference.namespace.as_deref(), LazyCell::new(|| snapshot.object()));
         let takes = |rule: &WatchRule| {
-            (rule.namespaces.is_empty() || rule.namespaces.iter().any(|name| object.namespace() == Some(name)))
+            (rule.namespaces.is_empty() || rule.namespaces.iter().any(|name| namespace == Some(name)))
                 && rule.selector.as_ref().is_none_or(|selector| selector.matches(&object["metadata"]["labels"]))
-                && rule.when.as_ref().is_none_or(|when| when.holds(object))
+                && rule.when.as_ref().is_none_or(|when| when.holds(&object))
         };
         self.rules.is_empty() || self.rules.iter().any(takes)
     }

@@ -82,6 +82,8 @@ impl Lane {
     }
 
     async fn load(scope: &Arc<Scope>) -> Result<Self, LogError> {
+        // What an earlier lane stored may have been redacted otherwise.
+        scope.term.cache.clear();
         let checkpoint = Checkpoint::load(scope).await?;
         let (index, synced) = (index::load(scope).await?, last_synced(scope).await?);
         let log = scope.term.log.state().await?;
@@ -232,7 +234,7 @@ impl Lane {
             let at = |version: &str| Position { version: version.to_owned(), time: Timestamp::now() };
             match seen {
                 Some(Ok(Some(Seen::Change(how, snapshot)))) => {
-                    position = at(snapshot.data.object.resource_version());
+                    position = at(&snapshot.version);
                     self.recorder.submit(Job::seen(&scope, how, snapshot), Some(position.clone())).await;
                 }
                 Some(Ok(Some(Seen::Bookmark(version)))) => {

@@ -3,16 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use wakeline_bus::cluster::{ApiError, parse};
-use wakeline_schemas::{Change, Object, text::url_part};
+use wakeline_schemas::{Change, text::url_part};
 
 use super::{
-    checkpoint::Position,
-    index::Version,
-    recorder::Recorder,
-    rules::How,
-    scope::Scope,
-    snapshot::{RawObject, Snapshot},
-    store::Job,
+    checkpoint::Position, index::Version, raw::RawObject, recorder::Recorder, rules::How, scope::Scope,
+    snapshot::Snapshot, store::Job,
 };
 
 /// Pages are sized to about this, whatever the objects weigh.
@@ -38,11 +33,11 @@ impl Relist {
     }
 
     /// What to say of a listed object that the log does not know.
-    fn news(&self, scope: &Scope, object: &Object) -> Change {
+    fn news(&self, scope: &Scope, object: &Snapshot) -> Change {
         let existed = self.since.as_ref().is_some_and(|since| {
             // Creation times are cut to whole seconds.
             let created_before = |created: Timestamp| since.time.duration_since(created) > SignedDuration::from_secs(1);
-            Version::of(&since.version).covers(Version::of(object.resource_version()))
+            Version::of(&since.version).covers(Version::of(&object.version))
                 || object.created().is_some_and(created_before)
         });
         if self.first_sync || (existed && self.log_lost) {
@@ -88,7 +83,7 @@ pub async fn list(scope: &Scope, recorder: &mut Recorder, relist: &Relist) -> Re
         limit = (PAGE_BYTES * items.len() / body.len()).clamp(1, LARGEST_PAGE);
         for item in items {
             let snapshot = Snapshot::read(item, &scope.watch);
-            let how = How::InList(relist.news(scope, &snapshot.data.object));
+            let how = How::InList(relist.news(scope, &snapshot));
             recorder.submit(Job::seen(scope, how, snapshot), None).await;
         }
         token = metadata.r#continue;

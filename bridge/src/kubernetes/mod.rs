@@ -13,6 +13,7 @@ mod filter;
 mod index;
 mod lane;
 mod listing;
+mod raw;
 mod recorder;
 mod redact;
 mod renewal;

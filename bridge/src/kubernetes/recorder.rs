@@ -195,5 +195,5 @@ impl Recorder {
 }
 
 fn weight(job: &Job) -> usize {
-    job.snapshot.as_ref().map_or(0, |snapshot| snapshot.bytes)
+    job.snapshot.as_ref().map_or(0, |snapshot| snapshot.data.object.get().len())
 }

@@ -1,8 +1,9 @@
 //! Blanks secret values before filters, patches or the log see an object. Keys stay; no hash is left.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use memchr::memmem::Finder;
 use serde_json::Value;
 use wakeline_bus::{
     cluster::Catalog,
@@ -48,11 +49,10 @@ impl Redactor {
     }
 
     /// A quick test of JSON text, which spares most objects the walk through all their fields.
-    pub fn may_apply<'a>(&self, mut fields: impl Iterator<Item = &'a str>) -> bool {
-        let has_env = |text: &str| {
-            ["env", "Env"].iter().any(|word| memchr::memmem::find(text.as_bytes(), word.as_bytes()).is_some())
-        };
-        !self.paths.is_empty() || (self.env && fields.any(has_env))
+    pub fn may_apply(&self, json: &str) -> bool {
+        static ENDING: LazyLock<Finder> = LazyLock::new(|| Finder::new("nv"));
+        let has_env = || ENDING.find_iter(json.as_bytes()).any(|at| json[..at].ends_with(['e', 'E']));
+        !self.paths.is_empty() || (self.env && has_env())
     }
 
     /// Blanks `object`, and gives the pointers of the values that it changed.

@@ -1,25 +1,25 @@
 //! Turns an object as the API server sends it into what the log holds.
 
-use std::collections::BTreeMap;
-
+use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::{Map, Value, value::RawValue};
-use wakeline_schemas::{Change, ChangeData, Object, text::push_pointer};
+use serde_json::{Value, value::RawValue};
+use wakeline_schemas::{Change, ChangeData, Object, ObjectRef, text::push_pointer};
 
-use super::wanted::Watch;
+use super::{
+    raw::{Depth, Key, RawObject, parse, text_of},
+    wanted::Watch,
+};
 
 /// JSON readers commonly stop at 128 levels, and the event around an object adds some.
-const DEEPEST: usize = 100;
-
-/// An object's top-level fields, not parsed yet. Skipping over JSON has no limit of depth.
-pub type RawObject<'a> = BTreeMap<String, &'a RawValue>;
+const DEEPEST: Depth = Depth(100);
 
 /// One state of one object, cleaned and redacted.
 pub struct Snapshot {
-    pub data: ChangeData,
+    pub data: ChangeData<Box<RawValue>>,
+    pub reference: ObjectRef,
+    pub uid: String,
+    pub version: String,
     managers: Vec<Manager>,
-    /// Its size as JSON.
-    pub bytes: usize,
 }
 
 #[derive(Default, Deserialize)]
@@ -31,27 +31,57 @@ struct Manager {
 }
 
 impl Snapshot {
-    pub fn read(mut raw: RawObject<'_>, watch: &Watch) -> Self {
-        let bytes = raw.values().map(|field| field.get().len()).sum();
-        let may_redact = watch.redactor.may_apply(raw.iter().flat_map(|(key, field)| [key, field.get()]));
-        let mut raw_metadata: RawObject = raw.remove("metadata").and_then(parse).unwrap_or_default();
-        let managers = raw_metadata.remove("managedFields").and_then(parse).unwrap_or_default();
-        let mut omitted = Vec::new();
-        let mut metadata = parse_fields(raw_metadata, "/metadata", &mut omitted);
-        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations")
-            && annotations.remove(Object::LAST_APPLIED).is_some()
-            && annotations.is_empty()
-        {
-            metadata.remove("annotations");
+    pub fn read(raw: RawObject<'_>, watch: &Watch) -> Self {
+        let (mut fields, mut omitted) = (raw, Vec::new());
+        let mut metadata: RawObject = fields.remove("metadata").and_then(parse).unwrap_or_default();
+        let managers = metadata.remove("managedFields").and_then(parse).unwrap_or_default();
+        omit_unreadable(&mut metadata, "/metadata", &mut omitted);
+        omit_unreadable(&mut fields, "", &mut omitted);
+        let mut annotations: RawObject = metadata.get("annotations").copied().and_then(parse).unwrap_or_default();
+        let other_annotations = annotations.remove(Object::LAST_APPLIED).map(|_| text_of(&annotations));
+        match &other_annotations {
+            Some(_) if annotations.is_empty() => metadata.remove("annotations"),
+            Some(others) => metadata.insert(Key("annotations".into()), others),
+            None => None,
+        };
+        let [namespace, name, uid, version] = ["namespace", "name", "uid", "resourceVersion"]
+            .map(|key| metadata.get(key).copied().and_then(parse::<String>).unwrap_or_default());
+
+        // The items of a list lack the first two.
+        let resource = &watch.resource;
+        let own = [text_of(&resource.api_version()), text_of(&resource.kind), text_of(&metadata)];
+        fields.extend(
+            ["apiVersion", "kind", "metadata"].into_iter().zip(&own).map(|(key, raw)| (Key(key.into()), &**raw)),
+        );
+        let (mut object, mut redacted) = (text_of(&fields), Vec::new());
+        if watch.redactor.may_apply(object.get()) {
+            let mut value: Value = parse(&object).unwrap_or_default();
+            redacted = watch.redactor.apply(&mut value);
+            object = text_of(&value);
         }
-        let mut fields = parse_fields(raw, "", &mut omitted);
-        fields.insert("metadata".to_owned(), metadata.into());
-        // The items of a list lack these two.
-        fields.insert("apiVersion".to_owned(), watch.resource.api_version().into());
-        fields.insert("kind".to_owned(), watch.resource.kind.as_str().into());
-        let mut object = Value::Object(fields);
-        let redacted = if may_redact { watch.redactor.apply(&mut object) } else { Vec::new() };
-        Self { data: ChangeData { object: object.into(), patch: None, redacted, omitted }, managers, bytes }
+        let reference = resource.group_kind().named(Some(&namespace), &name);
+        Self { data: ChangeData { object, patch: None, redacted, omitted }, reference, uid, version, managers }
+    }
+
+    /// A state that the log holds, to be said again.
+    pub fn of(ChangeData { object, redacted, omitted, .. }: ChangeData) -> Self {
+        Self {
+            data: ChangeData { object: text_of(&object), patch: None, redacted, omitted },
+            reference: object.reference(),
+            uid: object.uid().to_owned(),
+            version: object.resource_version().to_owned(),
+            managers: Vec::new(),
+        }
+    }
+
+    /// Parses it anew.
+    pub fn object(&self) -> Object {
+        parse::<Value>(&self.data.object).unwrap_or_default().into()
+    }
+
+    pub fn created(&self) -> Option<Timestamp> {
+        let field = |raw, name: &str| parse::<RawObject>(raw)?.remove(name);
+        parse(field(field(&self.data.object, "metadata")?, "creationTimestamp")?)
     }
 
     /// Who most likely made `change`. `managedFields` never names a deleter.
@@ -62,29 +92,12 @@ impl Snapshot {
     }
 }
 
-fn parse<'a, T: Deserialize<'a>>(raw: &'a RawValue) -> Option<T> {
-    serde_json::from_str(raw.get()).ok()
-}
-
-fn parse_fields(raw: RawObject<'_>, parent: &str, omitted: &mut Vec<String>) -> Map<String, Value> {
-    let mut fields = Map::new();
-    for (key, raw) in raw {
-        match parse(raw).filter(|value| fits_within(value, DEEPEST)) {
-            Some(value) => drop(fields.insert(key, value)),
-            None => {
-                let mut pointer = parent.to_owned();
-                push_pointer(&mut pointer, &key);
-                omitted.push(pointer);
-            }
+fn omit_unreadable(fields: &mut RawObject<'_>, parent: &str, omitted: &mut Vec<String>) {
+    fields.retain(|key, raw| {
+        let is_readable = parse::<Depth>(raw).is_some_and(|depth| depth <= DEEPEST);
+        if !is_readable {
+            push_pointer(omitted.push_mut(parent.to_owned()), &key.0);
         }
-    }
-    fields
-}
-
-fn fits_within(value: &Value, levels: usize) -> bool {
-    match value {
-        Value::Object(fields) => levels > 0 && fields.values().all(|field| fits_within(field, levels - 1)),
-        Value::Array(items) => levels > 0 && items.iter().all(|item| fits_within(item, levels - 1)),
-        _ => true,
-    }
+        is_readable
+    });
 }

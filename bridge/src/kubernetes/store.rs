@@ -10,12 +10,11 @@ use wakeline_bus::{
     log::{Fence, LogError, Publication},
     program::{metrics::Counter, spans::new_traceparent},
 };
-use wakeline_schemas::{
-    Change, ChangeData, Data, Envelope, Event, Object, PatchOp, Topic, diff::diff, text::attribute,
-};
+use wakeline_schemas::{Change, ChangeData, Data, Envelope, Event, PatchOp, Topic, diff::diff, text::attribute};
 
 use super::{
     index::{Entry, UID_HEADER, VERSION_HEADER, Version},
+    raw::diff_text,
     rules::{How, Sighting, Step, next_step},
     scope::Scope,
     snapshot::Snapshot,
@@ -33,10 +32,9 @@ pub struct Job {
 
 impl Job {
     pub fn seen(scope: &Scope, how: How, snapshot: Snapshot) -> Self {
-        let object = &snapshot.data.object;
-        let (version, uid) = (Version::of(object.resource_version()), Some(Entry::hash_uid(object.uid())));
-        let sighting = Sighting { how, version, uid, passes: scope.watch.filter.passes(object) };
-        Self { key: object.reference().key().into(), sighting, snapshot: Some(snapshot), seen_at: Timestamp::now() }
+        let (version, uid) = (Version::of(&snapshot.version), Some(Entry::hash_uid(&snapshot.uid)));
+        let sighting = Sighting { how, version, uid, passes: scope.watch.filter.passes(&snapshot) };
+        Self { key: snapshot.reference.key().into(), sighting, snapshot: Some(snapshot), seen_at: Timestamp::now() }
     }
 
     /// For an object that only the log knows.
@@ -58,7 +56,7 @@ pub async fn store(scope: Arc<Scope>, job: &Job, known: Entry, mut floor: u64) -
     let (mut backoff, mut stale, mut conflicts, mut overtaken) = (Backoff::default(), false, 0, false);
     loop {
         let attempt = if stale {
-            writer.reload().await.map(|lost| overtaken |= lost)
+            Box::pin(writer.reload()).await.map(|lost| overtaken |= lost)
         } else if let Some(step) = next_step(&writer.known, &job.sighting, floor) {
             // What was just stored covers the sighting, even in a stream that has begun its sequences anew.
             writer.take(step).await.map(|()| floor = floor.min(writer.known.sequence - 1))
@@ -97,62 +95,68 @@ impl Writer<'_> {
         Ok(lost)
     }
 
-    async fn take(&mut self, step: Step) -> Result<(), LogError> {
-        let (change, data, origin) = self.content(step).await?;
-        let uid = attribute(data.object.uid());
-        let publication = self.publication(step, change, data, origin);
-        let publication = publication
-            .header(HeaderName::from_static(UID_HEADER), &uid)
-            .header(HeaderName::from_static(VERSION_HEADER), &step.version.0.to_string());
-        let term = &self.scope.term;
-        term.lease.confirmed().await;
-        let sequence = term.log.publish(&publication).await?;
-        EVENTS.add([&self.scope.resource, change.into()], 1);
-        // What is only listed is mostly at rest, and would push out what changes.
-        if change.is_present() && change != Change::Listed && publication.is_whole() {
-            term.cache.put(sequence, &publication.payload);
+    async fn take(&mut self, mut step: Step) -> Result<(), LogError> {
+        let (term, job) = (&self.scope.term, self.job);
+        let cached = term.cache.take(self.known.sequence);
+        let Some(snapshot) = job.snapshot.as_ref().filter(|_| !step.repeats_previous) else {
+            // Boxed, like all that reads the log here: it is rare, and each event would pay for its room.
+            return Box::pin(self.repeat(step)).await;
+        };
+        let mut patch = None;
+        if step.change == Change::Updated {
+            let (blanking, changes) = match cached {
+                Some(previous) => (Vec::new(), diff_text(&previous, &snapshot.data.object)),
+                None => {
+                    let (previous, blanking, _) = Box::pin(self.previous()).await?;
+                    (blanking, diff(&previous.object, &snapshot.object()))
+                }
+            };
+            if touches_only_status(&changes) {
+                step.change = Change::StatusUpdated;
+            }
+            patch = Some(blanking.into_iter().chain(changes).collect());
         }
-        self.known = Entry::new(sequence, change, &uid, step.version, Timestamp::now());
-        Ok(())
+        let manager = snapshot.manager(step.change).map(attribute);
+        self.publish(step, snapshot, patch, Origin { cluster_uid: term.cluster_uid.clone(), manager }).await
     }
 
-    async fn content(&mut self, step: Step) -> Result<(Change, ChangeData, Origin), LogError> {
-        let snapshot = self.job.snapshot.as_ref().filter(|_| !step.repeats_previous);
-        let Some(snapshot) = snapshot else {
-            let (previous, _, mut origin) = self.previous().await?;
-            origin.manager = origin.manager.filter(|_| step.change == Change::Listed);
-            return Ok((step.change, previous, origin));
-        };
-        let (mut change, mut data) = (step.change, snapshot.data.clone());
-        if change == Change::Updated {
-            let (previous, mut patch, _) = self.previous().await?;
-            let changes = diff(&previous.object, &data.object);
-            if touches_only_status(&changes) {
-                change = Change::StatusUpdated;
-            }
-            patch.extend(changes);
-            data.patch = Some(patch);
-        } else if !change.is_present() {
-            self.scope.term.cache.take(self.known.sequence);
+    async fn repeat(&mut self, step: Step) -> Result<(), LogError> {
+        let (previous, _, mut origin) = self.previous().await?;
+        origin.manager = origin.manager.filter(|_| step.change == Change::Listed);
+        self.publish(step, &Snapshot::of(previous), None, origin).await
+    }
+
+    async fn publish(
+        &mut self,
+        step: Step,
+        snapshot: &Snapshot,
+        patch: Option<Vec<PatchOp>>,
+        origin: Origin,
+    ) -> Result<(), LogError> {
+        let (term, uid) = (&self.scope.term, attribute(&snapshot.uid));
+        let publication = self
+            .publication(step, snapshot, patch, origin)
+            .header(HeaderName::from_static(UID_HEADER), &uid)
+            .header(HeaderName::from_static(VERSION_HEADER), &step.version.0.to_string());
+        term.lease.confirmed().await;
+        let sequence = term.log.publish_once(publication).await?;
+        EVENTS.add([&self.scope.resource, step.change.into()], 1);
+        // What is only listed is mostly at rest, and would push out what changes.
+        if step.change.is_present() && step.change != Change::Listed {
+            term.cache.put(sequence, &snapshot.data.object);
         }
-        let manager = snapshot.manager(change).map(attribute);
-        Ok((change, data, Origin { cluster_uid: self.scope.term.cluster_uid.clone(), manager }))
+        (self.known, self.previous) = (Entry::new(sequence, step.change, &uid, step.version, Timestamp::now()), None);
+        Ok(())
     }
 
     /// The previous event's object under today's redaction, and the patch that takes it there from what was stored.
     async fn previous(&mut self) -> Result<(ChangeData, Vec<PatchOp>, Origin), LogError> {
-        let (term, sequence) = (&self.scope.term, self.known.sequence);
-        let cached = || serde_json::from_slice::<Envelope<ChangeData>>(&term.cache.take(sequence)?).ok();
-        let envelope = match self
-            .previous
-            .take()
-            .map(|event| event.envelope)
-            .or_else(|| Some(cached()?.with_data(Data::Change)))
-        {
-            Some(envelope) => envelope,
+        let log = &self.scope.term.log;
+        let envelope = match self.previous.take() {
+            Some(event) => event.envelope,
             None => {
-                let message = term.log.message(sequence).await?.ok_or(LogError::NoMessage)?;
-                let event = term.log.open_or_set_aside(&message).await?;
+                let message = log.message(self.known.sequence).await?.ok_or(LogError::NoMessage)?;
+                let event = log.open_or_set_aside(&message).await?;
                 event.filter(|event| *event.topic() == self.topic).ok_or(LogError::NoMessage)?.envelope
             }
         };
@@ -171,10 +175,13 @@ impl Writer<'_> {
         Ok((data, patch, Origin { cluster_uid: clusteruid, manager }))
     }
 
-    fn publication(&self, step: Step, change: Change, data: ChangeData, origin: Origin) -> Publication {
-        let (subject, object) = (self.topic.subject(change), data.object.clone());
-        let mut envelope =
-            Envelope::new(&subject, self.id(step, change, &object), self.job.seen_at, data).about_state(&object);
+    fn publication(&self, step: Step, snapshot: &Snapshot, patch: Option<Vec<PatchOp>>, origin: Origin) -> Publication {
+        let ChangeData { object, redacted, omitted, .. } = &snapshot.data;
+        let data = ChangeData { object, patch, redacted: redacted.clone(), omitted: omitted.clone() };
+        let subject = self.topic.subject(step.change);
+        let mut envelope = Envelope::new(&subject, self.id(step, snapshot), self.job.seen_at, data)
+            .about(&snapshot.reference, Some(&snapshot.uid));
+        envelope.resourceversion = Some(attribute(&snapshot.version));
         (envelope.clusteruid, envelope.manager) = (origin.cluster_uid, origin.manager);
         envelope.traceparent = Some(new_traceparent());
         envelope.inferred = step.inferred.then(|| "true".to_owned());
@@ -183,9 +190,9 @@ impl Writer<'_> {
     }
 
     /// A uid and a version name a watched change. What is listed or inferred can recur, so its place is added.
-    fn id(&self, step: Step, change: Change, object: &Object) -> String {
-        let id = attribute(&format!("{}.{}.{change}", object.uid(), object.resource_version()));
-        if step.inferred || change == Change::Listed { format!("{id}.{}", self.known.fence) } else { id }
+    fn id(&self, step: Step, snapshot: &Snapshot) -> String {
+        let id = attribute(&[&snapshot.uid, &snapshot.version, <&str>::from(step.change)].join("."));
+        if step.inferred || step.change == Change::Listed { format!("{id}.{}", self.known.fence) } else { id }
     }
 }
 

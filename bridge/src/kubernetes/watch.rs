@@ -10,12 +10,7 @@ use tokio::time::Instant;
 use wakeline_bus::cluster::{ApiError, parse};
 use wakeline_schemas::text::url_part;
 
-use super::{
-    rules::How,
-    scope::Scope,
-    snapshot::{RawObject, Snapshot},
-    wanted::Watch,
-};
+use super::{raw::RawObject, rules::How, scope::Scope, snapshot::Snapshot, wanted::Watch};
 
 /// Ten times the largest object that an API server sends by default.
 const LONGEST_LINE: usize = 64 << 20;
@@ -92,7 +87,7 @@ fn read_line(line: &[u8], watch: &Watch) -> Result<Seen, ApiError> {
         "ADDED" => How::Added,
         "MODIFIED" => How::Modified,
         "DELETED" => How::Deleted,
-        "BOOKMARK" => return Ok(Seen::Bookmark(Snapshot::read(object, watch).data.object.resource_version().into())),
+        "BOOKMARK" => return Ok(Seen::Bookmark(Snapshot::read(object, watch).version)),
         // Whatever else this is, it may be a Secret, so only a Status's own fields are shown.
         _ => {
             let field = |name: &str| object.get(name).map_or("", |field| field.get());
@@ -132,10 +127,10 @@ mod tests {
                 .collect();
             let end = if random.u8(..10) == 0 { random.usize(..line.len()) } else { line.len() };
             let shown = match read_line(&line.as_bytes()[..end], &watch) {
-                Ok(Seen::Change(_, Snapshot { data, .. })) => {
-                    let object = data.object.clone();
-                    let subject = Topic::object("c", &object.reference()).subject(Change::Updated);
-                    let envelope = Envelope::new(&subject, "id".into(), Default::default(), data).about_state(&object);
+                Ok(Seen::Change(_, Snapshot { data, reference, .. })) => {
+                    let subject = Topic::object("c", &reference).subject(Change::Updated);
+                    let envelope =
+                        Envelope::new(&subject, "id".into(), Default::default(), data).about(&reference, None);
                     let payload = serde_json::to_string(&envelope).unwrap();
                     Event::decode(1, subject.to_string().parse().unwrap(), payload.as_bytes()).expect(&line);
                     read += 1;

@@ -33,7 +33,8 @@ impl Cluster {
 
     /// This cluster's uid, after checking that the log does not know `name` as another.
     pub async fn verified_uid(&self, log: &Log, name: &str) -> Result<Option<String>, IdentityError> {
-        match (self.uid().await?, log.cluster_uid(name).await?) {
+        let (found, known) = tokio::join!(self.uid(), log.cluster_uid(name));
+        match (found?, known?) {
             (Some(found), Some(known)) if found != known => {
                 Err(IdentityError::OtherCluster { name: name.to_owned(), known, found, url: self.url().to_owned() })
             }

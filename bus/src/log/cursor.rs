@@ -71,11 +71,8 @@ impl Log {
 
     /// The sequence of the last message that matches any of `filters`, or 0.
     pub async fn head(&self, filters: &[String]) -> Result<u64, LogError> {
-        let mut head = 0;
-        for filter in filters {
-            head = head.max(self.last_message(filter).await?.map_or(0, |message| message.sequence));
-        }
-        Ok(head)
+        let last = futures::future::try_join_all(filters.iter().map(|filter| self.last_message(filter))).await?;
+        Ok(last.iter().flatten().map(|message| message.sequence).max().unwrap_or(0))
     }
 }
 

@@ -15,7 +15,7 @@ use std::{sync::Arc, time::Duration};
 use async_nats::{
     Client, HeaderMap, Request, RequestErrorKind,
     connection::State,
-    jetstream::{self, ErrorCode, response::Response},
+    jetstream::{self, ErrorCode},
 };
 pub use bucket::{Bucket, Versioned};
 use bytes::Bytes;
@@ -24,7 +24,7 @@ pub use cursor::{Cursor, Start};
 pub use message::Message;
 pub use pull::{Delivery, Pull};
 pub use read::{Latest, LogState};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use setup::SetupError;
 use tokio::sync::watch;
 pub use write::{Fence, Publication};
@@ -125,10 +125,16 @@ impl Log {
             }
             _ => error.to_string(),
         });
-        match serde_json::from_slice(&reply.map_err(LogError::Unavailable)?.payload) {
-            Ok(Response::Ok(answer)) => Ok(answer),
-            Ok(Response::Err { error }) => Err(self.classify(&error)),
-            Err(error) => Err(LogError::Unavailable(format!("its answer cannot be read: {error}"))),
+        let payload = reply.map_err(LogError::Unavailable)?.payload;
+        let unreadable = |error| LogError::Unavailable(format!("its answer cannot be read: {error}"));
+        // async-nats' `Response` would first make a tree of each answer.
+        #[derive(Deserialize)]
+        struct Outcome {
+            error: Option<jetstream::Error>,
+        }
+        match serde_json::from_slice::<Outcome>(&payload).map_err(unreadable)?.error {
+            Some(error) => Err(self.classify(&error)),
+            None => serde_json::from_slice(&payload).map_err(unreadable),
         }
     }
 

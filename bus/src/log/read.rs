@@ -100,7 +100,7 @@ impl Log {
             unfit => return Ok(unfit),
         };
         if let Some(reference) = &event.envelope.dataref {
-            let Some(data) = self.body(reference).await? else { return Ok(Err(Unfit::BodyLost)) };
+            let Some(data) = Box::pin(self.body(reference)).await? else { return Ok(Err(Unfit::BodyLost)) };
             return Ok(event.restore_data(&data).map(|()| event));
         }
         Ok(Ok(event))
@@ -126,8 +126,8 @@ impl Log {
             latest.found = Some((last, event));
             return Ok(latest);
         }
-        let mut cursor = self.cursor([filter], Start::First);
-        while let Some(message) = cursor.next_stored().await? {
+        let mut cursor = Box::new(self.cursor([filter], Start::First));
+        while let Some(message) = Box::pin(cursor.next_stored()).await? {
             latest.fence = latest.fence.max(message.sequence);
             if let Some(event) = self.open_or_set_aside(&message).await? {
                 latest.found = Some((message, event));

@@ -138,14 +138,16 @@ impl Log {
     async fn create_missing_buckets(&self, log: &Value) -> Result<(), LogError> {
         let num_replicas = log["num_replicas"].as_u64().unwrap_or(1).try_into().unwrap_or(1);
         let failed = |error: &dyn std::error::Error| LogError::Unavailable(format!("cannot create a bucket: {error}"));
-        for (bucket, max_age) in [(self.state_bucket().name, Duration::ZERO), (self.lease_bucket().name, lease::TTL)] {
-            if self.is_missing(&format!("KV_{bucket}")).await? {
+        let (state, leases, bucket) = (self.state_bucket().name, self.lease_bucket().name, self.bodies_name());
+        let streams = [format!("KV_{state}"), format!("KV_{leases}"), format!("OBJ_{bucket}")];
+        let missing = futures::future::try_join_all(streams.iter().map(|stream| self.is_missing(stream))).await?;
+        for (bucket, max_age, is_missing) in [(state, Duration::ZERO, missing[0]), (leases, lease::TTL, missing[1])] {
+            if is_missing {
                 let config = kv::Config { bucket, max_age, num_replicas, history: 1, ..Default::default() };
                 self.jetstream.create_key_value(config).await.map_err(|error| failed(&error))?;
             }
         }
-        let bucket = self.bodies_name();
-        if self.is_missing(&format!("OBJ_{bucket}")).await? {
+        if missing[2] {
             let config = object_store::Config { bucket, max_age: body_age(log), num_replicas, ..Default::default() };
             self.jetstream.create_object_store(config).await.map_err(|error| failed(&error))?;
         }

@@ -91,11 +91,16 @@ impl Log {
 
     /// Stores it and gives its sequence.
     pub async fn publish(&self, publication: &Publication) -> Result<u64, LogError> {
+        self.publish_once(publication.clone()).await
+    }
+
+    /// The same, for a publication that is not tried again.
+    pub async fn publish_once(&self, publication: Publication) -> Result<u64, LogError> {
         if let Some((name, body)) = &publication.body {
-            self.put_body(name, body).await?;
+            // Boxed, or every publish would carry the room that this one takes.
+            Box::pin(self.put_body(name, body)).await?;
         }
-        let subject = self.prefixed(&publication.subject);
-        self.store(subject, publication.headers.clone(), publication.payload.clone()).await
+        self.store(self.prefixed(&publication.subject), publication.headers, publication.payload).await
     }
 
     /// Sends an event to a subject outside the log. One that is too large goes as the log has it: only its metadata.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use wakeline_bus::{
     Backoff,
-    cluster::{Cluster, IdentityError},
+    cluster::Cluster,
     consumers::FunctionConsumer,
     log::{Log, LogError, Message, Start},
     patiently,
@@ -16,7 +16,7 @@ use wakeline_bus::{
 use wakeline_schemas::{Data, Notice, Span, Subject};
 
 use crate::{
-    Engine, LiveWorld, Loaded, Verdict,
+    Engine, LiveWorld, Loaded, Verdict, World,
     letters::Letters,
     pump::{MOST_IN_HAND, pump},
     receiver::{Call, Calls},
@@ -44,19 +44,26 @@ pub(crate) async fn serve_from(
     let ready = program.readiness.part(function.name());
     let cluster = Cluster::connect(&settings.kubernetes, &manager).await?;
     loop {
-        // Any other error is an outage, and each event is checked again before it is handled.
-        let checked = program.stop.run_until_cancelled(cluster.verified_uid(log, &settings.cluster)).await;
-        if let Some(Err(other @ IdentityError::OtherCluster { .. })) = checked {
-            return Err(other.into());
-        }
         let world = LiveWorld::new(log.clone(), &settings.cluster, cluster.clone(), &manager);
         let engine = Engine::new(function.clone(), world, program.stop.clone());
         let name = function.table.consumer_name(&settings.cluster);
         let replica = Replica { program, log, function: &function, engine, name, ready: &ready };
-        let Some(consumer) = program.stop.run_until_cancelled(patiently(|| replica.wait_for_turn())).await else {
-            return Ok(());
+        // The API server is asked while NATS is, since a function that is scaled to zero starts for every burst.
+        let introductions = async {
+            replica.engine.check_cluster().await?;
+            replica.engine.world().catalog(None).await.ok();
+            std::future::pending().await
         };
-        replica.work(&consumer, calls).await;
+        let working = async {
+            let consumer = program.stop.run_until_cancelled(patiently(|| replica.wait_for_turn())).await?;
+            replica.work(&consumer, calls).await;
+            Some(())
+        };
+        tokio::select! {
+            biased;
+            failed = introductions => return failed,
+            worked = working => if worked.is_none() { return Ok(()) },
+        }
     }
 }
 
@@ -95,6 +102,7 @@ impl Replica<'_> {
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
                 Ok(_) | Err(LogError::NoStream(_)) => {
+                    self.engine.check_cluster().await?;
                     self.log.create_missing().await?;
                     let catalog = best_catalog(&self.program.settings, self.log).await?;
                     self.function.register(self.log, self.cluster(), &catalog).await?;
@@ -106,8 +114,9 @@ impl Replica<'_> {
 
     /// Says `gap` and starts from the present state, if the log has dropped events that the consumer had yet to get.
     async fn make_up_for_loss(&self, consumer: &FunctionConsumer) -> Result<(), LogError> {
-        let bookmark = self.log.state_bucket().get::<(u64, Timestamp)>(&self.bookmark_key()).await?.value;
-        let state = self.log.state().await?;
+        let (bucket, key) = (self.log.state_bucket(), format!("bookmark.{}", self.name));
+        let (bookmark, state) = tokio::try_join!(bucket.get::<(u64, Timestamp)>(&key), self.log.state())?;
+        let bookmark = bookmark.value;
         let (done, from) = bookmark.map_or((None, None), |(sequence, time)| (Some(sequence), Some(time)));
         let done = done.unwrap_or_default().max(consumer.info.ack_floor.stream_sequence);
         let unread_from = if done == 0 { consumer.info.delivered.stream_sequence } else { done };
@@ -124,13 +133,9 @@ impl Replica<'_> {
         // The sweep stands for all that came before it, so one loss is reported once.
         let done = if overtaken || consumer.lag() == 0 { state.last_sequence } else { unread_from };
         if bookmark.is_none_or(|(sequence, _)| sequence != done) {
-            self.log.state_bucket().put(&self.bookmark_key(), &(done, Timestamp::now()), None).await?;
+            bucket.put(&key, &(done, Timestamp::now()), None).await?;
         }
         Ok(())
-    }
-
-    fn bookmark_key(&self) -> String {
-        format!("bookmark.{}", self.name)
     }
 
     /// Returns when the program stops, other settings come into force, or the consumer or stream is gone.

@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::OnceLock, time::Duration};
 use tokio::{sync::Mutex, time::Instant};
 use wakeline_bus::{
     Lease,
+    cluster::IdentityError,
     sources::{self, BRIDGE, Health, Sources},
 };
 use wakeline_schemas::{Event, Notice, Topic};
@@ -27,14 +28,26 @@ struct Identity {
     former: HashSet<String>,
 }
 
+impl Identity {
+    async fn verify(&mut self, world: &LiveWorld) -> Result<(), IdentityError> {
+        self.uid = world.clusters.home.cluster.verified_uid(&world.log, world.cluster()).await?;
+        Ok(())
+    }
+}
+
 impl Gate {
+    /// Asks which cluster this is before an event needs to know.
+    pub async fn identify(&self, world: &LiveWorld) -> Result<(), IdentityError> {
+        self.identity.lock().await.verify(world).await
+    }
+
     /// False for an event of a cluster that had this name before it was rebuilt. An error if the kubeconfig leads to
     /// another cluster than the log's, so that the event waits and is not lost.
     pub async fn belongs_here(&self, world: &LiveWorld, event: &Event) -> Result<bool> {
         let Some(claimed) = &event.clusteruid else { return Ok(true) };
         let mut identity = self.identity.lock().await;
         if identity.uid.as_ref() != Some(claimed) && !identity.former.contains(claimed) {
-            identity.uid = world.clusters.home.cluster.verified_uid(&world.log, world.cluster()).await?;
+            Box::pin(identity.verify(world)).await?;
             if identity.uid.as_ref().is_some_and(|uid| uid != claimed) {
                 identity.former.insert(claimed.clone());
             }

@@ -19,6 +19,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use wakeline_bus::{
     Backoff, Lease, LeaseGuard,
+    cluster::IdentityError,
     log::Log,
     program::metrics::{Counter, Gauge},
 };
@@ -105,12 +106,20 @@ impl Engine {
         }
     }
 
+    /// Fails if the kubeconfig leads to another cluster than the log's. An outage is left to each event's own check.
+    pub(crate) async fn check_cluster(&self) -> Result<(), IdentityError> {
+        match self.gate.identify(&self.world).await {
+            Err(other @ IdentityError::OtherCluster { .. }) => Err(other),
+            _ => Ok(()),
+        }
+    }
+
     /// Handles an event of the log: a change, or a `resync` or `retry` for this function.
     pub async fn handle(&self, event: &Event) -> Verdict {
         let result = match &event.data {
             _ if event.is_replayed() => return Verdict::Done,
-            Data::Resync(resync) => self.sweep(event, resync).await,
-            Data::Retry(retry) => self.retry(retry).await,
+            Data::Resync(resync) => Box::pin(self.sweep(event, resync)).await,
+            Data::Retry(retry) => Box::pin(self.retry(retry)).await,
             _ => {
                 let verdict = self.handle_change(event).await;
                 if verdict == Verdict::Done {
@@ -130,7 +139,7 @@ impl Engine {
             Ok(None) => self.finish(event).await,
             Ok(Some(wait)) => Verdict::Later(wait),
             Err(Trouble::Outage(cause)) => self.wait_out(event.sequence, &cause),
-            Err(Trouble::Failures(failures)) => self.count_failure(event, &failures).await,
+            Err(Trouble::Failures(failures)) => Box::pin(self.count_failure(event, &failures)).await,
         };
         let label = match verdict {
             Verdict::Done => "done",
@@ -154,6 +163,13 @@ impl Engine {
         if first.as_ref().is_ok_and(Plan::is_empty) {
             return Ok(None);
         }
+        // Boxed, or each of the many events that need nothing would pay for the room that this takes.
+        Box::pin(self.act(event, &key, first)).await
+    }
+
+    /// Follows up a first decision that found something to do.
+    async fn act(&self, event: &Event, key: &str, first: Result<Plan, Error>) -> Result<Option<Duration>, Trouble> {
+        let trouble = |error| Trouble::of(error, event);
         let Some(whole_since) = self.gate.whole_since(&self.world, &self.function).await.map_err(trouble)? else {
             return Ok(Some(SOON / 2));
         };
@@ -165,7 +181,7 @@ impl Engine {
             return self.converge(event, sequence, well_founded.then_some(first), None).await;
         }
 
-        let name = format!("work.{}.{}", self.consumer_name(), token::digest(&key));
+        let name = format!("work.{}.{}", self.consumer_name(), token::digest(key));
         let lease = Lease::try_acquire(self.log(), &name).await.map_err(|error| trouble(error.into()))?;
         let Some(lease) = lease else { return Ok(Some(SOON)) };
         let guard = lease.guard();

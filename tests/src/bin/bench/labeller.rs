@@ -10,12 +10,13 @@ use wakeline_schemas::Object;
 
 use crate::{
     peers,
-    table::{ROUNDS, Table},
+    table::{ROUNDS, Table, median},
 };
 
 const LABEL: &str = "cluster.x-k8s.io/interruptible";
 const PROGRAM: &str = "wakeline-node-labeller";
 const CONSUMER: &str = "lab_node-labeller";
+const STARTS: usize = 5;
 const NODES: usize = 1000;
 const BACKLOG: u64 = 100_000;
 
@@ -30,12 +31,20 @@ pub async fn run() {
             |program: &str, port: u16| rig.spawn(rig.command(program).arg(format!("--listen=127.0.0.1:{port}")));
         let bridge = start("wakeline-bridge", ports[0]);
         rig.synced("nodes").await;
-        // The first start of each reads its files from disk.
-        first_write(&rig, || peers::kopf(&rig, "kopf_labeller.py")).await;
-        first_write(&rig, || rig.start(PROGRAM)).await;
-        let (theirs, _) = first_write(&rig, || peers::kopf(&rig, "kopf_labeller.py")).await;
-        let (ours, function) = first_write(&rig, || start(PROGRAM, ports[1])).await;
-        kopf.record("From process start to the first write, ms", [ours, theirs]);
+        // Both servers are slower in their first seconds.
+        label_nodes(&rig, &[], true).await;
+        let (_, function) = first_write(&rig, || rig.start(PROGRAM)).await;
+        rig.idle(CONSUMER).await;
+        assert!(function.terminate().await.success());
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        for _ in 0..STARTS {
+            theirs.push(first_write(&rig, || peers::kopf(&rig, "kopf_labeller.py")).await.0);
+            let (took, function) = first_write(&rig, || rig.start(PROGRAM)).await;
+            assert!(function.terminate().await.success());
+            ours.push(took);
+        }
+        kopf.record("From process start to the first write, ms", [ours, theirs].map(median));
+        let (_, function) = first_write(&rig, || start(PROGRAM, ports[1])).await;
 
         let before = requests(&ports);
         let ours = label_nodes(&rig, &[&bridge, &function], false).await;
@@ -94,7 +103,9 @@ async fn label_nodes(rig: &Rig, workers: &[&Process], is_bare: bool) -> [f64; 2]
     while !rig.api.list(&format!("/api/v1/nodes?limit=1&labelSelector=!{LABEL}")).await.is_empty() {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    [began.elapsed().as_secs_f64(), (cpu() - before).as_secs_f64()]
+    let figures = [began.elapsed().as_secs_f64(), (cpu() - before).as_secs_f64()];
+    rig.api.cluster.write(http::Method::DELETE, "/api/v1/nodes", &json!({})).await.expect("the Nodes can be deleted");
+    figures
 }
 
 async fn work_off_a_backlog(rig: Rig, table: &mut Table) {
