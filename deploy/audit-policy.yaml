@@ -10,8 +10,10 @@ rules:
       - { group: coordination.k8s.io }
       - { group: authentication.k8s.io }
       - { group: authorization.k8s.io }
-  # The body of a deletion is its options. Without them, a dry run looks real.
+  # The body of a deletion or an eviction is its options. Without them, a dry run looks real.
   - level: Request
     verbs: [delete, deletecollection]
+  - level: Request
+    resources: [{ group: "", resources: [pods/eviction] }]
   - level: Metadata
     verbs: [create, update, patch]

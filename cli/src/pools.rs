@@ -34,7 +34,7 @@ pub fn run(Command::Import { file, namespace }: &Command, output: Output) -> any
     let imported = wakeline_openstack_workers::import::import(documents, namespace)
         .map_err(|problem| anyhow!("{}: {}", file.display(), printable(&problem)))?;
     imported.pools.iter().try_for_each(|pool| output.manifest(pool))?;
-    imported.notes.iter().for_each(|note| crate::output::note(note));
+    imported.notes.iter().for_each(crate::output::note);
     WARNINGS.iter().for_each(|warning| eprintln!("warning: {warning}"));
     Ok(())
 }

@@ -8,7 +8,7 @@ use wakeline_schemas::{Event, Family};
 use crate::{
     Past, Scan, Selection, Who,
     past::{SLACK, start_at},
-    who::Witness,
+    who::{Witness, with_user},
 };
 
 /// Which events of a selection are wanted. What is empty takes all.
@@ -69,7 +69,7 @@ impl Events<'_> {
             }
             let who = self.witness.who(&event).await?;
             if user.as_ref().is_none_or(|user| who.as_ref().is_some_and(|who| who.is(user)))
-                && when.as_ref().is_none_or(|when| when.holds(&json!(event.envelope)))
+                && when.as_ref().is_none_or(|when| when.holds(&json!(with_user(&event, who.as_ref()))))
             {
                 return Ok(Some((event, who)));
             }

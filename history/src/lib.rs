@@ -26,4 +26,4 @@ pub use spool::{Place, Spool};
 pub use state::{Difference, Moment, State};
 pub use store::{Scan, Store};
 pub use story::{Entry, Story};
-pub use who::{Certainty, Who};
+pub use who::{Certainty, Who, with_user};

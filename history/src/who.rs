@@ -2,10 +2,12 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use hashlink::LruCache;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
+use serde_json::json;
 use wakeline_bus::cluster::Catalog;
-use wakeline_schemas::{AuditData, Change, Event, Object, PatchOp, Verb, token};
+use wakeline_schemas::{AuditData, Change, Data, Envelope, Event, Object, PatchOp, Verb, text::attribute, token};
 
 use crate::{
     Past, Scan, Selection,
@@ -20,6 +22,7 @@ const WATCH_LAG: SignedDuration = SignedDuration::from_secs(5);
 /// The API server holds a batch for up to 30 seconds, and a Pod usually takes as long to end.
 const WINDOW: SignedDuration = SignedDuration::from_secs(90);
 const MOST_HELD: usize = 10_000;
+const MOST_PENDING: usize = 2000;
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -64,9 +67,24 @@ impl Who {
     }
 }
 
+/// The event as it is given out, with `authid` and `authmatch`.
+pub fn with_user(event: &Event, who: Option<&Who>) -> Envelope<Data> {
+    let known = who.filter(|who| who.certainty != Certainty::Hint);
+    let authmatch = known.and_then(|who| json!(who.certainty).as_str().map(str::to_owned));
+    Envelope { authid: known.map(|who| attribute(&who.name)), authmatch, ..event.outgoing() }
+}
+
 struct Write {
     event: Event,
     is_matched: bool,
+    /// It asked for a deletion whose end has not been seen.
+    is_pending: bool,
+}
+
+fn deletes(write: &Event) -> bool {
+    write.audit().is_some_and(|(verb, data)| {
+        matches!(verb, Verb::Delete | Verb::DeleteCollection) || data.subresource.as_deref() == Some("eviction")
+    })
 }
 
 /// Reads the audited writes alongside the changes, which must be asked about in the log's order.
@@ -78,6 +96,8 @@ pub(crate) struct Witness<'a> {
     writes: HashMap<String, VecDeque<Write>>,
     /// The keys and times of the writes that are to be forgotten, oldest first.
     order: VecDeque<(String, Timestamp)>,
+    /// The first request for each deletion that outlasts the window.
+    pending: LruCache<String, Write>,
     read_up_to: Timestamp,
     /// For one object, whose own writes are few.
     keeps_named: bool,
@@ -87,22 +107,26 @@ impl<'a> Witness<'a> {
     pub fn new(past: &'a Past, selection: &Selection, since: Option<Timestamp>, keeps_named: bool) -> Self {
         let scan = Some(past.store.scan(selection.write_filters(), start_at(since)));
         let (catalog, read_up_to) = (past.catalog(&selection.cluster), Timestamp::MIN);
-        Self { past, catalog, scan, writes: HashMap::new(), order: VecDeque::new(), read_up_to, keeps_named }
+        let (writes, order, pending) = (HashMap::new(), VecDeque::new(), LruCache::new(MOST_PENDING));
+        Self { past, catalog, scan, writes, order, pending, read_up_to, keeps_named }
     }
 
     pub async fn who(&mut self, event: &Event) -> anyhow::Result<Option<Who>> {
         let Some((change, object)) = event.change().zip(event.object()) else { return Ok(Who::of(event)) };
         self.read_around(event.time).await?;
         let resource = self.catalog.kind(&object.group_kind());
-        let Some(resource) = resource.filter(|_| change != Change::Listed && !self.writes.is_empty()) else {
+        let has_writes = !self.writes.is_empty() || !self.pending.is_empty();
+        let Some(resource) = resource.filter(|_| change != Change::Listed && has_writes) else {
             return Ok(Who::of(event));
         };
         let namespace = token::escape(object.namespace().unwrap_or_default());
         let place = format!("{}.{}.{namespace}", event.topic().origin, audit_key(resource));
         let keys = [token::escape(object.name()), token::ABSENT.to_owned()].map(|name| format!("{place}.{name}"));
         let question = Question { event, change, object, earliest: self.earliest(event, &resource.full_name()) };
+        let mut pending = (change == Change::Deleted).then(|| self.pending.remove(&keys[0])).flatten();
         let [named, nameless] = self.writes.get_disjoint_mut([&keys[0], &keys[1]]);
-        let candidates = named.into_iter().chain(nameless).flatten().filter(|write| question.fits(write));
+        let candidates =
+            named.into_iter().chain(nameless).flatten().chain(&mut pending).filter(|write| question.fits(write));
         Ok(question.choose(candidates.collect()).or_else(|| Who::of(event)))
     }
 
@@ -125,13 +149,13 @@ impl<'a> Witness<'a> {
     }
 
     async fn read_around(&mut self, time: Timestamp) -> anyhow::Result<()> {
+        let outages = self.past.spans().filter(|(_, _, span)| time <= span.to + WATCH_LAG);
+        let needed = outages.filter_map(|(_, _, span)| span.from).fold(time, Timestamp::min);
         while self.read_up_to < time + WINDOW {
             let is_full = self.order.len() >= MOST_HELD;
-            let outdated = time - if is_full { WATCH_LAG } else { WINDOW };
+            let outdated = if is_full { time - WATCH_LAG } else { needed - WINDOW };
             if let Some((key, _)) = self.order.pop_front_if(|(_, written)| *written < outdated) {
-                if self.writes.get_mut(&key).is_some_and(|held| held.pop_front().is_some() && held.is_empty()) {
-                    self.writes.remove(&key);
-                }
+                self.forget_oldest(key);
                 continue;
             }
             let Some(scan) = self.scan.as_mut().filter(|_| !is_full) else { break };
@@ -153,9 +177,20 @@ impl<'a> Witness<'a> {
                 self.order.push_back((key, time));
             }
             self.read_up_to = time;
-            held.push_back(Write { event, is_matched: false });
+            held.push_back(Write { is_pending: event.name.is_some() && deletes(&event), event, is_matched: false });
         }
         Ok(())
+    }
+
+    fn forget_oldest(&mut self, key: String) {
+        let Some(held) = self.writes.get_mut(&key) else { return };
+        let oldest = held.pop_front();
+        if held.is_empty() {
+            self.writes.remove(&key);
+        }
+        if let Some(write) = oldest.filter(|write| write.is_pending && !self.pending.contains_key(&key)) {
+            self.pending.insert(key, write);
+        }
     }
 }
 
@@ -187,9 +222,8 @@ impl Question<'_> {
     }
 
     fn fits(&self, write: &Write) -> bool {
-        let Some((verb, data)) = write.event.audit() else { return false };
-        let subresource = data.subresource.as_deref();
-        let deletes = matches!(verb, Verb::Delete | Verb::DeleteCollection) || subresource == Some("eviction");
+        let Some((_, data)) = write.event.audit() else { return false };
+        let (subresource, deletes) = (data.subresource.as_deref(), deletes(&write.event));
         let creates = data.code == 201 && subresource.is_none();
         let begins_deletion = self.operation("/metadata/deletionTimestamp").is_some();
         let agrees =
@@ -225,7 +259,8 @@ impl Question<'_> {
         }
     }
 
-    fn choose(&self, candidates: Vec<&mut Write>) -> Option<Who> {
+    fn choose(&self, mut candidates: Vec<&mut Write>) -> Option<Who> {
+        candidates.iter_mut().for_each(|write| write.is_pending &= self.change != Change::Deleted);
         // Only one deletion of a uid succeeds, but a write that changed nothing names the same version as the next.
         let rivals = || candidates.iter().filter(|write| self.change != Change::Deleted || self.is_named_by(write));
         let users = || rivals().filter_map(|write| write.event.audit()).map(|(_, data)| &data.user);

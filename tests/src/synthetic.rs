@@ -98,11 +98,8 @@ fn change(object: Object, action: &str, number: u64) -> (Subject, Value) {
 async fn store(jetstream: &Context, numbers: Range<u64>, event: impl Fn(u64) -> (Subject, Value)) {
     let sent = futures::stream::iter(numbers).then(async |number| {
         let (subject, event) = event(number);
-        jetstream
-            .publish(format!("wakeline.{subject}"), event.to_string().into())
-            .await
-            .expect("NATS is up")
-            .into_future()
+        jetstream.publish(format!("wakeline.{subject}"), event.to_string().into()).await
     });
+    let sent = sent.map(|sent| sent.expect("NATS is up").into_future());
     sent.buffered(500).for_each(async |stored| drop(stored.expect("the stream takes it"))).await;
 }

@@ -97,6 +97,13 @@ async fn an_archive_says_gap_for_what_the_log_dropped_and_functions_bar_an_impor
     assert!(notes(&rig, &["events", "--from", &second]).await.contains("The archive keeps no earlier events"));
     assert!(notes(&rig, &["at", "now", "--from", &first]).await.contains("The archive ends there"));
 
+    let folder = rig.folder.join("series").display().to_string();
+    fs::create_dir(&folder).unwrap();
+    rig.cli(&["export", &format!("{folder}/week.jsonl"), "--since", "now"]).await;
+    assert!(refused(&rig, &["export", &folder]).await.contains("week.jsonl to come before"));
+    fs::rename(format!("{folder}/week.jsonl"), format!("{folder}/1.jsonl")).unwrap();
+    assert_eq!(json_lines(&rig.cli(&["export", &folder, "-o", "json"]).await)[0]["events"], 0);
+
     fresh.configure("[functions.node-labeller]");
     fresh.cli(&["init"]).await;
     assert!(refused(&fresh, &["import", &first]).await.contains("would act on old events"));

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use wakeline_lab::{Certificates, ControlPlane, Folder, Rig, apps, eventually, free_port};
+use wakeline_lab::{Certificates, ControlPlane, Folder, Rig, apps, eventually, free_port, synthetic};
+use wakeline_schemas::{AuditData, Envelope, Object, Subject, Topic};
 
 use crate::{BRIDGE, json_lines};
 
@@ -51,6 +53,10 @@ async fn history_names_the_user_who_deleted_an_object() {
     kubectl("bob", &["delete", "secret/db"]);
     apps::deployment(&rig, "web", 1).await;
     let pod = apps::pods(&rig, "web", 1).await.remove(0);
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name()},
+        "deleteOptions": {"dryRun": ["All"]}});
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{}/eviction", pod.name());
+    rig.api.cluster.write(http::Method::POST, &path, &eviction).await.unwrap();
     // A batch that finds NATS away is not lost: the API server is told to send it again.
     rig.wait_for(1, &format!("audit.lab.core.pods.{namespace}._._.create")).await;
     rig.nats.stop().await;
@@ -74,6 +80,7 @@ async fn history_names_the_user_who_deleted_an_object() {
         users(&["events", "--user", "bob", "--action", "deleted,delete"]).await,
         [life[2], "audit.delete bob sure"]
     );
+    assert_eq!(users(&["events", "secrets", "--source", "k8s", "--when", "event.authid == 'ann'"]).await, life[..1]);
     assert_eq!(users(&["events", "configmaps", "--user", "ann"]).await, ["audit.create ann sure"]);
     assert_eq!(users(&["history", &format!("pod/{}", pod.name())]).await[0], "k8s.created admin likely");
     let history = rig.cli(&["history", "deploy/web"]).await;
@@ -82,10 +89,37 @@ async fn history_names_the_user_who_deleted_an_object() {
         "{history}"
     );
 
+    assert!(rig.events("audit.lab.core.pods.*.*.eviction.*").await.is_empty());
     assert_eq!(rig.events("audit.lab.core.secrets.>").await.len(), 3);
     for secret in ["MARKER", "TUFSS0VS", &plane.token_of("ann")] {
         assert!(!rig.nats.stores(secret) && !bridge.output().contains(secret), "{secret}");
     }
+}
+
+#[tokio::test]
+async fn events_names_who_asked_for_a_deletion_that_took_long() {
+    let (rig, now) = (Rig::new(1).await, Timestamp::now());
+    rig.cli(&["init"]).await;
+    synthetic::fill(&rig.jetstream, 0..1).await;
+    let store = async |subject: Subject, event: Value| {
+        rig.jetstream.publish(format!("wakeline.{subject}"), event.to_string().into()).await.unwrap().await.unwrap();
+    };
+    let asked = now - SignedDuration::from_mins(10);
+    for (name, user, time) in [("slow", "ann", asked), ("other", "bob", now)] {
+        let (namespace, name, resource) = (Some("shop".into()), Some(name.into()), "configmaps".into());
+        let data = AuditData { user: user.into(), resource, namespace, name, received_at: time, ..Default::default() };
+        let subject = data.topic("lab").subject("delete");
+        let mut event = Envelope::new(&subject, user.into(), time, data);
+        event.name = event.data.name.clone();
+        store(subject, json!(event)).await;
+    }
+    let metadata = json!({"name": "slow", "namespace": "shop", "uid": "u", "deletionTimestamp": asked});
+    let object = Object::from(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}));
+    let subject = Topic::object("lab", &object.reference()).subject("deleted");
+    let event = json!(Envelope::new(&subject, "end".into(), now, json!({"object": object})).about_state(&object));
+    store(subject, event).await;
+    let found = json_lines(&rig.cli(&["events", "--user", "ann", "--action", "deleted", "-o", "json"]).await);
+    assert_eq!(found.len(), 1);
 }
 
 #[tokio::test]

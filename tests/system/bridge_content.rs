@@ -156,7 +156,7 @@ async fn a_6_mb_object_goes_to_the_object_store_and_still_gets_its_patch() {
 }
 
 #[tokio::test]
-async fn an_object_nested_too_deep_is_stored_without_that_field() {
+async fn a_field_that_readers_could_not_parse_is_left_out() {
     let rig = Rig::new(1).await;
     let group = format!("{}.example.com", unique("g"));
     rig.api.define(&group, "Pit", &["v1"]).await;
@@ -170,6 +170,13 @@ async fn an_object_nested_too_deep_is_stored_without_that_field() {
     rig.plane.kubectl(&["create", "-n", &rig.namespace, "-f", "-"], &manifest);
     let data = rig.wait_for(2, "k8s.>").await[1]["data"].clone();
     assert_eq!((&data["omitted"], &data["object"]["other"]), (&json!(["/spec"]), &json!(1)));
+
+    // This program's own JSON library could not read the answer, so kubectl sends it.
+    let reserved = r#""$serde_json::private::RawValue":"x""#;
+    let manifest = manifest.replace("deep", "odd").replace(&spec, &format!("{{{reserved}}},{reserved}"));
+    rig.plane.kubectl(&["create", "-n", &rig.namespace, "-f", "-"], &manifest);
+    let data = rig.wait_for(3, "k8s.>").await[2]["data"].clone();
+    assert_eq!(data["omitted"], json!(["/$serde_json::private::RawValue", "/spec"]));
 }
 
 #[tokio::test]

@@ -83,6 +83,18 @@ async fn each_route_gets_its_own_form_and_a_dead_receiver_holds_up_no_other() {
 }
 
 #[tokio::test]
+async fn an_event_whose_oversize_body_is_lost_is_a_dead_letter() {
+    let (rig, receiver) = (Rig::new(1).await, Receiver::start().await);
+    let _bridge = start(&rig, &route("a", &format!("url = '{}'", receiver.url()))).await;
+    rig.config_map("large", &"\u{1}".repeat(300_000)).await;
+    rig.wait_for(1, CONFIG_MAPS).await;
+    rig.jetstream.get_stream("OBJ_WAKELINE_bodies").await.unwrap().purge().await.unwrap();
+    let _forwarder = rig.start(FORWARDER);
+    let letters = rig.wait_for(1, "fn.lab.forwarder.wakeline.route._.a.failed").await;
+    assert!(letters[0].reason().contains("oversize body") && receiver.requests().is_empty());
+}
+
+#[tokio::test]
 async fn what_a_receiver_turns_down_is_a_dead_letter_each_and_no_route_forwards_those() {
     let (rig, receiver, everything) = (Rig::new(1).await, Receiver::start().await, Receiver::start().await);
     let all = format!(

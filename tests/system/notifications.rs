@@ -111,7 +111,7 @@ async fn captured_notifications_become_events_over_tls_and_leak_nothing() {
     let mut messages: Vec<Message> = junk.map(|body| (nova.clone(), "notifications.warn".into(), body.into())).into();
     messages.push((nova.clone(), "compute.host1".into(), setup.rename("rpc", 1).2));
     let endless = json!({"event_type": "volume.delete.end", "payload": {"volume_id": "a".repeat(2 << 20)}});
-    messages.push((nova.clone(), "notifications.warn".into(), endless.to_string().into()));
+    messages.push((nova.clone(), "notifications.warn".into(), endless.to_string()));
     messages.extend(setup.captured());
     client.publish(&messages).await;
     setup.probe("last").await;

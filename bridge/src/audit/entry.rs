@@ -56,6 +56,8 @@ struct User {
 #[serde(default, rename_all = "camelCase")]
 struct Glimpse {
     dry_run: Vec<String>,
+    /// An eviction's.
+    delete_options: Option<Box<Glimpse>>,
     metadata: Metadata,
 }
 
@@ -120,10 +122,15 @@ fn write(entry: Entry<'_>, cluster: &str) -> Option<(Subject, Envelope<AuditData
     Some((subject, envelope))
 }
 
-/// A deletion takes its options from its body if it has one, and then ignores the query.
+/// A deletion takes its options from its body if it has one, and then ignores the query. An eviction heeds both.
 fn is_dry_run(entry: &Entry<'_>, verb: Verb) -> bool {
     if matches!(verb, Verb::Delete | Verb::DeleteCollection) && entry.request_object.is_some() {
         return !glimpse(entry.request_object).dry_run.is_empty();
+    }
+    let options =
+        glimpse(entry.request_object.filter(|_| entry.object_ref["subresource"] == "eviction")).delete_options;
+    if options.is_some_and(|options| !options.dry_run.is_empty()) {
+        return true;
     }
     let query = entry.request_uri.split_once('?').map_or("", |(_, query)| query);
     url::form_urlencoded::parse(query.as_bytes()).any(|(key, _)| key == "dryRun")
@@ -159,6 +166,8 @@ mod tests {
             json!({"responseStatus": {"code": 409}}),
             json!({"requestURI": "/x?a=b&dry%52un=All"}),
             json!({"requestObject": {"dryRun": ["All"]}}),
+            json!({"verb": "create", "objectRef": {"subresource": "eviction"},
+                "requestObject": {"deleteOptions": {"dryRun": ["All"]}}}),
             json!({"verb": "create", "objectRef": {"apiGroup": "authorization.k8s.io"}}),
         ] {
             assert_eq!(subjects(changes.clone()), [""; 0], "{changes}");

@@ -9,7 +9,7 @@ use std::{
 
 use serde::{
     Deserialize, Deserializer, Serialize,
-    de::{MapAccess, SeqAccess, Visitor},
+    de::{Error, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Value, value::RawValue};
 use wakeline_schemas::{PatchOp, diff::diff};
@@ -23,6 +23,13 @@ pub type RawObject<'a> = BTreeMap<Key<'a>, &'a RawValue>;
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+impl Key<'_> {
+    /// serde_json gives this key a meaning of its own, so no reader could parse an object with it.
+    pub fn is_reserved(&self) -> bool {
+        self.0 == "$serde_json::private::RawValue"
+    }
+}
 
 impl Borrow<str> for Key<'_> {
     fn borrow(&self) -> &str {
@@ -95,7 +102,10 @@ impl<'de> Visitor<'de> for Depth {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
-        while let Some((Self(_), Self(inner))) = fields.next_entry()? {
+        while let Some((key, Self(inner))) = fields.next_entry::<Key<'de>, _>()? {
+            if key.is_reserved() {
+                return Err(A::Error::custom("a reserved key"));
+            }
             self.0 = self.0.max(inner);
         }
         Ok(Self(self.0 + 1))

@@ -19,6 +19,8 @@ const IDENTITY: [&str; 6] =
 /// Tools keep copies and digests of an object in annotations with these words in their keys.
 const COPY_WORDS: [&str; 10] =
     ["applied", "original", "-hash", "/hash", "checksum", "digest", "sha1", "sha256", "md5", "token-secret"];
+const ENV_KEYS: [&str; 8] =
+    ["env", "envs", "envVars", "environment", "extraEnv", "extraEnvs", "extraEnvVars", "mattermostEnv"];
 /// A shorter value, such as `true`, would be found in annotations by chance.
 const SHORTEST_COPY: usize = 6;
 
@@ -119,16 +121,28 @@ impl Pass {
     /// Looks everywhere, since custom resources embed containers at any depth.
     fn find_env(&mut self, value: &mut Value) {
         self.each_child(value, |pass, key, child| {
-            if child.is_array() && ["env", "extraEnv", "envVars", "mattermostEnv"].contains(&key) {
-                pass.each_child(child, |pass, _, variable| {
-                    if is_credential(variable) {
-                        pass.follow(variable, &["value".to_owned()]);
-                    }
-                });
+            if ENV_KEYS.contains(&key) {
+                pass.each_child(child, Self::check_variable);
             } else {
                 pass.find_env(child);
             }
         });
+    }
+
+    /// As a Pod has it, or as charts do: a map from names to values, or a list of `NAME=value`.
+    fn check_variable(&mut self, key: &str, variable: &mut Value) {
+        if variable.is_object() {
+            let (name, value) = (variable["name"].as_str(), variable["value"].as_str());
+            if looks_like_a_credential(name.unwrap_or(key), value.unwrap_or_default()) {
+                self.follow(variable, &["value".to_owned()]);
+            }
+            return self.find_env(variable);
+        }
+        let text = variable.as_str().unwrap_or_default();
+        let (name, value) = text.split_once('=').filter(|_| key.parse::<usize>().is_ok()).unwrap_or((key, text));
+        if looks_like_a_credential(name, value) {
+            self.blank(variable);
+        }
     }
 
     fn blank_copies(&mut self, object: &mut Value) {
@@ -146,11 +160,6 @@ impl Pass {
             }
         });
     }
-}
-
-fn is_credential(variable: &Value) -> bool {
-    let text = |key: &str| variable[key].as_str().unwrap_or_default();
-    looks_like_a_credential(text("name"), text("value"))
 }
 
 #[cfg(test)]
@@ -173,6 +182,16 @@ mod tests {
         assert_eq!(redactor(&[]).apply(&mut object).len(), 7);
         assert!(!object.to_string().contains("hunter2"));
         assert_eq!(object["spec"]["a"][0]["env"][7]["value"], "https://example.com/a");
+    }
+
+    #[test]
+    fn env_values_go_in_the_forms_that_charts_use_too() {
+        let mut values = json!({"env": {"DB_PASSWORD": "hunter2", "API_TOKEN": {"value": "hunter2"}, "MODE": "fast"},
+            "environment": ["DB_PASSWORD=hunter2", "MODE=fast"], "extraEnvVars": [{"name": "TOKEN", "value": "hunter2"}]});
+        assert!(redactor(&[]).may_apply(&values.to_string()));
+        assert_eq!(redactor(&[]).apply(&mut values).len(), 4);
+        assert!(!values.to_string().contains("hunter2"));
+        assert_eq!(values.to_string().matches("fast").count(), 2);
     }
 
     #[test]

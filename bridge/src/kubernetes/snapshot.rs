@@ -94,7 +94,7 @@ impl Snapshot {
 
 fn omit_unreadable(fields: &mut RawObject<'_>, parent: &str, omitted: &mut Vec<String>) {
     fields.retain(|key, raw| {
-        let is_readable = parse::<Depth>(raw).is_some_and(|depth| depth <= DEEPEST);
+        let is_readable = !key.is_reserved() && parse::<Depth>(raw).is_some_and(|depth| depth <= DEEPEST);
         if !is_readable {
             push_pointer(omitted.push_mut(parent.to_owned()), &key.0);
         }

@@ -17,6 +17,7 @@ const LONGEST_LINE: usize = 64 << 20;
 /// How far past its timeout a watch may stay silent.
 const GRACE: Duration = Duration::from_secs(3);
 
+#[allow(clippy::large_enum_variant, reason = "nearly every line is a change")]
 pub enum Seen {
     Change(How, Snapshot),
     /// Nothing has changed up to this resourceVersion.

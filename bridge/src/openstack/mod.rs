@@ -114,7 +114,7 @@ async fn record(
     let (mut known, mut next_upkeep) = (source.log.state().await?, Instant::now());
     let pass_over_outage = |result: Result<(), LogError>| match result {
         Err(error @ (LogError::NoStream(_) | LogError::Replaced)) => Err(error),
-        result => Ok(result.unwrap_or_else(|error| report_outage(&error.to_string()))),
+        result => result.inspect_err(|error| report_outage(&error.to_string())).or(Ok(())),
     };
     loop {
         if Instant::now() >= next_upkeep {

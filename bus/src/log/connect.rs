@@ -70,7 +70,7 @@ impl Log {
                 _ => ConnectError::Rejected { servers, cause },
             }
         })?;
-        let jetstream = jetstream::new(client.clone());
+        let (jetstream, client) = (jetstream::new(client.clone()).into(), client.into());
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "localhost".to_owned());
         let client_name = format!("{host} (process {}, {:08x})", std::process::id(), fastrand::u32(..)).into();
         let log = Self { client, jetstream, settings: Arc::new(settings.log.clone()), reconnected, client_name };

@@ -55,8 +55,8 @@ pub enum LogError {
 /// A connection to the log. Cheap to clone.
 #[derive(Clone)]
 pub struct Log {
-    client: Client,
-    jetstream: jetstream::Context,
+    client: Arc<Client>,
+    jetstream: Arc<jetstream::Context>,
     settings: Arc<LogSettings>,
     reconnected: watch::Receiver<()>,
     client_name: Arc<str>,

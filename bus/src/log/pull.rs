@@ -119,7 +119,7 @@ impl Pull {
     }
 
     fn delivery(&self, raw: async_nats::Message) -> Option<Delivery> {
-        let raw = async_nats::jetstream::Message { message: raw, context: self.log.jetstream.clone() };
+        let raw = async_nats::jetstream::Message { message: raw, context: (*self.log.jetstream).clone() };
         let info = raw.info().ok()?;
         let (sequence, consumer_sequence, pending) = (info.stream_sequence, info.consumer_sequence, info.pending);
         let (attempt, time) = (info.delivered.unsigned_abs(), timestamp(info.published.unix_timestamp_nanos()));

@@ -92,8 +92,10 @@ pub struct Cloud {
     name: Option<String>,
     region: Option<String>,
     variables: Variables,
-    login: Mutex<Option<(Instant, Result<Arc<Login>, CloudError>)>>,
+    login: Mutex<Option<(Instant, Attempt)>>,
 }
+
+type Attempt = Result<Arc<Login>, CloudError>;
 
 impl std::fmt::Debug for Cloud {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -57,8 +57,15 @@ impl Reading {
 pub async fn export(settings: &Settings, arguments: &Writing, output: Output) -> anyhow::Result<()> {
     let (mut file, mut after) = (arguments.file.clone(), arguments.after.clone());
     if file.is_dir() {
-        after = after.or(archive::in_folder(&file)?.pop());
+        let last = archive::in_folder(&file)?.pop();
         file.push(format!("wakeline-{}.jsonl.zst", Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")));
+        if let Some(last) = last.as_ref().filter(|last| **last > file) {
+            let [last, file] = [last, &file].map(|path| path.display());
+            anyhow::bail!(
+                "a folder's archives are read in the order of their names: rename {last} to come before {file}"
+            );
+        }
+        after = after.or(last);
     }
     let key = arguments.key.as_deref().map(SigningKey::read).transpose()?;
     let mut store = Store::of_log(Log::connect(settings, PROGRAM).await?);

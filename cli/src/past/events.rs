@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use wakeline_bus::settings::{EventCondition, ResourceName, Settings};
 use wakeline_history::{Certainty, Narrowing, Past, Selection, Who};
-use wakeline_schemas::{Data, Envelope, Event, Family, json_schema, text::printable};
+use wakeline_schemas::{Data, Event, Family, json_schema, text::printable};
 
 use super::{Scope, Source, say_caveats};
 use crate::{
@@ -119,7 +119,7 @@ pub async fn run(settings: &Settings, Arguments { object, filter }: &Arguments, 
             past.store.progress.finish_and_clear();
         }
         match format {
-            Format::Json => writeln!(out, "{}", output::to_json(with_user(&event, who.as_ref()))?)?,
+            Format::Json => writeln!(out, "{}", output::to_json(wakeline_history::with_user(&event, who.as_ref()))?)?,
             Format::Csv => out.write_all(&output::csv(csv_row(&event, who.as_ref())))?,
             _ => {
                 if count == 0 {
@@ -153,12 +153,6 @@ pub async fn run(settings: &Settings, Arguments { object, filter }: &Arguments, 
 /// Fixed widths, since the rows are printed as they come.
 fn row([time, action, object, user, detail]: [&str; 5]) -> String {
     printable(format!("{time:<23}  {action:<14}  {object:<44}  {user:<24}  {detail}").trim_end())
-}
-
-pub fn with_user(event: &Event, who: Option<&Who>) -> Envelope<Data> {
-    let known = who.filter(|who| who.certainty != Certainty::Hint);
-    let authmatch = known.and_then(|who| json!(who.certainty).as_str().map(str::to_owned));
-    Envelope { authid: known.map(|who| wakeline_schemas::text::attribute(&who.name)), authmatch, ..event.outgoing() }
 }
 
 const CSV_HEADER: [&str; 12] =

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use wakeline_bus::settings::Settings;
 use wakeline_history::{Certainty, Entry};
 
-use super::{Scope, Source, events::with_user, say_caveats};
+use super::{Scope, Source, say_caveats};
 use crate::{
     arguments::{ObjectArgument, parse_time},
     describe, fields,
@@ -42,7 +42,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
         let action = entry.event.subject.last.as_str();
         match output {
             _ if arguments.no_status && action == "status-updated" => {}
-            Output::Json => output::json(with_user(&entry.event, entry.who.as_ref()))?,
+            Output::Json => output::json(wakeline_history::with_user(&entry.event, entry.who.as_ref()))?,
             // A repeat says nothing new, and nor does a write that is about to be reported as made.
             Output::Text if (action == "listed" && has_state) || story.is_carried_out(&entry.event) => {}
             Output::Text => print(entry)?,

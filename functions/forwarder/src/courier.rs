@@ -60,6 +60,9 @@ impl<'a> Courier<'a> {
         let event = match patiently(|| self.log.open(message)).await {
             Ok(event) => event,
             Err(Unfit::Unknown) => return,
+            Err(Unfit::BodyLost) if let Ok(event) = message.decode() => {
+                return self.give_up(&event, "its oversize body is no longer in the log").await;
+            }
             // Junk is no event of any route. It is counted, and `wakeline tail` names it.
             Err(_) => return DELIVERIES.add([&self.route.name, "unreadable"], 1),
         };
@@ -111,14 +114,16 @@ impl<'a> Courier<'a> {
                 self.say(Outcome::Planned, event, format!("It would be sent: {}.", event.subject)).await
             }
             Ok(()) => {}
-            Err(why) => {
-                DELIVERIES.add([&self.route.name, "failed"], 1);
-                report_outage(&format!("the route {} gave up on an event: {why}", self.route.name));
-                let outcome = if dry_run { Outcome::Refused } else { Outcome::Failed };
-                self.say(outcome, event, format!("{} was not delivered: {why}.", event.subject)).await;
-            }
+            Err(why) => self.give_up(event, why).await,
         }
         result.is_ok()
+    }
+
+    async fn give_up(&self, event: &Event, why: &str) {
+        DELIVERIES.add([&self.route.name, "failed"], 1);
+        report_outage(&format!("the route {} gave up on an event: {why}", self.route.name));
+        let outcome = if self.forwarder.table.runtime.dry_run { Outcome::Refused } else { Outcome::Failed };
+        self.say(outcome, event, format!("{} was not delivered: {why}.", event.subject)).await;
     }
 
     async fn send(&self, parcel: &Parcel) -> Result<(), String> {

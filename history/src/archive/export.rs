@@ -116,6 +116,11 @@ async fn copy(past: &Past, export: &Export, output: impl Write) -> anyhow::Resul
             None => writer.end.set_aside += 1,
         }
     }
+    // Or the next export would begin with what this one was told to leave out.
+    if writer.end.last_sequence == 0 && export.since.is_some() {
+        let next = past.store.scan([">".to_owned()], start).headers_only().next().await?;
+        writer.end.last_sequence = next.map_or(state.last_sequence, |next| next.sequence - 1);
+    }
     let (end, public_key) = (writer.end, export.key.as_ref().map(|key| key.public().0));
     let begin = Begin { format: super::FORMAT, public_key, ..begin };
     Ok((Summary { file: export.file.clone(), begin, end, chain: writer.finish()? }, has_lost))

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use async_nats::jetstream::consumer::pull;
 use futures::StreamExt;
+use http_body_util::BodyExt;
 use serde_json::json;
 use wakeline_lab::{ControlPlane, Process, Rig, free_port, http_get, synthetic, unique};
 use wakeline_schemas::Object;
@@ -70,14 +71,18 @@ async fn spot_node(rig: &Rig) -> Object {
     rig.api.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata})).await
 }
 
-/// Milliseconds until the log has the label of a Node that was waiting for it.
+/// Milliseconds until the API server's watch shows the label of a Node that was waiting for it.
 async fn first_write(rig: &Rig, start: impl Fn() -> Process) -> (f64, Process) {
-    let topic = format!("k8s.lab.core.node._.{}", spot_node(rig).await.name());
-    rig.wait_for(1, &format!("{topic}.created")).await;
-    let mut updates = rig.jetstream.client().subscribe(format!("wakeline.{topic}.updated")).await.expect("NATS is up");
+    let node = spot_node(rig).await;
+    rig.wait_for(1, &format!("k8s.lab.core.node._.{}.created", node.name())).await;
+    let (name, version) = (node.name(), node.resource_version());
+    let path = format!("/api/v1/nodes?watch=true&fieldSelector=metadata.name%3D{name}&resourceVersion={version}");
+    let mut watch = rig.api.cluster.stream(&path).await.expect("a watch");
     let (began, process) = (Instant::now(), start());
-    tokio::time::timeout(Duration::from_secs(60), updates.next()).await.expect("the Node is labelled");
+    let change = tokio::time::timeout(Duration::from_secs(60), watch.frame()).await.expect("the Node is labelled");
     let took = began.elapsed().as_secs_f64() * 1000.0;
+    let line = change.and_then(|frame| frame.ok()?.into_data().ok()).expect("a change");
+    assert!(String::from_utf8_lossy(&line).contains(LABEL));
     tokio::time::sleep(Duration::from_millis(300)).await;
     (took, process)
 }
