@@ -6,7 +6,7 @@ use anyhow::ensure;
 use jiff::Timestamp;
 use serde_json::json;
 use wakeline_bus::settings::{EventCondition, ResourceName, Settings};
-use wakeline_history::{Certainty, Narrowing, Past, Selection, Who};
+use wakeline_history::{Narrowing, Past, Selection, Who};
 use wakeline_schemas::{Data, Event, Family, json_schema, text::printable};
 
 use super::{Scope, Source, say_caveats};
