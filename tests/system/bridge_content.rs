@@ -176,7 +176,12 @@ async fn a_field_that_readers_could_not_parse_is_left_out() {
     let manifest = manifest.replace("deep", "odd").replace(&spec, &format!("{{{reserved}}},{reserved}"));
     rig.plane.kubectl(&["create", "-n", &rig.namespace, "-f", "-"], &manifest);
     let data = rig.wait_for(3, "k8s.>").await[2]["data"].clone();
-    assert_eq!(data["omitted"], json!(["/$serde_json::private::RawValue", "/spec"]));
+    assert_eq!(data["omitted"], json!(["/_serde_json::private::RawValue", "/spec"]));
+
+    let fresh = Rig::new(1).await;
+    fresh.configure(&format!("[bridge]\nwatch = ['*.{group}']"));
+    let _lister = fresh.start(BRIDGE);
+    assert_eq!(fresh.wait_for(1, "k8s.*.*.*.*.odd.listed").await[0]["data"], data);
 }
 
 #[tokio::test]

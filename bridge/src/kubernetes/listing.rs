@@ -6,8 +6,14 @@ use wakeline_bus::cluster::{ApiError, parse};
 use wakeline_schemas::{Change, text::url_part};
 
 use super::{
-    checkpoint::Position, index::Version, raw::RawObject, recorder::Recorder, rules::How, scope::Scope,
-    snapshot::Snapshot, store::Job,
+    checkpoint::Position,
+    index::Version,
+    raw::{RawObject, defused},
+    recorder::Recorder,
+    rules::How,
+    scope::Scope,
+    snapshot::Snapshot,
+    store::Job,
 };
 
 /// Pages are sized to about this, whatever the objects weigh.
@@ -68,7 +74,7 @@ struct PageMetadata {
 /// The server's present resourceVersion for a scope.
 pub async fn current_version(scope: &Scope) -> Result<String, ApiError> {
     let body = scope.term.cluster.get_bytes(&format!("{}?limit=1", scope.path())).await?;
-    Ok(parse::<Page>(&body)?.metadata.resource_version)
+    Ok(parse::<Page>(&defused(&body))?.metadata.resource_version)
 }
 
 /// Returns where to watch from, once every difference is stored. A list that fails on any page infers no deletion.
@@ -78,6 +84,7 @@ pub async fn list(scope: &Scope, recorder: &mut Recorder, relist: &Relist) -> Re
     let version = loop {
         let path = format!("{}?limit={limit}&continue={}", scope.path(), url_part(&token));
         let body = recorder.during(scope.term.cluster.get_bytes(&path)).await?;
+        let body = defused(&body);
         let Page { metadata, items } = parse(&body)?;
         let items = items.unwrap_or_default();
         limit = (PAGE_BYTES * items.len() / body.len()).clamp(1, LARGEST_PAGE);

@@ -13,7 +13,7 @@ mod filter;
 mod index;
 mod lane;
 mod listing;
-mod raw;
+pub(crate) mod raw;
 mod recorder;
 mod redact;
 mod renewal;

@@ -10,7 +10,13 @@ use tokio::time::Instant;
 use wakeline_bus::cluster::{ApiError, parse};
 use wakeline_schemas::text::url_part;
 
-use super::{raw::RawObject, rules::How, scope::Scope, snapshot::Snapshot, wanted::Watch};
+use super::{
+    raw::{RawObject, defused},
+    rules::How,
+    scope::Scope,
+    snapshot::Snapshot,
+    wanted::Watch,
+};
 
 /// Ten times the largest object that an API server sends by default.
 const LONGEST_LINE: usize = 64 << 20;
@@ -83,7 +89,8 @@ fn read_line(line: &[u8], watch: &Watch) -> Result<Seen, ApiError> {
         #[serde(borrow)]
         object: RawObject<'a>,
     }
-    let Line { r#type, object } = parse(line)?;
+    let line = defused(line);
+    let Line { r#type, object } = parse(&line)?;
     let how = match r#type {
         "ADDED" => How::Added,
         "MODIFIED" => How::Modified,

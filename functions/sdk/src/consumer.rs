@@ -1,13 +1,17 @@
 //! Feeds the engine from the function's durable consumer, for as long as this replica's settings are the ones in force.
 
-use std::{collections::HashSet, pin::pin, sync::Mutex, time::Duration};
+use std::{
+    collections::HashSet,
+    pin::pin,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use futures::StreamExt;
 use jiff::Timestamp;
 use tokio::sync::watch;
 use wakeline_bus::{
     Backoff,
-    cluster::Cluster,
     consumers::FunctionConsumer,
     log::{Log, LogError, Message, Start},
     patiently,
@@ -16,8 +20,9 @@ use wakeline_bus::{
 use wakeline_schemas::{Data, Notice, Span, Subject};
 
 use crate::{
-    Engine, LiveWorld, Loaded, Verdict, World,
+    Engine, LiveWorld, Loaded, Verdict,
     letters::Letters,
+    live::Api,
     pump::{MOST_IN_HAND, pump},
     receiver::{Call, Calls},
     registration::best_catalog,
@@ -30,28 +35,27 @@ const CHECK_EVERY: Duration = Duration::from_secs(5);
 
 /// Runs a function until the program is asked to stop.
 pub async fn serve(program: &Program, log: &Log, function: Loaded) -> anyhow::Result<()> {
-    serve_from(program, log, function, None).await
+    let home = Api::connect(&program.settings.kubernetes, function.name()).await?;
+    serve_from(program, log, home, function, None).await
 }
 
 /// With `calls`, the forwarder reads the consumer and this replica takes its requests.
 pub(crate) async fn serve_from(
     program: &Program,
     log: &Log,
+    home: Arc<Api>,
     function: Loaded,
     calls: Option<&Calls>,
 ) -> anyhow::Result<()> {
-    let (settings, manager) = (&program.settings, format!("wakeline-{}", function.name()));
+    let settings = &program.settings;
     let ready = program.readiness.part(function.name());
-    let cluster = Cluster::connect(&settings.kubernetes, &manager).await?;
     loop {
-        let world = LiveWorld::new(log.clone(), &settings.cluster, cluster.clone(), &manager);
+        let world = LiveWorld::with(log.clone(), &settings.cluster, home.clone());
         let engine = Engine::new(function.clone(), world, program.stop.clone());
         let name = function.table.consumer_name(&settings.cluster);
         let replica = Replica { program, log, function: &function, engine, name, ready: &ready };
-        // The API server is asked while NATS is, since a function that is scaled to zero starts for every burst.
         let introductions = async {
             replica.engine.check_cluster().await?;
-            replica.engine.world().catalog(None).await.ok();
             std::future::pending().await
         };
         let working = async {

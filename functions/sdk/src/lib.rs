@@ -129,12 +129,14 @@ pub fn run<F: Function>() -> ExitCode {
         let table = program.settings.functions()?.into_iter().find(|table| table.name == F::NAME);
         let table = table.with_context(|| format!("{0} is off: add [functions.{0}] to the settings file", F::NAME))?;
         let function = definition.load(table)?;
-        let Some(log) = program.start(&name).await? else { return Ok(()) };
         if arguments.init {
+            let Some(log) = program.start(&name).await? else { return Ok(()) };
             let catalog = registration::best_catalog(&program.settings, &log).await?;
             return Ok(function.register(&log, &program.settings.cluster, &catalog).await.map(drop)?);
         }
+        let home = live::Api::connect(&program.settings.kubernetes, F::NAME).await?;
+        let Some(log) = program.start(&name).await? else { return Ok(()) };
         let calls = if arguments.http { Some(receiver::Calls::listen(&program).await?) } else { None };
-        consumer::serve_from(&program, &log, function, calls.as_ref()).await
+        consumer::serve_from(&program, &log, home, function, calls.as_ref()).await
     })
 }

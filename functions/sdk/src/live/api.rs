@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use http::Method;
 use serde_json::{Value, json};
 use tokio::{sync::Mutex, time::Instant};
-use wakeline_bus::cluster::{ApiError, Catalog, Cluster};
+use wakeline_bus::{
+    cluster::{ApiError, Catalog, Cluster, KubeconfigError},
+    settings::KubernetesSettings,
+};
 use wakeline_schemas::{Action, GroupKind, Object, Resource, crds, text::url_part};
 
 use crate::{Error, LiveRead, Result, Step};
@@ -21,13 +24,22 @@ pub enum Written {
 
 pub struct Api {
     pub cluster: Cluster,
-    manager: String,
+    pub manager: String,
     catalog: Mutex<Option<(Instant, Arc<Catalog>)>>,
 }
 
 impl Api {
     pub fn new(cluster: Cluster, manager: &str) -> Self {
         Self { cluster, manager: manager.to_owned(), catalog: Mutex::default() }
+    }
+
+    /// Starts to read the catalog at once, since a function that is scaled to zero starts for every burst.
+    pub async fn connect(settings: &KubernetesSettings, function: &str) -> Result<Arc<Self>, KubeconfigError> {
+        let manager = format!("wakeline-{function}");
+        let api = Arc::new(Self::new(Cluster::connect(settings, &manager).await?, &manager));
+        let early = api.clone();
+        tokio::spawn(async move { early.catalog(None).await.ok() });
+        Ok(api)
     }
 
     /// A kind that the catalog lacks is looked for again, since its CRD may be new.

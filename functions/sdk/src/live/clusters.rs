@@ -23,14 +23,13 @@ type Remotes = HashMap<ObjectRef, (Instant, Result<Arc<Api>>)>;
 
 pub struct Clusters {
     pub home: Arc<Api>,
-    program: String,
     /// Each with the time until which it is used.
     remotes: Mutex<Remotes>,
 }
 
 impl Clusters {
-    pub fn new(home: Cluster, program: &str) -> Self {
-        Self { home: Arc::new(Api::new(home, program)), program: program.to_owned(), remotes: Mutex::default() }
+    pub fn new(home: Arc<Api>) -> Self {
+        Self { home, remotes: Mutex::default() }
     }
 
     fn remotes(&self) -> MutexGuard<'_, Remotes> {
@@ -66,9 +65,9 @@ impl Clusters {
         let found = found.ok_or_else(|| Error::Failure(format!("the kubeconfig {secret} does not exist")))?;
         let text =
             found.text("/data/value").and_then(|text| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok());
-        let cluster = Cluster::from_untrusted(&text.unwrap_or_default(), &self.program).await;
+        let cluster = Cluster::from_untrusted(&text.unwrap_or_default(), &self.home.manager).await;
         let cluster =
             cluster.map_err(|error| Error::Refusal(format!("The kubeconfig in {secret} is refused: {error}.")))?;
-        Ok(Arc::new(Api::new(cluster, &self.program)))
+        Ok(Arc::new(Api::new(cluster, &self.home.manager)))
     }
 }

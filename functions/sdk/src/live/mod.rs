@@ -11,7 +11,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-pub(crate) use api::Written;
+pub(crate) use api::{Api, Written};
 use async_trait::async_trait;
 pub use direct::DirectWorld;
 use jiff::Timestamp;
@@ -36,7 +36,11 @@ pub struct LiveWorld {
 impl LiveWorld {
     /// The cluster that the log knows as `name`. `program` is the field manager of its writes.
     pub fn new(log: Log, name: &str, cluster: Cluster, program: &str) -> Self {
-        let clusters = Clusters::new(cluster, program);
+        Self::with(log, name, Api::new(cluster, program).into())
+    }
+
+    pub(crate) fn with(log: Log, name: &str, home: Arc<Api>) -> Self {
+        let clusters = Clusters::new(home);
         Self { log, name: name.to_owned(), clusters, indexers: Mutex::default(), recent: Recent::default() }
     }
 
