@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
-    crypto::CryptoProvider,
+    crypto::{CryptoProvider, ring::kx_group},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
 };
@@ -13,8 +13,10 @@ use rustls::{
 use crate::settings::{ClientTls, read_text};
 
 pub fn provider() -> CryptoProvider {
+    // The default offers P-384 first, which costs each side of a handshake milliseconds.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
     #[allow(deprecated, reason = "ring is the one TLS provider that kube and async-nats share")]
-    rustls::crypto::ring::default_provider()
+    CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() }
 }
 
 pub fn certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {

@@ -96,6 +96,15 @@ impl Catalog {
 
     /// What `name` stands for: one resource, or all of a group or category.
     pub fn resolve(&self, name: &ResourceName) -> Result<Vec<&Resource>, Unresolved> {
+        Some(self.find(name)?).filter(|found| !found.is_empty()).ok_or_else(|| {
+            let names: Vec<String> = self.all().map(Resource::full_name).collect();
+            let nearest = nearest(&name.to_string(), names.iter().map(String::as_str)).map(str::to_owned);
+            Unresolved::Missing { name: name.clone(), nearest }
+        })
+    }
+
+    /// Like [`Self::resolve`], where a missing resource is no mistake.
+    pub fn find(&self, name: &ResourceName) -> Result<Vec<&Resource>, Unresolved> {
         let (own, qualifier) = name.parts();
         let in_group = |resource: &Resource| match qualifier {
             None => true,
@@ -122,14 +131,7 @@ impl Catalog {
         }
         let in_category =
             |resource: &Resource| own == "*" || resource.categories.iter().any(|category| category == own);
-        match self.matching(|resource| in_group(resource) && in_category(resource)) {
-            none if none.is_empty() => {
-                let names: Vec<String> = self.all().map(Resource::full_name).collect();
-                let nearest = nearest(&name.to_string(), names.iter().map(String::as_str)).map(str::to_owned);
-                Err(Unresolved::Missing { name: name.clone(), nearest })
-            }
-            several => Ok(several),
-        }
+        Ok(self.matching(|resource| in_group(resource) && in_category(resource)))
     }
 
     /// One version of each kind that passes `test`.

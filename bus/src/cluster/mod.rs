@@ -127,7 +127,10 @@ async fn in_time<T>(work: impl Future<Output = kube::Result<T>>) -> Result<T, Ap
 }
 
 async fn collect(body: Body) -> Result<Bytes, ApiError> {
-    Ok(in_time(body.collect()).await?.to_bytes())
+    let whole = in_time(body.collect()).await?.to_bytes();
+    // Lets the connection get back into the pool, or the next request would open another.
+    tokio::task::yield_now().await;
+    Ok(whole)
 }
 
 /// Reads a server's answer. The error gives no text from it, since it may be a Secret.

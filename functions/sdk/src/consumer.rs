@@ -195,6 +195,8 @@ impl Replica<'_> {
 
     async fn displaced(&self, mut resyncs: watch::Receiver<Option<u64>>) {
         let period = self.program.settings.log.retention.0.div_f32(10.0).min(CHECK_EVERY);
+        // All this was checked a moment ago, and the events that started the process come first.
+        tokio::time::sleep(Duration::from_millis(100)).await;
         loop {
             tokio::time::timeout(period, resyncs.changed()).await.ok();
             self.engine.world().recent.forget_old();

@@ -255,7 +255,7 @@ impl View {
     /// Whether a name from the settings or an annotation stands for this kind, as it would in kubectl.
     pub async fn is_named(&self, kind: &GroupKind, name: &ResourceName) -> Result<bool> {
         let catalog = self.world.catalog(Some(kind)).await?;
-        let mut found = catalog.resolve(name).unwrap_or_default().into_iter();
+        let mut found = catalog.find(name).unwrap_or_default().into_iter();
         // The second form still holds once the kind's CRD has gone.
         Ok(found.any(|resource| resource.group_kind() == *kind)
             || kind.to_string().eq_ignore_ascii_case(&name.to_string()))

@@ -38,7 +38,10 @@ impl Identity {
 impl Gate {
     /// Asks which cluster this is before an event needs to know.
     pub async fn identify(&self, world: &LiveWorld) -> Result<(), IdentityError> {
-        self.identity.lock().await.verify(world).await
+        let mut identity = self.identity.lock().await;
+        // In turn, since a second connection costs more than the wait.
+        world.catalog(None).await.ok();
+        identity.verify(world).await
     }
 
     /// False for an event of a cluster that had this name before it was rebuilt. An error if the kubeconfig leads to
@@ -66,7 +69,7 @@ impl Gate {
         let health: Sources = log.state_bucket().get(&sources::sources_key(cluster)).await?.value.unwrap_or_default();
         let names = function.needs().into_iter().filter_map(|need| need.resource.parse().ok());
         let resources: HashSet<String> =
-            names.flat_map(|name| catalog.resolve(&name).unwrap_or_default()).map(|found| found.full_name()).collect();
+            names.flat_map(|name| catalog.find(&name).unwrap_or_default()).map(|found| found.full_name()).collect();
         for resource in resources {
             let synced = Topic::system(cluster, BRIDGE, &resource).subject(Notice::Synced).to_string();
             let underway = match health.get(&resource) {
