@@ -54,6 +54,25 @@ fn secure_yaml_is_laid_over_clouds_yaml_and_variables_make_a_cloud_of_their_own(
     assert!(Entry::find(Some("Demo"), &set).unwrap_err().to_string().contains("did you mean \"demo\""));
 }
 
+#[test]
+fn an_unquoted_password_is_sent_as_typed_or_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let sent = |password: &str| {
+        std::fs::write(&file, format!("clouds: {{a: {{auth: {{user_id: u, project_id: p, password: {password}}}}}}}"))
+            .unwrap();
+        let entry = Entry::find(Some("a"), &variables(&[("OS_CLIENT_CONFIG_FILE", file.path().to_str().unwrap())]));
+        entry.map(|entry| {
+            entry.credentials().unwrap().expose()["auth"]["identity"]["password"]["user"]["password"].clone()
+        })
+    };
+    for password in ["0123456789", "007", "no", "12ab"] {
+        assert_eq!(sent(password).unwrap(), password);
+    }
+    for password in ["1.50", "12e3", "12345678901234567890123456789012"] {
+        assert!(sent(password).unwrap_err().to_string().ends_with("\"password\" as a number: put it in quotes"));
+    }
+}
+
 #[derive(Default)]
 struct Played {
     logins: AtomicUsize,

@@ -49,7 +49,7 @@ fn every_settings_example_in_the_docs_is_valid() {
         .map(|entry| entry.unwrap().path())
         .chain([root.join("README.md")]);
     let mut examples = 0;
-    for page in pages {
+    for page in pages.filter(|page| page.extension().is_some_and(|ending| ending == "md")) {
         for block in std::fs::read_to_string(&page).unwrap().split("```toml\n").skip(1) {
             let (code, printed) = check(block.split("```").next().unwrap());
             assert_eq!(code, Some(0), "{}: {printed}", page.display());

@@ -52,6 +52,10 @@ impl Entry {
             None => Value::Null,
         };
         json_patch::merge(&mut entry, own);
+        // What was typed as `1.50`, `12e3` or 32 digits cannot be told from the number.
+        if let Some((key, _)) = entry["auth"].as_object().into_iter().flatten().find(|(_, value)| value.is_f64()) {
+            return Err(misconfigured(format!("YAML reads the cloud's {key:?} as a number: put it in quotes")));
+        }
         Ok(Self::flatten(entry.as_object().cloned().unwrap_or_default()))
     }
 

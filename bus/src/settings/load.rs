@@ -91,7 +91,8 @@ pub fn read_document(file: &Path) -> Result<Map<String, Value>, SettingsError> {
 
 /// Each document of a YAML or JSON file.
 pub fn read_yaml(file: &Path) -> Result<Vec<Value>, SettingsError> {
-    let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
+    let options =
+        serde_saphyr::options! { with_snippet: false, strict_booleans: true, leading_zero_numbers_as_strings: true };
     serde_saphyr::from_multiple_with_options(&read_text(file)?, options)
         .map_err(|error| SettingsError::within(file.display().to_string(), format!("not valid YAML: {error}")))
 }
