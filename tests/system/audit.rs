@@ -156,10 +156,10 @@ async fn the_webhook_takes_only_a_known_caller_and_a_bounded_batch_and_stores_it
     for (token, body, status) in
         [("wrong", batch.clone(), 401), ("first", " ".repeat(5000) + &batch, 413), ("first", "[".repeat(4000), 400)]
     {
-        assert_eq!(send(port, token, body).await.unwrap(), status);
+        assert_eq!(eventually("it answers", async || send(port, token, body.clone()).await).await, status);
     }
     assert!(rig.events("audit.>").await.is_empty());
-    assert_eq!(send(port, "first", batch.clone()).await.unwrap(), 200);
+    assert_eq!(eventually("it answers", async || send(port, "first", batch.clone()).await).await, 200);
     assert_eq!(rig.events("audit.>").await[0].subject, "wakeline.audit.lab.core.pods._.a=20b_=2A._.delete");
     rig.folder.write("token", "second");
     assert_eq!(eventually("it answers", async || send(port, "second", batch.clone()).await).await, 200);

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use wakeline_lab::{ControlPlane, Receiver, Rig, apps, free_port, http_get, run, until};
+use wakeline_lab::{ControlPlane, Receiver, Rig, apps, eventually, free_port, http_get, run, until};
 
 use crate::{BRIDGE, node, notes};
 
@@ -32,8 +32,10 @@ async fn over_http_a_function_takes_only_authenticated_bounded_requests_about_it
     let post = async |token: &str, changes| {
         let mut event = json!({"specversion": "1.0", "id": "a", "source": "a", "type": "a", "sequence": stored.sequence.to_string()});
         json_patch::merge(&mut event, &changes);
-        let request = client.post(format!("http://127.0.0.1:{port}/")).bearer_auth(token).body(event.to_string());
-        request.header("Content-Type", "application/cloudevents+json").send().await.unwrap().status().as_u16()
+        let request = || client.post(format!("http://127.0.0.1:{port}/")).bearer_auth(token).body(event.to_string());
+        // A refusal closes the connection, perhaps while the body is still being written.
+        let send = async || request().header("Content-Type", "application/cloudevents+json").send().await;
+        eventually("it answers", send).await.status().as_u16()
     };
     assert_eq!(post("wrong", json!({})).await, 401);
     for (changes, status) in [

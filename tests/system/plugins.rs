@@ -163,8 +163,7 @@ async fn real_kubelet_registers_rejects_loses_and_restarts() {
 
 #[tokio::test]
 async fn a_node_whose_agent_has_stopped_is_not_called_stale() {
-    let rig = Rig::new(1).await;
-    let _turn = crate::own_the_nodes(&rig).await;
+    let rig = Rig::on(Arc::new(ControlPlane::start()), 1).await;
     let _running = registrar(&rig, "settle = '0s'").await;
     std::fs::create_dir(rig.folder.join("plugins_registry")).unwrap();
     let stopped = agent(&rig, &rig.folder);
