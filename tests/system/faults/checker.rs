@@ -104,6 +104,17 @@ impl Evidence {
         self.check_writes()
     }
 
+    /// The place in the log of a ConfigMap's update that the writer recorded, and whose loss no gap would excuse.
+    pub fn a_proven_step(&self) -> Option<usize> {
+        self.changes.iter().filter(|change| !change.is_deletion && !self.is_in_a_gap(change)).find_map(|change| {
+            self.events.iter().position(|event| {
+                event.subject.contains(".core.configmap.")
+                    && event.action() == "updated"
+                    && event["resourceversion"] == change.object.resource_version()
+            })
+        })
+    }
+
     /// A gap's `from` is when the bridge saw its last step before it, so it precedes the sight of any later step.
     fn is_in_a_gap(&self, change: &Change) -> bool {
         let (kind, own) = (change.object.kind(), version(change.object.resource_version()));
@@ -149,6 +160,8 @@ impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let gaps = self.events.iter().filter(|event| event.subject.ends_with(".configmaps.gap")).count();
         let (changes, events, writes) = (self.changes.len(), self.events.len(), self.audited.len());
-        write!(f, "{changes} changes, {events} events, {writes} writes by functions, {gaps} gaps of ConfigMaps")
+        let near = self.changes.iter().filter(|change| !change.is_deletion && self.is_in_a_gap(change)).count();
+        write!(f, "{changes} changes, {events} events, {writes} writes by functions, ")?;
+        write!(f, "{gaps} gaps of ConfigMaps; gaps span {near} creations and updates")
     }
 }

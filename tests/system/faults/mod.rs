@@ -69,9 +69,7 @@ async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
     println!("seed {seed}: {:?}; {evidence}", fleet.counts);
 
     // The checker can fail.
-    let is_step = |event: &Logged| event.action() == "updated" && event["kind"] == "ConfigMap" && !event.is_inferred();
-    let whole = evidence.events.clone();
-    let at = whole.iter().position(is_step).unwrap();
+    let (whole, at) = (evidence.events.clone(), evidence.a_proven_step().expect("gaps leave some step uncovered"));
     let earlier = whole[..at].iter().rposition(|event| event["subject"] == whole[at]["subject"]).unwrap();
     let mut fails_after = |change: &dyn Fn(&mut Vec<Logged>)| {
         evidence.events = whole.clone();
