@@ -7,7 +7,7 @@ use std::{
 
 use async_nats::{HeaderMap, jetstream::stream};
 use futures::StreamExt;
-use wakeline_lab::{ControlPlane, Playback, Process, Rig, memory_of, synthetic};
+use wakeline_lab::{ControlPlane, Playback, Process, Rig, eventually, memory_of, synthetic};
 
 use crate::table::{MEGABYTE, ROUNDS, Table};
 
@@ -111,7 +111,10 @@ impl Stage {
     }
 
     async fn stored(&self) -> u64 {
-        self.rig.jetstream.get_stream("WAKELINE").await.expect("the log").cached_info().state.messages
+        // Three servers do not answer while they choose a leader.
+        let ask =
+            async || tokio::time::timeout(Duration::from_secs(1), self.rig.jetstream.get_stream("WAKELINE")).await;
+        eventually("NATS answers", ask).await.expect("the log").cached_info().state.messages
     }
 
     /// Seconds to store the bridge's last message as often, under as many subjects and the same fence.
