@@ -120,9 +120,17 @@ pub(crate) fn stored_time(message: &Message) -> Timestamp {
 
 impl Scan {
     /// Leaves the payloads on the server.
-    pub fn headers_only(mut self) -> Self {
+    pub fn headers_only(self) -> Self {
+        self.with_cursor(Cursor::headers_only)
+    }
+
+    pub fn in_bulk(self) -> Self {
+        self.with_cursor(Cursor::in_bulk)
+    }
+
+    fn with_cursor(mut self, change: fn(Cursor) -> Cursor) -> Self {
         if let Input::Log { cursor, sieve } = self.input {
-            self.input = Input::Log { cursor: cursor.headers_only().into(), sieve };
+            self.input = Input::Log { cursor: change(*cursor).into(), sieve };
         }
         self
     }

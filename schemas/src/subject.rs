@@ -107,12 +107,13 @@ impl Subject {
         format!("/wakeline/{}/{}", self.topic.family, self.topic.origin)
     }
 
-    /// The subject that an event's `source`, `subject` and `type` stand for.
-    pub fn of_attributes(source: &str, subject: &str, r#type: &str) -> Result<Self, Unfit> {
-        let parts = source.strip_prefix("/wakeline/").and_then(|rest| rest.split_once('/'));
-        let (family, origin) = parts.ok_or(Unfit::Mismatch("source"))?;
-        let last = r#type.strip_prefix("io.wakeline.").and_then(|rest| rest.strip_prefix(family)?.strip_prefix('.'));
-        [family, origin, subject, last.ok_or(Unfit::Mismatch("type"))?].join(".").parse()
+    /// Whether an event's `source`, `subject` and `type` stand for this subject.
+    pub fn has_attributes(&self, source: &str, subject: &str, r#type: &str) -> bool {
+        let is_joined = |text: &str, parts: [&str; 4]| parts.into_iter().try_fold(text, str::strip_prefix) == Some("");
+        let Topic { family, origin, key } = &self.topic;
+        is_joined(source, ["/wakeline/", family.into(), "/", origin])
+            && is_joined(r#type, ["io.wakeline.", family.into(), ".", &self.last])
+            && subject == key
     }
 
     /// Without those that repeat or lie within another, which NATS refuses in one consumer.
@@ -152,7 +153,7 @@ impl FromStr for Subject {
         let (origin, rest) = rest.split_once('.').ok_or(Unfit::Subject)?;
         let (key, last) = rest.rsplit_once('.').ok_or(Unfit::Subject)?;
         let well_formed = token::is_dns_label(origin)
-            && key.split('.').count() == family.key_tokens()
+            && key.bytes().filter(|byte| *byte == b'.').count() + 1 == family.key_tokens()
             && rest.split('.').all(token::is_valid);
         if !well_formed {
             return Err(Unfit::Subject);

@@ -38,7 +38,8 @@ pub fn digest(text: impl AsRef<[u8]>) -> String {
 
 /// Whether `token` holds only what [`escape`] can produce.
 pub fn is_valid(token: &str) -> bool {
-    (1..=LONGEST).contains(&token.len()) && token.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_=".contains(&b))
+    (1..=LONGEST).contains(&token.len())
+        && token.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'-' | b'_' | b'='))
 }
 
 /// Whether `name` is a DNS label, as the names of clusters, clouds, functions and namespaces are.

@@ -11,7 +11,8 @@ use super::{Log, LogError, Message, message::timestamp};
 
 const EXPIRES: Duration = Duration::from_secs(3);
 const GRACE: Duration = Duration::from_secs(2);
-const BATCH_BYTES: usize = 2 << 20;
+/// What a batch may hold for each message that it asks for.
+const BYTES_EACH: usize = 4096;
 
 /// A message, and where it stands with its consumer.
 #[derive(Clone, Debug)]
@@ -109,7 +110,7 @@ impl Pull {
         if !self.log.is_connected() {
             return Err(unavailable("the connection is down"));
         }
-        let max_bytes = BATCH_BYTES.max(2 * self.log.client.max_payload());
+        let max_bytes = (batch.max(512) * BYTES_EACH).max(2 * self.log.client.max_payload());
         let request = json!({"batch": batch, "max_bytes": max_bytes, "expires": EXPIRES.as_nanos()}).to_string();
         let (subject, inbox) = (self.request_subject.clone(), self.inbox.clone());
         self.reconnected.mark_unchanged();

@@ -2,20 +2,26 @@
 
 use std::{
     borrow::Cow,
+    convert::Infallible,
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, ensure};
+use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
+use tempfile::NamedTempFile;
 use wakeline_bus::log::{Log, Message, Start};
-use wakeline_schemas::{Envelope, Notice, Span, Subject};
+use wakeline_schemas::{Envelope, Notice, Span};
 
 use super::{
-    Begin, SigningKey, Summary, is_compressed,
-    line::{ATTRIBUTES, Origin},
+    Begin, End, SigningKey, Summary, is_compressed,
+    line::ATTRIBUTES,
+    scribe::{Entry, Scribe},
     write::Writer,
 };
 use crate::{
@@ -52,27 +58,47 @@ struct Outline<'a> {
 pub async fn export(past: &Past, export: &Export) -> anyhow::Result<(Summary, bool)> {
     let file = &export.file;
     if file.as_os_str() == "-" {
-        return copy(past, export, io::stdout()).await;
+        return Ok(copy(past, export, io::stdout()).await?.0);
     }
     ensure!(!file.exists(), "{} exists: name another file, and this one with --after", file.display());
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let unwritable = || format!("cannot write to {}", folder.display());
     let partial = tempfile::Builder::new().prefix(".wakeline-").suffix(".partial").tempfile_in(folder);
     let partial = partial.with_context(unwritable)?;
-    let result = if is_compressed(file) {
-        let mut encoder = zstd::Encoder::new(partial.as_file(), 1)?;
-        let result = copy(past, export, &mut encoder).await?;
+    let output = partial.as_file().try_clone().with_context(unwritable)?;
+    let writing = async {
+        if !is_compressed(file) {
+            return anyhow::Ok(copy(past, export, output).await?.0);
+        }
+        let (result, encoder) = copy(past, export, zstd::Encoder::new(output, 1)?).await?;
         encoder.finish().with_context(unwritable)?;
-        result
-    } else {
-        copy(past, export, partial.as_file()).await?
+        Ok(result)
+    };
+    let result = tokio::select! {
+        result = writing => result?,
+        Err(error) = keep_syncing(&partial) => return Err(error).with_context(unwritable),
     };
     partial.as_file().sync_all().with_context(unwritable)?;
     partial.persist_noclobber(file).with_context(unwritable)?;
     Ok(result)
 }
 
-async fn copy(past: &Past, export: &Export, output: impl Write) -> anyhow::Result<(Summary, bool)> {
+/// Has the disk work all along, and not only at the end.
+async fn keep_syncing(partial: &NamedTempFile) -> io::Result<Infallible> {
+    // Each opening of a file is told of a failed write once, and the last sync must hear of it too.
+    let file = Arc::new(partial.reopen()?);
+    loop {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        let file = file.clone();
+        tokio::task::spawn_blocking(move || file.sync_data()).await??;
+    }
+}
+
+async fn copy<W: Write + Send + 'static>(
+    past: &Past,
+    export: &Export,
+    output: W,
+) -> anyhow::Result<((Summary, bool), W)> {
     let log = past.store.log().context("an export reads from NATS")?;
     let (state, previous) = (log.state().await?, export.after.as_ref());
     let continued =
@@ -84,61 +110,69 @@ async fn copy(past: &Past, export: &Export, output: impl Write) -> anyhow::Resul
     };
     let begin =
         Begin { stream_id: state.id, previous: previous.map(|last| last.chain.clone()), extent, ..Begin::default() };
-    let mut writer = Writer::begin(BufWriter::with_capacity(1 << 18, output), begin.clone(), export.key.as_ref())?;
-    writer.end.last_sequence = continued.map_or(0, |last| last.end.last_sequence);
+    let key = export.key.as_ref();
+    let mut scribe = Scribe::start(Writer::begin(BufWriter::with_capacity(1 << 18, output), begin.clone(), key)?);
+    let (mut last_sequence, mut set_aside) = (continued.map_or(0, |last| last.end.last_sequence), 0);
 
     let (mut last_time, mut has_lost) = (previous.map(|last| last.begin.extent.end), false);
-    let mut say_gap = |writer: &mut Writer<'_, _>, from: Option<Timestamp>, to: Timestamp, reason: &str| {
-        has_lost = true;
-        let (subject, span) =
-            (export_topic().subject(Notice::Gap), Span { from, to, reason: reason.to_owned(), namespace: None });
-        let origin = Origin { sequence: writer.end.last_sequence + 1, stored: to, subject: &subject.to_string() };
-        writer.event(&origin, &serde_json::to_vec(&Envelope::new(&subject, format!("{subject} {to}"), to, span))?)
-    };
     if previous.is_some() && continued.is_none() {
         let first = past.store.scan([">".to_owned()], Start::First).headers_only().next().await?;
         let to = first.map_or(begin.extent.end, |first| first.time);
-        say_gap(&mut writer, last_time.take(), to, "The stream was made anew, or lost its newest events.")?;
+        scribe.put(gap(1, last_time.take(), to, "The stream was made anew, or lost its newest events.")).await;
+        has_lost = true;
     }
-    let start = export.since.map_or(Start::Sequence(writer.end.last_sequence + 1), Start::Time);
-    let mut scan = past.store.scan([">".to_owned()], start);
+    let start = export.since.map_or(Start::Sequence(last_sequence + 1), Start::Time);
+    let mut scan = past.store.scan([">".to_owned()], start).in_bulk();
     while let Some(message) =
         scan.next().await?.filter(|message| export.until.is_none_or(|until| message.time <= until))
     {
-        let expected = writer.end.last_sequence + 1;
-        if last_time.is_some() && message.sequence > expected && log.state().await?.first_sequence > expected {
-            say_gap(&mut writer, last_time, message.time, "The log dropped events before they were exported.")?;
+        let (expected, sequence, stored) = (last_sequence + 1, message.sequence, message.time);
+        if last_time.is_some() && sequence > expected && log.state().await?.first_sequence > expected {
+            scribe.put(gap(expected, last_time, stored, "The log dropped events before they were exported.")).await;
+            has_lost = true;
         }
-        (writer.end.last_sequence, last_time) = (message.sequence, Some(message.time));
-        let origin = Origin { sequence: message.sequence, stored: message.time, subject: &message.subject };
-        match event_in(log, &message).await? {
-            Some(event) => writer.event(&origin, &event)?,
-            None => writer.end.set_aside += 1,
+        (last_sequence, last_time) = (sequence, Some(stored));
+        let Some(event) = event_in(log, &message).await? else {
+            set_aside += 1;
+            continue;
+        };
+        if !scribe.put(Entry { sequence, stored, subject: message.subject, event }).await {
+            break;
         }
     }
+    let mut writer = scribe.finish().await?;
     // Or the next export would begin with what this one was told to leave out.
-    if writer.end.last_sequence == 0 && export.since.is_some() {
+    if last_sequence == 0 && export.since.is_some() {
         let next = past.store.scan([">".to_owned()], start).headers_only().next().await?;
-        writer.end.last_sequence = next.map_or(state.last_sequence, |next| next.sequence - 1);
+        last_sequence = next.map_or(state.last_sequence, |next| next.sequence - 1);
     }
-    let (end, public_key) = (writer.end, export.key.as_ref().map(|key| key.public().0));
-    let begin = Begin { format: super::FORMAT, public_key, ..begin };
-    Ok((Summary { file: export.file.clone(), begin, end, chain: writer.finish()? }, has_lost))
+    writer.end = End { last_sequence, set_aside, ..writer.end };
+    let begin = Begin { format: super::FORMAT, public_key: key.map(|key| key.public().0), ..begin };
+    let summary = Summary { file: export.file.clone(), begin, end: writer.end, chain: writer.finish(key)? };
+    Ok(((summary, has_lost), writer.output.into_inner().map_err(io::Error::from)?))
+}
+
+fn gap(sequence: u64, from: Option<Timestamp>, to: Timestamp, reason: &str) -> Entry {
+    let subject = export_topic().subject(Notice::Gap);
+    let span = Span { from, to, reason: reason.to_owned(), namespace: None };
+    let event = json!(Envelope::new(&subject, format!("{subject} {to}"), to, span)).to_string().into();
+    Entry { sequence, stored: to, subject: subject.to_string(), event }
 }
 
 /// The event on one line, with its oversize body. Types that only a later release knows are kept too.
-async fn event_in<'a>(log: &Log, message: &'a Message) -> anyhow::Result<Option<Cow<'a, [u8]>>> {
+async fn event_in(log: &Log, message: &Message) -> anyhow::Result<Option<Bytes>> {
     let outline = str::from_utf8(&message.payload).ok().and_then(|text| serde_json::from_str::<Outline<'_>>(text).ok());
     let Some(outline) = outline.filter(|outline| {
-        let claimed = Subject::of_attributes(&outline.source, &outline.subject, &outline.r#type);
-        claimed.is_ok() && claimed == message.checked_subject()
+        message
+            .checked_subject()
+            .is_ok_and(|own| own.has_attributes(&outline.source, &outline.subject, &outline.r#type))
     }) else {
         return Ok(None);
     };
     let payload = message.payload.trim_ascii_end();
     let is_one_line = payload.starts_with(b"{") && memchr::memchr2(b'\n', b'\r', payload).is_none();
     if is_one_line && outline.dataref.is_none() && outline.sequence.is_none() {
-        return Ok(Some(payload.into()));
+        return Ok(Some(message.payload.slice(..payload.len())));
     }
     let Ok(mut event) = serde_json::from_slice::<Map<String, Value>>(payload) else { return Ok(None) };
     event.retain(|name, _| !ATTRIBUTES.contains(&name.as_str()));
@@ -150,5 +184,5 @@ async fn event_in<'a>(log: &Log, message: &'a Message) -> anyhow::Result<Option<
             event.insert("data".to_owned(), data);
         }
     }
-    Ok(Some(json!(event).to_string().into_bytes().into()))
+    Ok(Some(json!(event).to_string().into()))
 }

@@ -5,6 +5,7 @@ mod import;
 mod keys;
 mod line;
 mod read;
+mod scribe;
 #[cfg(test)]
 mod tests;
 mod write;

@@ -9,7 +9,7 @@ fn archive(key: Option<&SigningKey>, text: &str) -> Vec<String> {
         let origin = Origin { sequence, stored: Default::default(), subject: "sys.a.b.c.d" };
         writer.event(&origin, format!(r#"{{"data":"{text}"}}"#).as_bytes()).unwrap();
     }
-    writer.finish().unwrap();
+    writer.finish(key).unwrap();
     String::from_utf8(bytes).unwrap().split_inclusive('\n').map(str::to_owned).collect()
 }
 

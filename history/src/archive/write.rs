@@ -11,18 +11,18 @@ use super::{
     line::{BEFORE_FIRST, Chain, Origin, compose},
 };
 
-pub struct Writer<'a, W> {
-    output: W,
-    key: Option<&'a SigningKey>,
+pub struct Writer<W> {
+    pub output: W,
     line: Vec<u8>,
     chain: Chain,
     number: u64,
     pub end: End,
 }
 
-impl<'a, W: Write> Writer<'a, W> {
-    pub fn begin(output: W, begin: Begin, key: Option<&'a SigningKey>) -> io::Result<Self> {
-        let mut writer = Self { output, key, line: Vec::new(), chain: BEFORE_FIRST, number: 0, end: End::default() };
+impl<W: Write> Writer<W> {
+    /// [`Self::finish`] must be given the same key.
+    pub fn begin(output: W, begin: Begin, key: Option<&SigningKey>) -> io::Result<Self> {
+        let mut writer = Self { output, line: Vec::new(), chain: BEFORE_FIRST, number: 0, end: End::default() };
         writer.frame(BEGIN, Begin { format: FORMAT, public_key: key.map(|key| key.public().0), ..begin })?;
         Ok(writer)
     }
@@ -33,10 +33,10 @@ impl<'a, W: Write> Writer<'a, W> {
     }
 
     /// Gives the chain of the `end` line, which names the archive.
-    pub fn finish(mut self) -> io::Result<String> {
+    pub fn finish(&mut self, key: Option<&SigningKey>) -> io::Result<String> {
         self.frame(END, self.end)?;
         let chain = self.chain;
-        if let Some(key) = self.key {
+        if let Some(key) = key {
             self.frame(SIGNATURE, json!({"signature": key.sign(&chain)}))?;
         }
         self.output.flush()?;
