@@ -11,6 +11,7 @@ use super::{Log, LogError, Message, Pull, REQUEST_TIMEOUT};
 use crate::Backoff;
 
 const BATCH: usize = 512;
+const BULK_BATCH: usize = 3072;
 /// Hiccups in a row that a cursor mends by itself before it reports one.
 const RETRIES: u32 = 4;
 
@@ -30,7 +31,7 @@ pub struct Cursor {
     filters: Vec<String>,
     start: Start,
     headers_only: bool,
-    batch: usize,
+    in_bulk: bool,
     stream_id: Option<String>,
     consumer: Option<Consumer>,
     /// The sequence of the last message given out.
@@ -59,7 +60,7 @@ impl Log {
             filters: filters.into_iter().map(Into::into).collect(),
             start,
             headers_only: false,
-            batch: BATCH,
+            in_bulk: false,
             stream_id: None,
             consumer: None,
             position: 0,
@@ -85,9 +86,9 @@ impl Cursor {
         self
     }
 
-    /// Spends up to 16 MiB on larger batches, which the server sends a quarter faster.
+    /// Asks for larger batches, and one ahead, so that the server never waits. They take up to 24 MiB.
     pub fn in_bulk(mut self) -> Self {
-        self.batch = 8 * BATCH;
+        self.in_bulk = true;
         self
     }
 
@@ -173,7 +174,7 @@ impl Cursor {
         let consumer = match &mut self.consumer {
             Some(consumer) => consumer,
             None => {
-                let created = self.create_consumer().await?;
+                let created = Box::pin(self.create_consumer()).await?;
                 // A subject's last message may have moved past the end since that was read.
                 if self.position == 0 && self.end.is_some() && matches!(self.start, Start::LastOfEach) {
                     self.end = Some(self.stored_end().await?);
@@ -181,7 +182,7 @@ impl Cursor {
                 self.consumer.insert(created)
             }
         };
-        let problem = match consumer.pull.next(self.batch).await {
+        let problem = match consumer.pull.next(if self.in_bulk { BULK_BATCH } else { BATCH }).await {
             Ok(None) => return Ok(None),
             Ok(Some(delivery)) if delivery.consumer_sequence == consumer.delivered + 1 => {
                 consumer.delivered += 1;
@@ -220,7 +221,9 @@ impl Cursor {
         self.patience =
             if created.is_ok() { REQUEST_TIMEOUT } else { (self.patience * 2).min(Duration::from_secs(32)) };
         let _: IgnoredAny = created?;
-        Ok(Consumer { log: self.log.clone(), pull: Pull::new(&self.log, &name).await?, name, delivered: 0 })
+        let mut pull = Pull::new(&self.log, &name).await?;
+        pull.ahead = if self.in_bulk { BULK_BATCH - 1 } else { 0 };
+        Ok(Consumer { log: self.log.clone(), pull, name, delivered: 0 })
     }
 }
 

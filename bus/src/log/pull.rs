@@ -34,6 +34,8 @@ pub struct Pull {
     replies: Subscriber,
     reconnected: watch::Receiver<()>,
     outstanding: usize,
+    /// The next batch is asked for while so many messages are still to come.
+    pub(super) ahead: usize,
     deadline: Instant,
 }
 
@@ -51,6 +53,7 @@ impl Pull {
             replies,
             reconnected,
             outstanding: 0,
+            ahead: 0,
             deadline: Instant::now(),
         })
     }
@@ -58,7 +61,7 @@ impl Pull {
     /// The next message, or `None` when the server has had none for a while. Safe to cancel.
     pub async fn next(&mut self, batch: usize) -> Result<Option<Delivery>, LogError> {
         loop {
-            if self.outstanding == 0 {
+            if self.outstanding <= self.ahead {
                 self.request(batch).await?;
             }
             let reply = tokio::select! {
@@ -79,7 +82,9 @@ impl Pull {
             if description.contains("Batch Completed") {
                 continue;
             }
-            self.outstanding = 0;
+            let unsent = reply.headers.and_then(|headers| headers.get("Nats-Pending-Messages")?.as_str().parse().ok());
+            self.outstanding =
+                unsent.filter(|_| self.ahead > 0).map_or(0, |unsent| self.outstanding.saturating_sub(unsent));
             match reply.status {
                 Some(StatusCode::TIMEOUT) => return Ok(None),
                 _ if description.contains("MaxBytes") => {}
@@ -115,7 +120,7 @@ impl Pull {
         let (subject, inbox) = (self.request_subject.clone(), self.inbox.clone());
         self.reconnected.mark_unchanged();
         self.log.client.publish_with_reply(subject, inbox, request.into()).await.map_err(unavailable)?;
-        (self.outstanding, self.deadline) = (batch, Instant::now() + EXPIRES + GRACE);
+        (self.outstanding, self.deadline) = (self.outstanding + batch, Instant::now() + EXPIRES + GRACE);
         Ok(())
     }
 

@@ -3,14 +3,13 @@
 use std::{
     borrow::Cow,
     convert::Infallible,
-    io::{self, BufWriter, Write},
+    io::{self, Write},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
-use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
@@ -20,8 +19,8 @@ use wakeline_schemas::{Envelope, Notice, Span};
 
 use super::{
     Begin, End, SigningKey, Summary, is_compressed,
-    line::ATTRIBUTES,
-    scribe::{Entry, Scribe},
+    line::{ATTRIBUTES, Origin},
+    scribe::Scribe,
     write::Writer,
 };
 use crate::{
@@ -111,14 +110,14 @@ async fn copy<W: Write + Send + 'static>(
     let begin =
         Begin { stream_id: state.id, previous: previous.map(|last| last.chain.clone()), extent, ..Begin::default() };
     let key = export.key.as_ref();
-    let mut scribe = Scribe::start(Writer::begin(BufWriter::with_capacity(1 << 18, output), begin.clone(), key)?);
+    let mut scribe = Scribe::start(Writer::begin(output, begin.clone(), key)?);
     let (mut last_sequence, mut set_aside) = (continued.map_or(0, |last| last.end.last_sequence), 0);
 
     let (mut last_time, mut has_lost) = (previous.map(|last| last.begin.extent.end), false);
     if previous.is_some() && continued.is_none() {
         let first = past.store.scan([">".to_owned()], Start::First).headers_only().next().await?;
         let to = first.map_or(begin.extent.end, |first| first.time);
-        scribe.put(gap(1, last_time.take(), to, "The stream was made anew, or lost its newest events.")).await;
+        say_gap(&mut scribe, 1, last_time.take(), to, "The stream was made anew, or lost its newest events.").await;
         has_lost = true;
     }
     let start = export.since.map_or(Start::Sequence(last_sequence + 1), Start::Time);
@@ -127,8 +126,9 @@ async fn copy<W: Write + Send + 'static>(
         scan.next().await?.filter(|message| export.until.is_none_or(|until| message.time <= until))
     {
         let (expected, sequence, stored) = (last_sequence + 1, message.sequence, message.time);
-        if last_time.is_some() && sequence > expected && log.state().await?.first_sequence > expected {
-            scribe.put(gap(expected, last_time, stored, "The log dropped events before they were exported.")).await;
+        if last_time.is_some() && sequence > expected && Box::pin(log.state()).await?.first_sequence > expected {
+            say_gap(&mut scribe, expected, last_time, stored, "The log dropped events before they were exported.")
+                .await;
             has_lost = true;
         }
         (last_sequence, last_time) = (sequence, Some(stored));
@@ -136,7 +136,7 @@ async fn copy<W: Write + Send + 'static>(
             set_aside += 1;
             continue;
         };
-        if !scribe.put(Entry { sequence, stored, subject: message.subject, event }).await {
+        if !scribe.put(&Origin { sequence, stored, subject: &message.subject }, &event).await {
             break;
         }
     }
@@ -149,19 +149,27 @@ async fn copy<W: Write + Send + 'static>(
     writer.end = End { last_sequence, set_aside, ..writer.end };
     let begin = Begin { format: super::FORMAT, public_key: key.map(|key| key.public().0), ..begin };
     let summary = Summary { file: export.file.clone(), begin, end: writer.end, chain: writer.finish(key)? };
-    Ok(((summary, has_lost), writer.output.into_inner().map_err(io::Error::from)?))
+    Ok(((summary, has_lost), writer.output))
 }
 
-fn gap(sequence: u64, from: Option<Timestamp>, to: Timestamp, reason: &str) -> Entry {
+async fn say_gap(
+    scribe: &mut Scribe<impl Write + Send + 'static>,
+    sequence: u64,
+    from: Option<Timestamp>,
+    to: Timestamp,
+    reason: &str,
+) {
     let subject = export_topic().subject(Notice::Gap);
     let span = Span { from, to, reason: reason.to_owned(), namespace: None };
-    let event = json!(Envelope::new(&subject, format!("{subject} {to}"), to, span)).to_string().into();
-    Entry { sequence, stored: to, subject: subject.to_string(), event }
+    let event = json!(Envelope::new(&subject, format!("{subject} {to}"), to, span)).to_string();
+    scribe.put(&Origin { sequence, stored: to, subject: &subject.to_string() }, event.as_bytes()).await;
 }
 
 /// The event on one line, with its oversize body. Types that only a later release knows are kept too.
-async fn event_in(log: &Log, message: &Message) -> anyhow::Result<Option<Bytes>> {
-    let outline = str::from_utf8(&message.payload).ok().and_then(|text| serde_json::from_str::<Outline<'_>>(text).ok());
+async fn event_in<'a>(log: &Log, message: &'a Message) -> anyhow::Result<Option<Cow<'a, [u8]>>> {
+    let outline = simdutf8::basic::from_utf8(&message.payload)
+        .ok()
+        .and_then(|text| serde_json::from_str::<Outline<'_>>(text).ok());
     let Some(outline) = outline.filter(|outline| {
         message
             .checked_subject()
@@ -172,17 +180,17 @@ async fn event_in(log: &Log, message: &Message) -> anyhow::Result<Option<Bytes>>
     let payload = message.payload.trim_ascii_end();
     let is_one_line = payload.starts_with(b"{") && memchr::memchr2(b'\n', b'\r', payload).is_none();
     if is_one_line && outline.dataref.is_none() && outline.sequence.is_none() {
-        return Ok(Some(message.payload.slice(..payload.len())));
+        return Ok(Some(payload.into()));
     }
     let Ok(mut event) = serde_json::from_slice::<Map<String, Value>>(payload) else { return Ok(None) };
     event.retain(|name, _| !ATTRIBUTES.contains(&name.as_str()));
     if let Some(reference) = outline.dataref {
-        let body = log.body(&reference).await?.and_then(|body| serde_json::from_slice(&body).ok());
+        let body = Box::pin(log.body(&reference)).await?.and_then(|body| serde_json::from_slice(&body).ok());
         // If the body is gone, the event still says what happened to which object.
         if let Some(data) = body {
             event.remove("dataref");
             event.insert("data".to_owned(), data);
         }
     }
-    Ok(Some(json!(event).to_string().into()))
+    Ok(Some(json!(event).to_string().into_bytes().into()))
 }

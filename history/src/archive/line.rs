@@ -12,8 +12,9 @@ pub type Chain = [u8; 64];
 
 pub const BEFORE_FIRST: Chain = [b'0'; 64];
 pub const ATTRIBUTES: [&str; 5] = ["archivechain", "archiveline", "sequence", "storedtime", "natssubject"];
-/// `{"archivechain":"<chain>",`
-const CHAINED_FROM: usize = 17 + 64 + 2;
+const OPENING: &[u8] = br#"{"archivechain":""#;
+/// After the chain, its closing quote and a comma.
+const CHAINED_FROM: usize = OPENING.len() + 64 + 2;
 
 pub struct Line<'a> {
     pub chain: &'a str,
@@ -69,19 +70,54 @@ pub struct Origin<'a> {
     pub subject: &'a str,
 }
 
-/// Fills `line`, and gives its chain. `event` is a JSON object on one line, with none of [`ATTRIBUTES`].
-pub fn compose(line: &mut Vec<u8>, previous: &Chain, number: u64, origin: &Origin<'_>, event: &[u8]) -> Chain {
-    let Origin { sequence, stored, subject } = origin;
-    line.clear();
-    line.resize(CHAINED_FROM, 0);
-    write!(
-        line,
-        r#""archiveline":"{number}","sequence":"{sequence:020}","storedtime":"{stored}","natssubject":"{subject}","#
-    )
-    .expect("writing to memory cannot fail");
-    line.extend_from_slice(&event[1..]);
-    let chain = link(previous, line);
-    line[..CHAINED_FROM].copy_from_slice(&[&br#"{"archivechain":""#[..], &chain, b"\","].concat());
-    line.push(b'\n');
-    chain
+/// Lines that lack only their chains.
+pub struct Drafts {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    /// That of the last line.
+    pub number: u64,
+}
+
+impl Drafts {
+    pub fn after(number: u64) -> Self {
+        Self { bytes: Vec::new(), ends: Vec::new(), number }
+    }
+
+    /// `event` is a JSON object on one line, with none of [`ATTRIBUTES`].
+    pub fn push(&mut self, Origin { sequence, stored, subject }: &Origin<'_>, event: &[u8]) {
+        self.number += 1;
+        let (bytes, number) = (&mut self.bytes, self.number);
+        bytes.extend_from_slice(OPENING);
+        bytes.extend_from_slice(&BEFORE_FIRST);
+        write!(
+            bytes,
+            r#"","archiveline":"{number}","sequence":"{sequence:020}","storedtime":"{stored}","natssubject":"{subject}","#
+        )
+        .expect("writing to memory cannot fail");
+        bytes.extend_from_slice(&event[1..]);
+        self.ends.push(bytes.len());
+        bytes.push(b'\n');
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Leaves room for as many again.
+    pub fn take(&mut self) -> Self {
+        let next = Self { bytes: Vec::with_capacity(self.size() + self.size() / 8), ..Self::after(self.number) };
+        std::mem::replace(self, next)
+    }
+
+    /// The finished lines. `chain` goes from that of the line before them to that of the last.
+    pub fn chained(mut self, chain: &mut Chain) -> Vec<u8> {
+        let mut start = 0;
+        for end in self.ends {
+            let line = &mut self.bytes[start..end];
+            *chain = link(chain, line);
+            line[OPENING.len()..][..chain.len()].copy_from_slice(chain);
+            start = end + 1;
+        }
+        self.bytes
+    }
 }

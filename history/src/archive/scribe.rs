@@ -2,53 +2,39 @@
 
 use std::io::{self, Write};
 
-use bytes::Bytes;
-use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{line::Origin, write::Writer};
+use super::{
+    line::{Drafts, Origin},
+    write::Writer,
+};
 
 /// The thread is woken once for so many bytes, and at most so many such batches wait for it.
-const BATCH_BYTES: usize = 1 << 19;
-const WAITING: usize = 8;
-
-pub struct Entry {
-    pub sequence: u64,
-    pub stored: Timestamp,
-    pub subject: String,
-    pub event: Bytes,
-}
+const BATCH_BYTES: usize = 1 << 18;
+const WAITING: usize = 32;
 
 /// Dropped, it leaves the archive without its end.
 pub struct Scribe<W> {
-    batch: Vec<Entry>,
-    bytes: usize,
-    batches: mpsc::Sender<Vec<Entry>>,
+    batch: Drafts,
+    batches: mpsc::Sender<Drafts>,
     result: oneshot::Receiver<io::Result<Writer<W>>>,
 }
 
 impl<W: Write + Send + 'static> Scribe<W> {
     pub fn start(mut writer: Writer<W>) -> Self {
-        let ((batches, mut queue), (done, result)) = (mpsc::channel::<Vec<Entry>>(WAITING), oneshot::channel());
+        let (batch, (batches, mut queue)) = (writer.drafts(), mpsc::channel(WAITING));
+        let (done, result) = oneshot::channel();
         std::thread::spawn(move || {
-            let written = std::iter::from_fn(|| queue.blocking_recv()).flatten().try_for_each(|entry| {
-                let Entry { sequence, stored, subject, event } = entry;
-                writer.event(&Origin { sequence, stored, subject: &subject }, &event)
-            });
+            let written = std::iter::from_fn(|| queue.blocking_recv()).try_for_each(|batch| writer.events(batch));
             done.send(written.map(|()| writer)).ok();
         });
-        Self { batch: Vec::new(), bytes: 0, batches, result }
+        Self { batch, batches, result }
     }
 
     /// False once writing has failed, and [`Self::finish`] says why.
-    pub async fn put(&mut self, entry: Entry) -> bool {
-        self.bytes += entry.event.len();
-        self.batch.push(entry);
-        if self.bytes < BATCH_BYTES {
-            return true;
-        }
-        self.bytes = 0;
-        self.batches.send(std::mem::take(&mut self.batch)).await.is_ok()
+    pub async fn put(&mut self, origin: &Origin<'_>, event: &[u8]) -> bool {
+        self.batch.push(origin, event);
+        self.batch.size() < BATCH_BYTES || self.batches.send(self.batch.take()).await.is_ok()
     }
 
     /// Gives the writer back when it has every event.

@@ -5,10 +5,12 @@ use super::{line::Origin, write::Writer, *};
 fn archive(key: Option<&SigningKey>, text: &str) -> Vec<String> {
     let mut bytes = Vec::new();
     let mut writer = Writer::begin(&mut bytes, Begin::default(), key).unwrap();
+    let mut events = writer.drafts();
     for sequence in 1..=5 {
         let origin = Origin { sequence, stored: Default::default(), subject: "sys.a.b.c.d" };
-        writer.event(&origin, format!(r#"{{"data":"{text}"}}"#).as_bytes()).unwrap();
+        events.push(&origin, format!(r#"{{"data":"{text}"}}"#).as_bytes());
     }
+    writer.events(events).unwrap();
     writer.finish(key).unwrap();
     String::from_utf8(bytes).unwrap().split_inclusive('\n').map(str::to_owned).collect()
 }
@@ -70,14 +72,13 @@ fn a_signature_fits_only_its_own_archive_and_key() {
     assert_eq!(after(|lines| drop(lines.pop())), Some(Damage::CutOff(7)));
 
     // Someone who alters a line and computes every chain anew.
-    let (mut previous, mut rewritten) = (line::BEFORE_FIRST, Vec::new());
-    for (number, text) in (1..).zip(archive(Some(&one), "one")) {
-        let (old, mut new) = (line::Line::parse(text.as_bytes()).unwrap(), Vec::new());
+    let mut lines = line::Drafts::after(0);
+    for text in archive(Some(&one), "one") {
         let rest = format!("{{{}", text.trim_end().splitn(6, ',').last().unwrap().replace("one", "two"));
-        let origin = Origin { sequence: 0, stored: Default::default(), subject: old.subject };
-        previous = line::compose(&mut new, &previous, number, &origin, rest.as_bytes());
-        rewritten.extend(new);
+        let subject = line::Line::parse(text.as_bytes()).unwrap().subject;
+        lines.push(&Origin { sequence: 0, stored: Default::default(), subject }, rest.as_bytes());
     }
+    let rewritten = lines.chained(&mut [b'0'; 64]);
     assert_eq!(damage("a.jsonl", rewritten), Some(Damage::Forged));
 }
 

@@ -8,12 +8,11 @@ use serde_json::json;
 
 use super::{
     BEGIN, Begin, END, End, FORMAT, SIGNATURE, SigningKey,
-    line::{BEFORE_FIRST, Chain, Origin, compose},
+    line::{BEFORE_FIRST, Chain, Drafts, Origin},
 };
 
 pub struct Writer<W> {
     pub output: W,
-    line: Vec<u8>,
     chain: Chain,
     number: u64,
     pub end: End,
@@ -22,14 +21,19 @@ pub struct Writer<W> {
 impl<W: Write> Writer<W> {
     /// [`Self::finish`] must be given the same key.
     pub fn begin(output: W, begin: Begin, key: Option<&SigningKey>) -> io::Result<Self> {
-        let mut writer = Self { output, line: Vec::new(), chain: BEFORE_FIRST, number: 0, end: End::default() };
+        let mut writer = Self { output, chain: BEFORE_FIRST, number: 0, end: End::default() };
         writer.frame(BEGIN, Begin { format: FORMAT, public_key: key.map(|key| key.public().0), ..begin })?;
         Ok(writer)
     }
 
-    pub fn event(&mut self, origin: &Origin<'_>, event: &[u8]) -> io::Result<()> {
-        self.end.events += 1;
-        self.put(origin, event)
+    /// For the lines that come next.
+    pub fn drafts(&self) -> Drafts {
+        Drafts::after(self.number)
+    }
+
+    pub fn events(&mut self, events: Drafts) -> io::Result<()> {
+        self.end.events += events.number - self.number;
+        self.put(events)
     }
 
     /// Gives the chain of the `end` line, which names the archive.
@@ -47,12 +51,13 @@ impl<W: Write> Writer<W> {
         let now = Timestamp::now();
         let event = json!({"specversion": "1.0", "id": format!("{subject} {now}"), "source": "/wakeline/archive",
             "type": format!("io.wakeline.{subject}"), "time": now, "datacontenttype": "application/json", "data": data});
-        self.put(&Origin { sequence: self.end.last_sequence, stored: now, subject }, event.to_string().as_bytes())
+        let mut line = self.drafts();
+        line.push(&Origin { sequence: self.end.last_sequence, stored: now, subject }, event.to_string().as_bytes());
+        self.put(line)
     }
 
-    fn put(&mut self, origin: &Origin<'_>, event: &[u8]) -> io::Result<()> {
-        self.number += 1;
-        self.chain = compose(&mut self.line, &self.chain, self.number, origin, event);
-        self.output.write_all(&self.line)
+    fn put(&mut self, lines: Drafts) -> io::Result<()> {
+        self.number = lines.number;
+        self.output.write_all(&lines.chained(&mut self.chain))
     }
 }
