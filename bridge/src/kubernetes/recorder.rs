@@ -20,7 +20,7 @@ use super::{
     store::{Job, Stored, store},
 };
 
-const MOST_OBJECTS: usize = 256;
+const MOST_OBJECTS: usize = 1024;
 const MOST_JOBS: usize = 4096;
 const MOST_BYTES: usize = 4 << 20;
 /// An event stored this long after it was seen is reported by `resumed`.
@@ -101,7 +101,7 @@ impl Recorder {
 
     /// Whether work that can wait would leave room for changes.
     pub fn has_spare_room(&self) -> bool {
-        self.running.len() < MOST_OBJECTS / 8
+        self.running.len() < MOST_OBJECTS / 32
     }
 
     /// Awaits `other`, and stores meanwhile.
