@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use async_nats::jetstream::Context;
+use async_nats::{HeaderMap, jetstream::Context};
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -95,10 +95,20 @@ fn change(object: Object, action: &str, number: u64) -> (Subject, Value) {
     (subject, json!(envelope.about_state(&object)))
 }
 
+/// The bridge's, but for the fence.
+fn headers(event: &Value) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    headers.insert("Content-Type", "application/cloudevents+json");
+    for (name, attribute) in [("Wakeline-Uid", "uid"), ("Wakeline-Version", "resourceversion")] {
+        event[attribute].as_str().into_iter().for_each(|value| headers.insert(name, value));
+    }
+    headers
+}
+
 async fn store(jetstream: &Context, numbers: Range<u64>, event: impl Fn(u64) -> (Subject, Value)) {
     let sent = futures::stream::iter(numbers).then(async |number| {
         let (subject, event) = event(number);
-        jetstream.publish(format!("wakeline.{subject}"), event.to_string().into()).await
+        jetstream.publish_with_headers(format!("wakeline.{subject}"), headers(&event), event.to_string().into()).await
     });
     let sent = sent.map(|sent| sent.expect("NATS is up").into_future());
     sent.buffered(500).for_each(async |stored| drop(stored.expect("the stream takes it"))).await;

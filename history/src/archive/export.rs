@@ -1,27 +1,24 @@
 //! Copies the log into an archive.
 
 use std::{
-    borrow::Cow,
     convert::Infallible,
     io::{self, Write},
     path::{Path, PathBuf},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
+use futures::TryStreamExt;
 use jiff::Timestamp;
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 use tempfile::NamedTempFile;
-use wakeline_bus::log::{Log, Message, Start};
+use wakeline_bus::log::Start;
 use wakeline_schemas::{Envelope, Notice, Span};
 
 use super::{
-    Begin, End, SigningKey, Summary, is_compressed,
-    line::{ATTRIBUTES, Origin},
-    scribe::Scribe,
-    write::Writer,
+    Begin, End, SigningKey, Summary, is_compressed, line::Origin, scribe::Scribe, vetting::vetted, write::Writer,
 };
 use crate::{
     Past,
@@ -37,20 +34,6 @@ pub struct Export {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub key: Option<SigningKey>,
-}
-
-/// The attributes that say whether a payload can be copied as it is.
-#[derive(Deserialize)]
-struct Outline<'a> {
-    #[serde(borrow)]
-    source: Cow<'a, str>,
-    #[serde(borrow)]
-    subject: Cow<'a, str>,
-    #[serde(borrow)]
-    r#type: Cow<'a, str>,
-    dataref: Option<String>,
-    #[serde(alias = "archivechain", alias = "archiveline", alias = "storedtime", alias = "natssubject")]
-    sequence: Option<IgnoredAny>,
 }
 
 /// The file appears only once it is whole, and never in the place of another. Also says whether events were lost.
@@ -121,23 +104,26 @@ async fn copy<W: Write + Send + 'static>(
         has_lost = true;
     }
     let start = export.since.map_or(Start::Sequence(last_sequence + 1), Start::Time);
-    let mut scan = past.store.scan([">".to_owned()], start).in_bulk();
-    while let Some(message) =
-        scan.next().await?.filter(|message| export.until.is_none_or(|until| message.time <= until))
-    {
-        let (expected, sequence, stored) = (last_sequence + 1, message.sequence, message.time);
-        if last_time.is_some() && sequence > expected && Box::pin(log.state()).await?.first_sequence > expected {
-            say_gap(&mut scribe, expected, last_time, stored, "The log dropped events before they were exported.")
-                .await;
-            has_lost = true;
-        }
-        (last_sequence, last_time) = (sequence, Some(stored));
-        let Some(event) = event_in(log, &message).await? else {
-            set_aside += 1;
-            continue;
-        };
-        if !scribe.put(&Origin { sequence, stored, subject: &message.subject }, &event).await {
-            break;
+    let mut batches = pin!(vetted(past.store.scan([">".to_owned()], start).in_bulk()));
+    'copying: while let Some(batch) = batches.try_next().await? {
+        for (message, verdict) in batch {
+            let (expected, sequence, stored) = (last_sequence + 1, message.sequence, message.time);
+            if export.until.is_some_and(|until| stored > until) {
+                break 'copying;
+            }
+            if last_time.is_some() && sequence > expected && Box::pin(log.state()).await?.first_sequence > expected {
+                say_gap(&mut scribe, expected, last_time, stored, "The log dropped events before they were exported.")
+                    .await;
+                has_lost = true;
+            }
+            (last_sequence, last_time) = (sequence, Some(stored));
+            let Some(event) = verdict.event(log, &message).await? else {
+                set_aside += 1;
+                continue;
+            };
+            if !scribe.put(&Origin { sequence, stored, subject: &message.subject }, &event).await {
+                break 'copying;
+            }
         }
     }
     let mut writer = scribe.finish().await?;
@@ -163,34 +149,4 @@ async fn say_gap(
     let span = Span { from, to, reason: reason.to_owned(), namespace: None };
     let event = json!(Envelope::new(&subject, format!("{subject} {to}"), to, span)).to_string();
     scribe.put(&Origin { sequence, stored: to, subject: &subject.to_string() }, event.as_bytes()).await;
-}
-
-/// The event on one line, with its oversize body. Types that only a later release knows are kept too.
-async fn event_in<'a>(log: &Log, message: &'a Message) -> anyhow::Result<Option<Cow<'a, [u8]>>> {
-    let outline = simdutf8::basic::from_utf8(&message.payload)
-        .ok()
-        .and_then(|text| serde_json::from_str::<Outline<'_>>(text).ok());
-    let Some(outline) = outline.filter(|outline| {
-        message
-            .checked_subject()
-            .is_ok_and(|own| own.has_attributes(&outline.source, &outline.subject, &outline.r#type))
-    }) else {
-        return Ok(None);
-    };
-    let payload = message.payload.trim_ascii_end();
-    let is_one_line = payload.starts_with(b"{") && memchr::memchr2(b'\n', b'\r', payload).is_none();
-    if is_one_line && outline.dataref.is_none() && outline.sequence.is_none() {
-        return Ok(Some(payload.into()));
-    }
-    let Ok(mut event) = serde_json::from_slice::<Map<String, Value>>(payload) else { return Ok(None) };
-    event.retain(|name, _| !ATTRIBUTES.contains(&name.as_str()));
-    if let Some(reference) = outline.dataref {
-        let body = Box::pin(log.body(&reference)).await?.and_then(|body| serde_json::from_slice(&body).ok());
-        // If the body is gone, the event still says what happened to which object.
-        if let Some(data) = body {
-            event.remove("dataref");
-            event.insert("data".to_owned(), data);
-        }
-    }
-    Ok(Some(json!(event).to_string().into_bytes().into()))
 }

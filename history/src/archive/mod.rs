@@ -8,6 +8,7 @@ mod read;
 mod scribe;
 #[cfg(test)]
 mod tests;
+mod vetting;
 mod write;
 
 use std::path::{Path, PathBuf};

@@ -1,0 +1,97 @@
+//! Finds out which messages can go into an archive as they are, on other threads than the one that receives them.
+
+use std::borrow::Cow;
+
+use futures::{Stream, TryStreamExt, stream};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Map, Value, json};
+use wakeline_bus::log::{Log, Message};
+
+use super::line::ATTRIBUTES;
+use crate::store::Scan;
+
+/// A thread is woken once for so many bytes, and at most so many such batches are under way.
+const BATCH_BYTES: usize = 1 << 19;
+const BATCH_MESSAGES: usize = 512;
+const UNDER_WAY: usize = 8;
+
+pub enum Verdict {
+    NoEvent,
+    AsItIs,
+    /// It spans lines, has attributes that are the archive's, or has its body elsewhere.
+    Rewrite {
+        dataref: Option<String>,
+    },
+}
+
+#[derive(Deserialize)]
+struct Outline<'a> {
+    #[serde(borrow)]
+    source: Cow<'a, str>,
+    #[serde(borrow)]
+    subject: Cow<'a, str>,
+    #[serde(borrow)]
+    r#type: Cow<'a, str>,
+    dataref: Option<String>,
+    #[serde(alias = "archivechain", alias = "archiveline", alias = "storedtime", alias = "natssubject")]
+    sequence: Option<IgnoredAny>,
+}
+
+/// The scan's messages, in order.
+pub fn vetted(scan: Scan) -> impl Stream<Item = anyhow::Result<Vec<(Message, Verdict)>>> {
+    let batches = stream::try_unfold(scan, async |mut scan| {
+        let (mut batch, mut bytes) = (Vec::with_capacity(BATCH_MESSAGES), 0);
+        while bytes < BATCH_BYTES
+            && batch.len() < BATCH_MESSAGES
+            && let Some(message) = scan.next().await?
+        {
+            bytes += message.payload.len();
+            batch.push((message, Verdict::NoEvent));
+        }
+        anyhow::Ok((!batch.is_empty()).then_some((batch, scan)))
+    });
+    let vet_all = |mut batch: Vec<(Message, Verdict)>| {
+        let vetting = tokio::task::spawn_blocking(move || {
+            batch.iter_mut().for_each(|(message, verdict)| *verdict = vet(message));
+            batch
+        });
+        async { Ok(vetting.await?) }
+    };
+    batches.map_ok(vet_all).try_buffered(UNDER_WAY)
+}
+
+/// Types that only a later release knows are kept too.
+fn vet(message: &Message) -> Verdict {
+    let text = simdutf8::basic::from_utf8(&message.payload).ok();
+    let outline = text.and_then(|text| serde_json::from_str::<Outline<'_>>(text).ok());
+    let Some(Outline { dataref, sequence, .. }) = outline.filter(|Outline { source, subject, r#type, .. }| {
+        message.checked_subject().is_ok_and(|own| own.has_attributes(source, subject, r#type))
+    }) else {
+        return Verdict::NoEvent;
+    };
+    let payload = message.payload.trim_ascii_end();
+    let is_one_line = payload.starts_with(b"{") && memchr::memchr2(b'\n', b'\r', payload).is_none();
+    if is_one_line && dataref.is_none() && sequence.is_none() { Verdict::AsItIs } else { Verdict::Rewrite { dataref } }
+}
+
+impl Verdict {
+    /// The event on one line, with its oversize body.
+    pub async fn event<'a>(self, log: &Log, message: &'a Message) -> anyhow::Result<Option<Cow<'a, [u8]>>> {
+        let dataref = match self {
+            Self::NoEvent => return Ok(None),
+            Self::AsItIs => return Ok(Some(message.payload.trim_ascii_end().into())),
+            Self::Rewrite { dataref } => dataref,
+        };
+        let Ok(mut event) = serde_json::from_slice::<Map<String, Value>>(&message.payload) else { return Ok(None) };
+        event.retain(|name, _| !ATTRIBUTES.contains(&name.as_str()));
+        if let Some(reference) = dataref {
+            let body = Box::pin(log.body(&reference)).await?.and_then(|body| serde_json::from_slice(&body).ok());
+            // If the body is gone, the event still says what happened to which object.
+            if let Some(data) = body {
+                event.remove("dataref");
+                event.insert("data".to_owned(), data);
+            }
+        }
+        Ok(Some(json!(event).to_string().into_bytes().into()))
+    }
+}
