@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use wakeline_lab::{Api, ControlPlane, Process, Proxy, Rig};
+use wakeline_lab::{Api, ControlPlane, Process, Proxy, Rig, until};
 use wakeline_schemas::Object;
 
 use super::FEED;
@@ -112,7 +112,11 @@ async fn upstream_cluster_api_crds_work() {
         (version["served"], version["storage"]) = (is_old.into(), is_old.into());
     }
     rig.api.patch(&definition, json!({"spec": {"versions": versions}})).await;
-    rig.wait_for(2, "sys.lab.bridge.machines_cluster_x-k8s_io.synced").await;
+    until("the old version is watched", async || {
+        let synced = rig.events("sys.lab.bridge.machines_cluster_x-k8s_io.synced").await;
+        synced.iter().any(|event| event["data"]["resource"]["version"] == "v1beta1")
+    })
+    .await;
     aws_machine("old", json!({})).await;
     let reference = json!({"apiVersion": aws, "kind": "AWSMachine", "name": "old"});
     rig.create("cluster.x-k8s.io/v1beta1", "Machine", "old", json!({"spec": spec("old", "c", reference)})).await;
