@@ -73,7 +73,9 @@ impl Evidence {
             let is_done = match object.kind() {
                 "Node" => object.label(LABEL).is_some() == (object.label(SPOT) == Some("spot")),
                 "Deployment" => object.items("/spec/template/spec/tolerations").len() == 1,
-                "Service" => last.get(&("Deployment", object.name())).is_none_or(|event| event.action() != "deleted"),
+                "Service" => last
+                    .get(&("Deployment", object.name()))
+                    .is_none_or(|owner| owner.action() != "deleted" || (owner.is_inferred() && self.is_spared(object))),
                 _ => true,
             };
             let said =
@@ -81,6 +83,12 @@ impl Evidence {
             ensure(is_done, || format!("no function has dealt with {}: {:?}", object.reference(), said()))?;
         }
         Ok(())
+    }
+
+    /// An inferred deletion has no known moment, so a dependent that was first seen near it may be the younger.
+    fn is_spared(&self, service: &Object) -> bool {
+        let own = |event: &&Logged| event.action() == "refused" && event.name() == service.name();
+        self.events.iter().filter(own).any(|event| event.reason().contains("first seen since"))
     }
 
     /// What must have held all along.
@@ -161,7 +169,8 @@ impl fmt::Display for Evidence {
         let gaps = self.events.iter().filter(|event| event.subject.ends_with(".configmaps.gap")).count();
         let (changes, events, writes) = (self.changes.len(), self.events.len(), self.audited.len());
         let near = self.changes.iter().filter(|change| !change.is_deletion && self.is_in_a_gap(change)).count();
-        write!(f, "{changes} changes, {events} events, {writes} writes by functions, ")?;
+        let spared = self.cluster.iter().filter(|object| object.kind() == "Service" && self.is_spared(object)).count();
+        write!(f, "{changes} changes, {events} events, {writes} writes by functions, {spared} Services spared, ")?;
         write!(f, "{gaps} gaps of ConfigMaps; gaps span {near} creations and updates")
     }
 }
