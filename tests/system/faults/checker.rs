@@ -75,17 +75,27 @@ impl Evidence {
                 "Deployment" => object.items("/spec/template/spec/tolerations").len() == 1,
                 "Service" => last
                     .get(&("Deployment", object.name()))
-                    .is_none_or(|owner| owner.action() != "deleted" || (owner.is_inferred() && self.is_spared(object))),
+                    .is_none_or(|owner| owner.action() != "deleted" || self.is_rightly_spared(object, owner)),
                 _ => true,
             };
-            let said =
-                || Vec::from_iter(self.events.iter().filter(|event| event.name() == object.name()).rev().take(5));
+            let said = || {
+                let own = self.events.iter().filter(|event| event.name() == object.name()).rev().take(6);
+                Vec::from_iter(
+                    own.map(|event| (event, ["time", "resourceversion", "inferred"].map(|key| text(&event[key])))),
+                )
+            };
             ensure(is_done, || format!("no function has dealt with {}: {:?}", object.reference(), said()))?;
         }
         Ok(())
     }
 
-    /// An inferred deletion has no known moment, so a dependent that was first seen near it may be the younger.
+    /// A dependent may be the younger if the deletion's moment is unknown, or if it was first seen well after it.
+    fn is_rightly_spared(&self, service: &Object, deletion: &Logged) -> bool {
+        let first = self.states().find(|event| event["uid"] == service.uid()).and_then(|event| time(&event["time"]));
+        let after = first.zip(time(&deletion["time"])).map(|(first, deleted)| first.duration_since(deleted).as_secs());
+        self.is_spared(service) && (deletion.is_inferred() || after >= Some(10))
+    }
+
     fn is_spared(&self, service: &Object) -> bool {
         let own = |event: &&Logged| event.action() == "refused" && event.name() == service.name();
         self.events.iter().filter(own).any(|event| event.reason().contains("first seen since"))
