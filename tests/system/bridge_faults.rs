@@ -255,8 +255,14 @@ async fn a_list_that_fails_halfway_infers_no_deletion(servers: usize) {
     .await;
     assert_eq!(rig.events(CONFIG_MAPS).await.len(), 60);
 
-    proxy.heal();
-    rig.wait_for(1, GAPS).await;
+    let (arrivals, asked) = std::sync::mpsc::channel();
+    proxy.inject(move |request| {
+        is_later_page(request).then(|| arrivals.send(jiff::Timestamp::now()));
+        None
+    });
+    let gap = rig.wait_for(1, GAPS).await.remove(0);
+    // A step can be folded into a list until the server answers, so the gap must reach that far.
+    assert!(gap["data"]["to"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() > asked.try_recv().unwrap());
     assert_eq!(summary(&flush(&rig, "marker").await[60..]), ["deleted? c-7"]);
 }
 

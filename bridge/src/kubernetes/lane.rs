@@ -178,7 +178,7 @@ impl Lane {
         let position = listing::list(scope, recorder, relist).await?;
         if let Some(reason) = relist.reason {
             tracing::warn!("{}: {reason} The differences are stored as inferred events.", scope.name());
-            scope.say_span(Notice::Gap, relist.since.as_ref().map(|since| since.time), position.time, reason).await;
+            scope.say_span(Notice::Gap, relist.since.as_ref().map(|since| since.time), reason).await;
         }
         let synced = self.renewal.say_synced(scope, recorder).await;
         recorder.checkpoint = Some(Checkpoint {
@@ -225,7 +225,7 @@ impl Lane {
                     Some(None) => return Err(ApiError::Unreachable("it ended the watch at once".to_owned()).into()),
                     first => first,
                 };
-                scope.say_span(Notice::Resumed, Some(position.time), Timestamp::now(), reason).await;
+                scope.say_span(Notice::Resumed, Some(position.time), reason).await;
                 scope.term.health.set(&scope.name(), Health::Watching);
                 first.map(Ok)
             } else {

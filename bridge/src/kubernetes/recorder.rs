@@ -142,7 +142,7 @@ impl Recorder {
         if let Some(from) = self.late_since.filter(|_| self.scope.term.log.is_connected()) {
             self.late_since = None;
             let reason = "NATS was not available or was slow, so events were stored late.";
-            self.scope.say_span(Notice::Resumed, Some(from), Timestamp::now(), reason).await;
+            self.scope.say_span(Notice::Resumed, Some(from), reason).await;
         }
         if let Some(checkpoint) = self.checkpoint.as_ref().filter(|_| self.checkpoint != self.saved)
             && checkpoint.save(&self.scope).await.is_ok()

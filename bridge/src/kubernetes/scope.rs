@@ -94,8 +94,13 @@ impl Scope {
     }
 
     /// Says `gap` or `resumed`.
-    pub async fn say_span(&self, what: Notice, from: Option<Timestamp>, to: Timestamp, reason: &str) {
-        self.say(what, Span { from, to, reason: reason.to_owned(), namespace: self.namespace.clone() }).await;
+    /// It ends now. A gap cannot end when its list was asked for: the server may have answered much later.
+    pub async fn say_span(&self, what: Notice, from: Option<Timestamp>, reason: &str) {
+        self.say(
+            what,
+            Span { from, to: Timestamp::now(), reason: reason.to_owned(), namespace: self.namespace.clone() },
+        )
+        .await;
     }
 
     async fn say(&self, what: Notice, data: impl Serialize) -> u64 {

@@ -3,7 +3,6 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
 use wakeline_bus::{cluster::Catalog, patiently};
 use wakeline_schemas::{GroupKind, Notice, Resource};
 
@@ -37,7 +36,7 @@ impl Vanishing {
             let said = last.as_ref().is_some_and(|last| last.subject.ends_with(<&str>::from(Notice::Gap)));
             if !said && !patiently(|| index::load(&scope)).await.is_empty() {
                 let reason = "The cluster no longer serves this resource, and its objects were not seen to go.";
-                scope.say_span(Notice::Gap, last.map(|last| last.time), Timestamp::now(), reason).await;
+                scope.say_span(Notice::Gap, last.map(|last| last.time), reason).await;
             }
         }
     }
