@@ -93,8 +93,7 @@ impl Scope {
         .await
     }
 
-    /// Says `gap` or `resumed`.
-    /// It ends now. A gap cannot end when its list was asked for: the server may have answered much later.
+    /// Says `gap` or `resumed`, up to now: a server may answer a list long after it was asked for.
     pub async fn say_span(&self, what: Notice, from: Option<Timestamp>, reason: &str) {
         self.say(
             what,
