@@ -2,7 +2,10 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use axum::{Router, body::Body, extract::Request, response::Response};
@@ -70,6 +73,20 @@ impl Proxy {
     /// `rule` sees each later request in that form.
     pub fn inject(&self, rule: impl Fn(&str) -> Option<Fault> + Send + 'static) {
         *self.state.rule.lock().expect("no panic") = Some(Box::new(rule));
+    }
+
+    /// Answers each watch with 410 until a list has been asked for.
+    pub fn expire_watches(&self) {
+        let is_listed = AtomicBool::new(false);
+        self.inject(move |request| {
+            let was_listed = is_listed.fetch_or(request.contains("continue="), Ordering::Relaxed);
+            (request.contains("watch=true") && !was_listed).then_some(Fault::Status(410))
+        });
+    }
+
+    /// Answers each watch with 500.
+    pub fn fail_watches(&self) {
+        self.inject(|request| request.contains("watch=true").then_some(Fault::Status(500)));
     }
 
     pub fn heal(&self) {

@@ -19,6 +19,7 @@ pub struct Relay {
 #[derive(Default)]
 struct State {
     is_stalled: AtomicBool,
+    stalls_at: Mutex<Option<String>>,
     connections: Mutex<Vec<TcpStream>>,
 }
 
@@ -51,6 +52,15 @@ impl Relay {
     pub fn stall(&self, is_stalled: bool) {
         self.state.is_stalled.store(is_stalled, Ordering::Relaxed);
     }
+
+    /// Stalls once, just before it would pass `text` on.
+    pub fn stall_at(&self, text: &str) {
+        *self.state.stalls_at.lock().expect("no panic") = Some(text.to_owned());
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.state.is_stalled.load(Ordering::Relaxed)
+    }
 }
 
 impl State {
@@ -58,6 +68,10 @@ impl State {
         let mut buffer = vec![0; 1 << 16];
         to.set_nodelay(true).ok();
         while let Ok(length @ 1..) = from.read(&mut buffer) {
+            let is_here = |text: &mut String| String::from_utf8_lossy(&buffer[..length]).contains(&*text);
+            if self.stalls_at.lock().expect("no panic").take_if(is_here).is_some() {
+                self.is_stalled.store(true, Ordering::Relaxed);
+            }
             while self.is_stalled.load(Ordering::Relaxed) {
                 thread::sleep(Duration::from_millis(20));
             }

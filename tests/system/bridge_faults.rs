@@ -334,6 +334,21 @@ async fn a_live_object_outlives_retention_and_an_overtaken_bridge_says_gap() {
 }
 
 #[tokio::test]
+async fn an_object_whose_event_expires_while_the_watch_fails_is_listed_again_and_not_created() {
+    let rig = Rig::new(1).await;
+    rig.configure(&format!("{WATCH_CONFIG_MAPS}[log]\nretention = '4s'"));
+    rig.config_map("quiet", "").await;
+    let proxy = Proxy::start(&rig.plane.kubeconfig()).await;
+    proxy.fail_watches();
+    let _bridge = rig.start_with(BRIDGE, &proxy.kubeconfig());
+    rig.wait_for(1, CONFIG_MAPS).await;
+    until("its event has expired", async || rig.events(CONFIG_MAPS).await.is_empty()).await;
+    proxy.expire_watches();
+    assert_eq!(rig.wait_for(1, GAPS).await[0].reason(), "The watch expired.");
+    assert_eq!(summary(&rig.events(CONFIG_MAPS).await[..1]), ["listed quiet"]);
+}
+
+#[tokio::test]
 async fn a_live_object_outlives_max_bytes() {
     let rig = Rig::new(1).await;
     rig.configure(&format!("{WATCH_CONFIG_MAPS}[log]\nmax_bytes = '400KiB'\nretention = '20s'"));

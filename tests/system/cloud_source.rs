@@ -3,7 +3,7 @@
 use http::Method;
 use serde_json::{Value, json};
 use wakeline_bus::openstack::Service;
-use wakeline_lab::{Logged, Process, Project, Rig, eventually};
+use wakeline_lab::{Logged, Process, Project, Relay, Rig, eventually, until};
 
 use crate::BRIDGE;
 
@@ -164,4 +164,29 @@ async fn real_cloud_polling_repairs_only_what_notifications_miss() {
         Vec::from_iter(server.iter().map(|event| (event.action(), event.is_inferred()))),
         [("created", false), ("deleted", false)]
     );
+}
+
+#[tokio::test]
+#[ignore = "needs the OpenStack of scripts/test-openstack"]
+async fn real_cloud_a_dead_bridges_late_event_is_followed_by_a_deletion() {
+    let (project, rig) = (Project::new().await, rig("cloud = 'demo'\npoll = '1s'\nresources = ['ports']").await);
+    let (relay, network) = (Relay::to(rig.nats.port()), json!({"network": {}}));
+    let network = project.post(Service::Network, "networks", network).await["network"]["id"].take();
+    let mut command = rig.command(BRIDGE);
+    let first =
+        rig.spawn(command.envs(project.variables()).env("WAKELINE_NATS__URL", format!("127.0.0.1:{}", relay.port)));
+    rig.wait_for(1, "sys.demo.openstack.ports.synced").await;
+    relay.stall_at(".created ");
+    let port = project.post(Service::Network, "ports", json!({"port": {"network_id": network}})).await;
+    let id = port["port"]["id"].as_str().unwrap();
+    until("the event is on its way", async || relay.is_stalled()).await;
+    drop(first);
+    project.call(Service::Network, Method::DELETE, &format!("ports/{id}"), Value::Null).await;
+
+    let _second = bridge(&rig, &project);
+    project.post(Service::Network, "ports", json!({"port": {"network_id": network}})).await;
+    rig.wait_for(1, "openstack.demo.network.port.*.*.created").await;
+    relay.stall(false);
+    let events = life(&rig, &format!("network.port.{}.{id}", project.id), |event| event.action() == "deleted").await;
+    assert_eq!(Vec::from_iter(events.iter().map(Logged::action)), ["created", "deleted"]);
 }

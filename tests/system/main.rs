@@ -15,6 +15,7 @@ mod formats;
 mod forwarder;
 mod isolation;
 mod labeller;
+mod late_events;
 mod limits;
 mod mishaps;
 mod notifications;

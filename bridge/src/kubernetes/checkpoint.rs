@@ -17,6 +17,16 @@ pub struct Position {
     pub time: Timestamp,
 }
 
+/// The list that a watch began from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct List {
+    /// The log's last sequence when it began.
+    pub floor: u64,
+    /// Random, since two bridges can begin theirs at one floor.
+    #[serde(default, rename = "list")]
+    pub id: u32,
+}
+
 /// Every change up to `position` is in the log. Losing a checkpoint costs a list and a `gap`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -26,8 +36,11 @@ pub struct Checkpoint {
     pub position: Position,
     /// False once a list has begun to store what lies past `position`.
     pub resumable: bool,
-    /// The log's last sequence when the latest list began.
-    pub floor: u64,
+    #[serde(flatten)]
+    pub list: List,
+    /// No [straggler](super::stragglers) lies before this sequence.
+    #[serde(default)]
+    pub checked: u64,
     /// The log must still reach back to here, or it has lost a live object's state.
     pub oldest: u64,
     /// The log must reach up to here, or it has lost acknowledged events.
@@ -82,4 +95,24 @@ pub async fn last_synced(scope: &Scope) -> Result<Option<(u64, Timestamp)>, LogE
         }
     }
     Ok(last)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn the_checkpoints_of_format_1_open() {
+        let lines = include_str!("../../../tests/fixtures/format-1/stream.jsonl").lines();
+        let messages = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let stored: Vec<_> = messages.filter(|line| line["subject"].to_string().contains(".checkpoint.")).collect();
+        assert!(!stored.is_empty());
+        for payload in stored.iter().map(|line| line["payload"].as_str().unwrap()) {
+            let (read, plain): (Checkpoint, Value) =
+                (serde_json::from_str(payload).unwrap(), serde_json::from_str(payload).unwrap());
+            assert_eq!(read.list, List { floor: plain["floor"].as_u64().unwrap(), id: 0 });
+        }
+    }
 }

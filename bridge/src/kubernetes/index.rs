@@ -88,7 +88,8 @@ fn hash(text: &str) -> u64 {
     hasher.finish()
 }
 
-pub async fn load(scope: &Scope) -> Result<Index, LogError> {
+/// Also gives the sequence of the last message that it read.
+pub async fn load(scope: &Scope) -> Result<(Index, u64), LogError> {
     let log = &scope.term.log;
     let (mut index, mut doubtful) = (Index::new(), HashSet::new());
     let mut cursor = log.cursor([scope.subjects()], Start::LastOfEach).headers_only();
@@ -102,7 +103,7 @@ pub async fn load(scope: &Scope) -> Result<Index, LogError> {
     for topic in doubtful {
         put(&mut index, &topic.key, Entry::from_latest(log.latest(&topic.filter()).await?).0);
     }
-    Ok(index)
+    Ok((index, cursor.position().unwrap_or_default()))
 }
 
 pub fn put(index: &mut Index, key: &str, entry: Entry) {

@@ -15,13 +15,14 @@ use wakeline_bus::{
 use wakeline_schemas::Notice;
 
 use super::{
-    checkpoint::{Checkpoint, Position, last_synced},
-    index::{self, Version},
+    checkpoint::{Checkpoint, List, Position, last_synced},
+    index::{self, Index, Version},
     listing::{self, Relist},
     recorder::Recorder,
     renewal::Renewal,
     scope::{Scope, Term},
     store::Job,
+    stragglers::Lookout,
     wanted::Watch,
     watch::{Seen, WatchStream},
 };
@@ -61,7 +62,10 @@ enum State {
 struct Lane {
     scope: Arc<Scope>,
     recorder: Recorder,
+    /// The sequence up to which the recorder's index was read from the log.
+    indexed: u64,
     renewal: Renewal,
+    lookout: Option<Lookout>,
     state: State,
     listed_at: Option<Instant>,
     backoff: Backoff,
@@ -85,7 +89,7 @@ impl Lane {
         // What an earlier lane stored may have been redacted otherwise.
         scope.term.cache.clear();
         let checkpoint = Checkpoint::load(scope).await?;
-        let (index, synced) = (index::load(scope).await?, last_synced(scope).await?);
+        let ((index, indexed), synced) = (index::load(scope).await?, last_synced(scope).await?);
         let log = scope.term.log.state().await?;
         let state = match (&checkpoint, synced) {
             (Some(checkpoint), _) => checkpoint
@@ -100,8 +104,11 @@ impl Lane {
                 State::Listing(Relist { reason, first_sync: true, ..Relist::default() })
             }
         };
+        let resumed = checkpoint.as_ref().filter(|_| matches!(state, State::Resuming(..)));
         Ok(Self {
+            lookout: resumed.map(|checkpoint| Lookout::start(scope, checkpoint)),
             recorder: Recorder::new(scope.clone(), index, checkpoint),
+            indexed,
             renewal: Renewal::new(scope, synced),
             scope: scope.clone(),
             state,
@@ -113,7 +120,7 @@ impl Lane {
     async fn follow(&mut self) -> Result<End, IdentityError> {
         loop {
             let attempt = match self.state.clone() {
-                State::Listing(relist) => self.list(&relist).await,
+                State::Listing(relist) => self.list(relist).await,
                 State::Resuming(position, reason) => self.resume(position, reason).await,
                 State::Watching(position) => self.watch(position, None).await,
             };
@@ -144,9 +151,20 @@ impl Lane {
 
     fn list_next(&mut self, reason: &'static str) {
         if let State::Watching(position) | State::Resuming(position, _) = &self.state {
-            let relist = Relist::after(reason, Some(position.clone()));
-            self.state = State::Listing(Relist { log_lost: self.recorder.overtaken, ..relist });
+            self.state = State::Listing(Relist::after(reason, Some(position.clone())));
         }
+    }
+
+    /// Why a watch that works must end all the same. Also notes how far the lookout has come.
+    fn reason_to_list(&mut self) -> Option<&'static str> {
+        if let Some((lookout, checkpoint)) = self.lookout.as_ref().zip(self.recorder.checkpoint.as_mut()) {
+            checkpoint.checked = lookout.checked();
+            if lookout.has_found_one() {
+                return Some("An event that an earlier bridge sent was stored after the last list.");
+            }
+        }
+        let is_due = self.recorder.overtaken && self.listed_at.is_none_or(|at| at.elapsed() > LIST_AT_MOST_EVERY);
+        is_due.then_some("The log has dropped events that were still needed; raise `log.max_bytes`.")
     }
 
     /// After any interruption, another cluster may answer at the same address.
@@ -161,36 +179,53 @@ impl Lane {
         }
     }
 
-    async fn list(&mut self, relist: &Relist) -> Result<(), IdentityError> {
-        self.check_identity().await?;
+    /// Closes the way back to the old watch, and brings the index up to the log's end. Gives the stream's id.
+    async fn prepare_list(&mut self, relist: &mut Relist) -> String {
         let (scope, recorder) = (&*self.scope, &mut self.recorder);
         recorder.settle().await;
         if let Some(checkpoint) = recorder.checkpoint.as_mut().filter(|checkpoint| checkpoint.resumable) {
             checkpoint.resumable = false;
             patiently(|| checkpoint.save(scope)).await;
         }
-        let log = patiently(|| scope.term.log.state()).await;
-        recorder.floor = log.last_sequence;
-        if recorder.overtaken {
-            recorder.index = patiently(|| index::load(scope)).await;
-            recorder.overtaken = false;
+        let (log, subjects) = (patiently(|| scope.term.log.state()).await, [scope.subjects()]);
+        recorder.list = List { floor: log.last_sequence, id: fastrand::u32(1..) };
+        let overtaken = std::mem::take(&mut recorder.overtaken)
+            || recorder.index.values().any(|entry| entry.sequence < log.first_sequence);
+        // What was stored since the index was read may be an earlier bridge's.
+        if overtaken || patiently(|| scope.term.log.head(&subjects)).await > self.indexed {
+            // Two at once would double the bridge's memory.
+            recorder.index = Index::new();
+            (recorder.index, self.indexed) = patiently(|| index::load(scope)).await;
         }
-        let position = listing::list(scope, recorder, relist).await?;
+        relist.log_lost |= overtaken;
+        self.state = State::Listing(relist.clone());
+        log.id
+    }
+
+    async fn list(&mut self, mut relist: Relist) -> Result<(), IdentityError> {
+        self.lookout = None;
+        self.check_identity().await?;
+        let stream = self.prepare_list(&mut relist).await;
+        let (scope, recorder) = (&*self.scope, &mut self.recorder);
+        let position = listing::list(scope, recorder, &relist).await?;
         if let Some(reason) = relist.reason {
             tracing::warn!("{}: {reason} The differences are stored as inferred events.", scope.name());
             scope.say_span(Notice::Gap, relist.since.as_ref().map(|since| since.time), reason).await;
         }
         let synced = self.renewal.say_synced(scope, recorder).await;
-        recorder.checkpoint = Some(Checkpoint {
-            stream: log.id,
+        let checkpoint = Checkpoint {
+            stream,
             cluster_uid: scope.term.cluster_uid.clone(),
             filters: scope.watch.filter.describe(),
             position: position.clone(),
             resumable: true,
-            floor: recorder.floor,
+            list: recorder.list,
+            checked: recorder.list.floor,
             oldest: self.renewal.oldest(recorder),
             newest: synced,
-        });
+        };
+        self.lookout = Some(Lookout::start(&self.scope, &checkpoint));
+        recorder.checkpoint = Some(checkpoint);
         recorder.save().await;
         (self.state, self.listed_at) = (State::Watching(position), Some(Instant::now()));
         Ok(())
@@ -248,9 +283,9 @@ impl Lane {
                 Some(Err(error)) => break Err(error),
                 None => {}
             }
-            if self.recorder.overtaken && self.listed_at.is_none_or(|at| at.elapsed() > LIST_AT_MOST_EVERY) {
+            if let Some(reason) = self.reason_to_list() {
                 self.state = State::Watching(position);
-                self.list_next("The log has dropped events that were still needed; raise `log.max_bytes`.");
+                self.list_next(reason);
                 return Ok(());
             }
         };

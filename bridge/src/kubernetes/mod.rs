@@ -21,6 +21,7 @@ mod rules;
 mod scope;
 mod snapshot;
 mod store;
+mod stragglers;
 mod supervisor;
 mod vanishing;
 mod wanted;

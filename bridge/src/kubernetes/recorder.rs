@@ -13,7 +13,7 @@ use tokio::time::{Interval, MissedTickBehavior};
 use wakeline_schemas::Notice;
 
 use super::{
-    checkpoint::{Checkpoint, Position},
+    checkpoint::{Checkpoint, List, Position},
     index::{self, Entry, Index},
     rules::{How, next_step},
     scope::Scope,
@@ -32,7 +32,7 @@ pub struct Recorder {
     /// As far as the log has acknowledged. Absent until the first sync ends.
     pub checkpoint: Option<Checkpoint>,
     saved: Option<Checkpoint>,
-    pub floor: u64,
+    pub list: List,
     /// Set when the log turns out to have lost an object's previous event.
     pub overtaken: bool,
     running: FuturesUnordered<BoxFuture<'static, (u64, Job, Stored)>>,
@@ -58,7 +58,7 @@ impl Recorder {
         Self {
             scope,
             index,
-            floor: checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.floor),
+            list: checkpoint.as_ref().map(|checkpoint| checkpoint.list).unwrap_or_default(),
             saved: checkpoint.clone(),
             checkpoint,
             overtaken: false,
@@ -80,7 +80,7 @@ impl Recorder {
         let known = self.index.get(&job.key).copied().unwrap_or_default();
         match self.waiting.get_mut(&job.key) {
             Some(queue) => queue.push_back((ticket, job)),
-            None if next_step(&known, &job.sighting, self.floor).is_none() => self.settle_job(ticket, &job, known),
+            None if next_step(&known, &job.sighting, self.list.floor).is_none() => self.settle_job(ticket, &job, known),
             None => {
                 self.waiting.insert(job.key.clone(), VecDeque::new());
                 self.start(ticket, job, known);
@@ -153,9 +153,9 @@ impl Recorder {
     }
 
     fn start(&mut self, ticket: u64, job: Job, known: Entry) {
-        let (scope, floor) = (self.scope.clone(), self.floor);
+        let (scope, list) = (self.scope.clone(), self.list);
         let storing = async move {
-            let stored = store(scope, &job, known, floor).await;
+            let stored = store(scope, &job, known, list).await;
             (ticket, job, stored)
         };
         self.running.push(storing.boxed());

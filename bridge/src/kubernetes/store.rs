@@ -13,11 +13,13 @@ use wakeline_bus::{
 use wakeline_schemas::{Change, ChangeData, Data, Envelope, Event, PatchOp, Topic, diff::diff, text::attribute};
 
 use super::{
+    checkpoint::List,
     index::{Entry, UID_HEADER, VERSION_HEADER, Version},
     raw::diff_text,
     rules::{How, Sighting, Step, next_step},
     scope::Scope,
     snapshot::Snapshot,
+    stragglers::LIST_HEADER,
 };
 
 static EVENTS: Counter<2> = Counter::new("bridge_events", "Changes stored", ["resource", "action"]);
@@ -51,8 +53,8 @@ pub struct Stored {
 }
 
 /// Never fails: it waits out outages, and decides again whenever the fence says that `known` was stale.
-pub async fn store(scope: Arc<Scope>, job: &Job, known: Entry, mut floor: u64) -> Stored {
-    let mut writer = Writer { topic: scope.topic(&job.key), scope: &scope, job, known, previous: None };
+pub async fn store(scope: Arc<Scope>, job: &Job, known: Entry, List { mut floor, id: list }: List) -> Stored {
+    let mut writer = Writer { topic: scope.topic(&job.key), scope: &scope, job, list, known, previous: None };
     let (mut backoff, mut stale, mut conflicts, mut overtaken) = (Backoff::default(), false, 0, false);
     loop {
         let attempt = if stale {
@@ -65,10 +67,12 @@ pub async fn store(scope: Arc<Scope>, job: &Job, known: Entry, mut floor: u64) -
         };
         match attempt {
             Ok(()) => stale = false,
-            Err(LogError::Fenced | LogError::NoMessage) => {
+            Err(error @ (LogError::Fenced | LogError::NoMessage)) => {
                 (stale, conflicts) = (true, conflicts + 1);
-                if conflicts > 2 {
-                    backoff.wait().await;
+                match conflicts {
+                    ..3 => {}
+                    3..10 => backoff.wait().await,
+                    _ => backoff.after(format!("cannot store an event of {}: {error}", scope.resource)).await,
                 }
             }
             // If it was stored after all, the next try meets the fence.
@@ -81,6 +85,7 @@ struct Writer<'a> {
     scope: &'a Scope,
     job: &'a Job,
     topic: Topic,
+    list: u32,
     known: Entry,
     /// The event at `known.sequence`, once it was needed.
     previous: Option<Event>,
@@ -137,7 +142,8 @@ impl Writer<'_> {
         let publication = self
             .publication(step, snapshot, patch, origin)
             .header(HeaderName::from_static(UID_HEADER), &uid)
-            .header(HeaderName::from_static(VERSION_HEADER), &step.version.0.to_string());
+            .header(HeaderName::from_static(VERSION_HEADER), &step.version.0.to_string())
+            .header(HeaderName::from_static(LIST_HEADER), &self.list.to_string());
         term.lease.confirmed().await;
         let sequence = term.log.publish_once(publication).await?;
         EVENTS.add([&self.scope.resource, step.change.into()], 1);

@@ -34,7 +34,7 @@ impl Vanishing {
             let notices = scope.system_topic().filter();
             let last = patiently(|| term.log.last_message(&notices)).await;
             let said = last.as_ref().is_some_and(|last| last.subject.ends_with(<&str>::from(Notice::Gap)));
-            if !said && !patiently(|| index::load(&scope)).await.is_empty() {
+            if !said && !patiently(|| index::load(&scope)).await.0.is_empty() {
                 let reason = "The cluster no longer serves this resource, and its objects were not seen to go.";
                 scope.say_span(Notice::Gap, last.map(|last| last.time), reason).await;
             }

@@ -29,6 +29,8 @@ pub struct Ledger<'a> {
     settings: &'a OpenstackSettings,
     lease: LeaseGuard,
     living: HashMap<Topic, Entry>,
+    /// The sequence up to which `living` was read from the log.
+    indexed: u64,
 }
 
 struct Entry {
@@ -54,19 +56,30 @@ fn digest(data: &CloudData) -> String {
 
 impl<'a> Ledger<'a> {
     pub async fn open(log: &'a Log, settings: &'a OpenstackSettings, lease: LeaseGuard) -> Result<Self, LogError> {
-        let mut cursor = log.cursor([format!("openstack.{}.>", settings.name())], Start::LastOfEach).headers_only();
-        let mut living = HashMap::new();
+        let mut ledger = Self { log, settings, lease, living: HashMap::new(), indexed: 0 };
+        ledger.catch_up().await?;
+        Ok(ledger)
+    }
+
+    /// Learns what others have stored: an event that an earlier bridge sent can land long after a takeover.
+    pub async fn catch_up(&mut self) -> Result<(), LogError> {
+        let start = if self.indexed == 0 { Start::LastOfEach } else { Start::Sequence(self.indexed + 1) };
+        let mut cursor = self.log.cursor([format!("openstack.{}.>", self.settings.name())], start).headers_only();
         while let Some(message) = cursor.next_stored().await? {
             let Ok(Subject { topic, last }) = message.checked_subject() else { continue };
+            if self.living.get(&topic).is_some_and(|known| known.sequence >= message.sequence) {
+                continue;
+            }
             let entry =
                 Entry { sequence: message.sequence, stored_millis: message.time.as_millisecond(), digest: None };
             match last.parse() {
                 Ok(CloudChange::Noted) | Err(_) => None,
-                Ok(CloudChange::Deleted) => living.remove(&topic),
-                Ok(_) => living.insert(topic, entry),
+                Ok(CloudChange::Deleted) => self.living.remove(&topic),
+                Ok(_) => self.living.insert(topic, entry),
             };
         }
-        Ok(Self { log, settings, lease, living })
+        self.indexed = self.indexed.max(cursor.position().unwrap_or_default());
+        Ok(())
     }
 
     pub fn living(&self) -> impl Iterator<Item = &Topic> {

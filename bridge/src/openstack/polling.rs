@@ -63,6 +63,7 @@ impl Comparer {
     pub async fn compare(&mut self, source: &Source<'_>, ledger: &mut Ledger<'_>, list: List) -> Result<(), LogError> {
         let (service, collection, kind) = place(list.resource);
         let (cloud, has_broker) = (source.settings.name(), source.settings.has_broker());
+        ledger.catch_up().await?;
         let synced = source.last_synced(collection).await?;
         let is_first = !matches!(&synced, Some(event) if matches!(&event.data, Data::Synced(said) if said.project == list.project));
         let earlier = self.suspects.remove(&list.resource).unwrap_or_default();

@@ -68,7 +68,9 @@ impl Evidence {
         let logged: HashSet<_> = living.map(|(key, event)| (*key, text(&event["resourceversion"]))).collect();
         let real =
             self.cluster.iter().map(|object| ((object.kind(), object.name()), object.resource_version())).collect();
-        ensure(logged == real, || format!("the log and the cluster differ in {:?}", &logged ^ &real))?;
+        ensure(logged == real, || {
+            format!("only in the log: {:?}; only in the cluster: {:?}", &logged - &real, &real - &logged)
+        })?;
         for object in &self.cluster {
             let is_done = match object.kind() {
                 "Node" => object.label(LABEL).is_some() == (object.label(SPOT) == Some("spot")),

@@ -1,0 +1,70 @@
+//! Finds an event that an earlier bridge sent before the last list, and that NATS stored only after it.
+//!
+//! The fence stops such a straggler if the list stored anything for its object. For an object that came and went it
+//! stored nothing, so a late `created` would stay the last word. Each event therefore names the list that its watch
+//! began from, and one that names another calls for a new list.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio_util::task::AbortOnDropHandle;
+use wakeline_bus::{
+    Backoff,
+    log::{LogError, Start},
+    patiently,
+};
+
+use super::{checkpoint::Checkpoint, scope::Scope};
+
+/// The id of a list.
+pub const LIST_HEADER: &str = "Wakeline-List";
+
+/// Reads the headers of what is stored, ever more rarely: nothing bounds how late a straggler is, but most come soon.
+pub struct Lookout {
+    checked: Arc<AtomicU64>,
+    /// Ends when it has found one.
+    task: AbortOnDropHandle<()>,
+}
+
+impl Lookout {
+    pub fn start(scope: &Arc<Scope>, checkpoint: &Checkpoint) -> Self {
+        let checked = Arc::new(AtomicU64::new(checkpoint.checked.max(checkpoint.list.floor)));
+        let (scope, list, progress) = (scope.clone(), checkpoint.list.id.to_string(), checked.clone());
+        let task = tokio::spawn(async move {
+            let mut pause = Backoff::new(Duration::from_secs(2), Duration::from_secs(600));
+            loop {
+                pause.wait().await;
+                if Box::pin(patiently(|| finds_one(&scope, &list, &progress))).await {
+                    return;
+                }
+            }
+        });
+        Self { checked, task: AbortOnDropHandle::new(task) }
+    }
+
+    /// There is none up to this sequence.
+    pub fn checked(&self) -> u64 {
+        self.checked.load(Ordering::Relaxed)
+    }
+
+    pub fn has_found_one(&self) -> bool {
+        self.task.is_finished()
+    }
+}
+
+async fn finds_one(scope: &Scope, list: &str, checked: &AtomicU64) -> Result<bool, LogError> {
+    let start = Start::Sequence(checked.load(Ordering::Relaxed) + 1);
+    let mut cursor = scope.term.log.cursor([scope.subjects()], start).headers_only();
+    while let Some(message) = cursor.next_stored().await? {
+        if message.header(LIST_HEADER).is_some_and(|named| named != list) {
+            return Ok(true);
+        }
+        checked.store(message.sequence, Ordering::Relaxed);
+    }
+    Ok(false)
+}
