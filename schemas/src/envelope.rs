@@ -117,12 +117,9 @@ impl<D> Envelope<D> {
 
     pub(crate) fn fits(&self, subject: &Subject) -> Result<(), Unfit> {
         let agrees = |found: &Option<String>, wanted: &str| found.as_deref().is_none_or(|found| found == wanted);
+        Unfit::unless_all([("specversion", self.specversion == "1.0"), ("id", !self.id.is_empty())])?;
+        subject.check_attributes(&self.source, &self.subject, &self.r#type)?;
         Unfit::unless_all([
-            ("specversion", self.specversion == "1.0"),
-            ("id", !self.id.is_empty()),
-            ("type", self.r#type == subject.event_type()),
-            ("source", self.source == subject.source()),
-            ("subject", self.subject == subject.topic.key),
             ("partitionkey", agrees(&self.partitionkey, &subject.topic.key)),
             ("cluster", agrees(&self.cluster, &subject.topic.origin)),
         ])

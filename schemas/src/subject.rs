@@ -107,13 +107,15 @@ impl Subject {
         format!("/wakeline/{}/{}", self.topic.family, self.topic.origin)
     }
 
-    /// Whether an event's `source`, `subject` and `type` stand for this subject.
-    pub fn has_attributes(&self, source: &str, subject: &str, r#type: &str) -> bool {
+    /// Checks that an event's `source`, `subject` and `type` stand for this subject.
+    pub fn check_attributes(&self, source: &str, subject: &str, r#type: &str) -> Result<(), crate::Unfit> {
         let is_joined = |text: &str, parts: [&str; 4]| parts.into_iter().try_fold(text, str::strip_prefix) == Some("");
         let Topic { family, origin, key } = &self.topic;
-        is_joined(source, ["/wakeline/", family.into(), "/", origin])
-            && is_joined(r#type, ["io.wakeline.", family.into(), ".", &self.last])
-            && subject == key
+        crate::Unfit::unless_all([
+            ("type", is_joined(r#type, ["io.wakeline.", family.into(), ".", &self.last])),
+            ("source", is_joined(source, ["/wakeline/", family.into(), "/", origin])),
+            ("subject", subject == key),
+        ])
     }
 
     /// Without those that repeat or lie within another, which NATS refuses in one consumer.

@@ -171,12 +171,14 @@ async fn a_field_that_readers_could_not_parse_is_left_out() {
     let data = rig.wait_for(2, "k8s.>").await[1]["data"].clone();
     assert_eq!((&data["omitted"], &data["object"]["other"]), (&json!(["/spec"]), &json!(1)));
 
-    // This program's own JSON library could not read the answer, so kubectl sends it.
     let reserved = r#""$serde_json::private::RawValue":"x""#;
     let manifest = manifest.replace("deep", "odd").replace(&spec, &format!("{{{reserved}}},{reserved}"));
     rig.plane.kubectl(&["create", "-n", &rig.namespace, "-f", "-"], &manifest);
     let data = rig.wait_for(3, "k8s.>").await[2]["data"].clone();
     assert_eq!(data["omitted"], json!(["/_serde_json::private::RawValue", "/spec"]));
+    let live: serde_json::Value =
+        rig.api.cluster.get(&format!("/apis/{group}/v1/namespaces/{}/pits/odd", rig.namespace)).await.unwrap();
+    assert_eq!(live["spec"], json!({"_serde_json::private::RawValue": "x"}));
 
     let fresh = Rig::new(1).await;
     fresh.configure(&format!("[bridge]\nwatch = ['*.{group}']"));

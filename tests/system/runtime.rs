@@ -249,9 +249,9 @@ async fn a_backlog_is_read_no_further_ahead_than_one_batch() {
     let mut consumer = rig.jetstream.create_consumer_on_stream(config, "WAKELINE").await.unwrap();
     concurrently((0..200).map(async |_| rig.jetstream.publish("wakeline.x", "".into()).await.unwrap().await.unwrap()))
         .await;
-    let mut pull = wakeline_bus::log::Pull::new(&log, "c").await.unwrap();
+    let mut pull = wakeline_bus::log::Pull::new(&log, "c", wakeline_bus::log::Batches::Of(10)).await.unwrap();
     for _ in 0..50 {
-        pull.next(10).await.unwrap().unwrap();
+        pull.next().await.unwrap().unwrap();
     }
     log.client().flush().await.unwrap();
     assert_eq!(consumer.info().await.unwrap().delivered.consumer_sequence, 50);

@@ -2,18 +2,12 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
-use wakeline_bus::cluster::{ApiError, parse};
+use wakeline_bus::cluster::{ApiError, defused, parse};
 use wakeline_schemas::{Change, text::url_part};
 
 use super::{
-    checkpoint::Position,
-    index::Version,
-    raw::{RawObject, defused},
-    recorder::Recorder,
-    rules::How,
-    scope::Scope,
-    snapshot::Snapshot,
-    store::Job,
+    checkpoint::Position, index::Version, raw::RawObject, recorder::Recorder, rules::How, scope::Scope,
+    snapshot::Snapshot, store::Job,
 };
 
 /// Pages are sized to about this, whatever the objects weigh.

@@ -13,7 +13,7 @@ mod filter;
 mod index;
 mod lane;
 mod listing;
-pub(crate) mod raw;
+mod raw;
 mod recorder;
 mod redact;
 mod renewal;

@@ -5,20 +5,18 @@ use std::{
     borrow::{Borrow, Cow},
     collections::BTreeMap,
     fmt,
-    sync::LazyLock,
 };
 
-use memchr::memmem::Finder;
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{Error, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Value, value::RawValue};
+use wakeline_bus::cluster::STAND_IN_KEY;
 use wakeline_schemas::{PatchOp, diff::diff};
 
 /// Each level that is compared as text reads what differs once more.
 const LEVELS_AS_TEXT: usize = 2;
-const STAND_IN: &str = "_serde_json::private::RawValue";
 
 /// An object's fields, not parsed yet. Skipping over JSON has no limit of depth.
 pub type RawObject<'a> = BTreeMap<Key<'a>, &'a RawValue>;
@@ -28,21 +26,10 @@ pub type RawObject<'a> = BTreeMap<Key<'a>, &'a RawValue>;
 pub struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 impl Key<'_> {
-    /// Whether [`defused`] put it there.
+    /// Whether it stands for the key that serde_json reserves.
     pub fn is_reserved(&self) -> bool {
-        self.0 == STAND_IN
+        self.0 == STAND_IN_KEY
     }
-}
-
-/// serde_json gives one key a meaning of its own, and refuses a whole text for it. Anyone who may write a free-form map
-/// could stall a watch so. This renames the key, and leaves the rest to [`Depth`].
-pub fn defused(json: &[u8]) -> Cow<'_, [u8]> {
-    static RESERVED: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""$serde_json::private::RawValue":"#));
-    let mut defused = Cow::Borrowed(json);
-    for quote in RESERVED.find_iter(json).filter(|at| matches!(json[..*at].last(), Some(b'{' | b','))) {
-        defused.to_mut()[quote + 1..][..STAND_IN.len()].copy_from_slice(STAND_IN.as_bytes());
-    }
-    defused
 }
 
 impl Borrow<str> for Key<'_> {

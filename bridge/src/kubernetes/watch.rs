@@ -7,16 +7,10 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::Deserialize;
 use tokio::time::Instant;
-use wakeline_bus::cluster::{ApiError, parse};
+use wakeline_bus::cluster::{ApiError, defused, parse};
 use wakeline_schemas::text::url_part;
 
-use super::{
-    raw::{RawObject, defused},
-    rules::How,
-    scope::Scope,
-    snapshot::Snapshot,
-    wanted::Watch,
-};
+use super::{raw::RawObject, rules::How, scope::Scope, snapshot::Snapshot, wanted::Watch};
 
 /// Ten times the largest object that an API server sends by default.
 const LONGEST_LINE: usize = 64 << 20;

@@ -1,11 +1,13 @@
 //! The Kubernetes API as bytes in and out, so that any kind works and nothing is parsed twice.
 
+mod answer;
 mod catalog;
 mod identity;
 mod kubeconfig;
 
 use std::time::Duration;
 
+pub use answer::{STAND_IN_KEY, defused, parse};
 use bytes::Bytes;
 pub use catalog::{Catalog, Unresolved};
 use http::{Method, Request, Response, header};
@@ -81,7 +83,7 @@ impl Cluster {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
-        parse(&self.get_bytes(path).await?)
+        parse(&defused(&self.get_bytes(path).await?))
     }
 
     /// Like [`Self::get`], with `None` for what the server says does not exist.
@@ -105,7 +107,8 @@ impl Cluster {
     pub async fn write(&self, method: Method, path: &str, body: &Value) -> Result<Value, ApiError> {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
-        parse(&collect(self.send(request, body.to_string().into_bytes()).await?.into_body()).await?)
+        let response = self.send(request, body.to_string().into_bytes()).await?;
+        parse(&defused(&collect(response.into_body()).await?))
     }
 
     async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
@@ -131,11 +134,4 @@ async fn collect(body: Body) -> Result<Bytes, ApiError> {
     // Lets the connection get back into the pool, or the next request would open another.
     tokio::task::yield_now().await;
     Ok(whole)
-}
-
-/// Reads a server's answer. The error gives no text from it, since it may be a Secret.
-pub fn parse<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> Result<T, ApiError> {
-    serde_json::from_slice(json).map_err(|error| {
-        ApiError::Unreachable(format!("its answer is not the expected JSON, at column {}", error.column()))
-    })
 }

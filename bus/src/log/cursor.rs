@@ -7,11 +7,9 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use wakeline_schemas::Event;
 
-use super::{Log, LogError, Message, Pull, REQUEST_TIMEOUT};
+use super::{Batches, Log, LogError, Message, Pull, REQUEST_TIMEOUT};
 use crate::Backoff;
 
-const BATCH: usize = 512;
-const BULK_BATCH: usize = 3072;
 /// Hiccups in a row that a cursor mends by itself before it reports one.
 const RETRIES: u32 = 4;
 
@@ -31,7 +29,7 @@ pub struct Cursor {
     filters: Vec<String>,
     start: Start,
     headers_only: bool,
-    in_bulk: bool,
+    batches: Batches,
     stream_id: Option<String>,
     consumer: Option<Consumer>,
     /// The sequence of the last message given out.
@@ -60,7 +58,7 @@ impl Log {
             filters: filters.into_iter().map(Into::into).collect(),
             start,
             headers_only: false,
-            in_bulk: false,
+            batches: Batches::Of(512),
             stream_id: None,
             consumer: None,
             position: 0,
@@ -88,7 +86,7 @@ impl Cursor {
 
     /// Asks for larger batches, and one ahead, so that the server never waits. They take up to 24 MiB.
     pub fn in_bulk(mut self) -> Self {
-        self.in_bulk = true;
+        self.batches = Batches::Overlapping(3072);
         self
     }
 
@@ -182,7 +180,7 @@ impl Cursor {
                 self.consumer.insert(created)
             }
         };
-        let problem = match consumer.pull.next(if self.in_bulk { BULK_BATCH } else { BATCH }).await {
+        let problem = match consumer.pull.next().await {
             Ok(None) => return Ok(None),
             Ok(Some(delivery)) if delivery.consumer_sequence == consumer.delivered + 1 => {
                 consumer.delivered += 1;
@@ -221,8 +219,7 @@ impl Cursor {
         self.patience =
             if created.is_ok() { REQUEST_TIMEOUT } else { (self.patience * 2).min(Duration::from_secs(32)) };
         let _: IgnoredAny = created?;
-        let mut pull = Pull::new(&self.log, &name).await?;
-        pull.ahead = if self.in_bulk { BULK_BATCH - 1 } else { 0 };
+        let pull = Pull::new(&self.log, &name, self.batches).await?;
         Ok(Consumer { log: self.log.clone(), pull, name, delivered: 0 })
     }
 }

@@ -22,7 +22,7 @@ use bytes::Bytes;
 pub use connect::ConnectError;
 pub use cursor::{Cursor, Start};
 pub use message::Message;
-pub use pull::{Delivery, Pull};
+pub use pull::{Batches, Delivery, Pull};
 pub use read::{Latest, LogState};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use setup::SetupError;

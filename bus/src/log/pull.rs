@@ -13,6 +13,7 @@ const EXPIRES: Duration = Duration::from_secs(3);
 const GRACE: Duration = Duration::from_secs(2);
 /// What a batch may hold for each message that it asks for.
 const BYTES_EACH: usize = 4096;
+const LEAST_BYTES: usize = 2 << 20;
 
 /// A message, and where it stands with its consumer.
 #[derive(Clone, Debug)]
@@ -27,6 +28,15 @@ pub struct Delivery {
     reply: async_nats::Subject,
 }
 
+/// How many messages are asked for at once.
+#[derive(Clone, Copy)]
+pub enum Batches {
+    /// The next is asked for when this one has come.
+    Of(usize),
+    /// The next is asked for as this one begins, so that the server never waits.
+    Overlapping(usize),
+}
+
 pub struct Pull {
     log: Log,
     request_subject: String,
@@ -34,13 +44,18 @@ pub struct Pull {
     replies: Subscriber,
     reconnected: watch::Receiver<()>,
     outstanding: usize,
+    batch: usize,
     /// The next batch is asked for while so many messages are still to come.
-    pub(super) ahead: usize,
+    ahead: usize,
     deadline: Instant,
 }
 
 impl Pull {
-    pub async fn new(log: &Log, consumer: &str) -> Result<Self, LogError> {
+    pub async fn new(log: &Log, consumer: &str, batches: Batches) -> Result<Self, LogError> {
+        let (batch, ahead) = match batches {
+            Batches::Of(size) => (size, 0),
+            Batches::Overlapping(size) => (size, size - 1),
+        };
         let inbox = log.client.new_inbox();
         let replies = log.client.subscribe(inbox.clone()).await.map_err(unavailable)?;
         let mut reconnected = log.reconnected.clone();
@@ -53,16 +68,17 @@ impl Pull {
             replies,
             reconnected,
             outstanding: 0,
-            ahead: 0,
+            batch,
+            ahead,
             deadline: Instant::now(),
         })
     }
 
     /// The next message, or `None` when the server has had none for a while. Safe to cancel.
-    pub async fn next(&mut self, batch: usize) -> Result<Option<Delivery>, LogError> {
+    pub async fn next(&mut self) -> Result<Option<Delivery>, LogError> {
         loop {
             if self.outstanding <= self.ahead {
-                self.request(batch).await?;
+                self.request().await?;
             }
             let reply = tokio::select! {
                 biased;
@@ -111,11 +127,12 @@ impl Pull {
         unread
     }
 
-    async fn request(&mut self, batch: usize) -> Result<(), LogError> {
+    async fn request(&mut self) -> Result<(), LogError> {
         if !self.log.is_connected() {
             return Err(unavailable("the connection is down"));
         }
-        let max_bytes = (batch.max(512) * BYTES_EACH).max(2 * self.log.client.max_payload());
+        let batch = self.batch;
+        let max_bytes = (batch * BYTES_EACH).max(LEAST_BYTES).max(2 * self.log.client.max_payload());
         let request = json!({"batch": batch, "max_bytes": max_bytes, "expires": EXPIRES.as_nanos()}).to_string();
         let (subject, inbox) = (self.request_subject.clone(), self.inbox.clone());
         self.reconnected.mark_unchanged();

@@ -73,7 +73,7 @@ pub async fn export(settings: &Settings, arguments: &Writing, output: Output) ->
     let after = archive::verify(after.as_slice(), None, &store.progress).await?.pop();
     let since = arguments.since.filter(|_| after.is_none());
     let (past, request) = (Past::load(store).await?, Export { file, after, since, until: arguments.until, key });
-    let (summary, has_lost) = archive::export(&past, &request).await?;
+    let archive::Exported { summary, has_lost } = archive::export(&past, &request).await?;
     past.store.progress.finish_and_clear();
     if has_lost {
         output::note(

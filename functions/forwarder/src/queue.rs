@@ -8,13 +8,13 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use wakeline_bus::{
     Backoff, Lease, LeaseGuard,
     consumers::ACK_WAIT,
-    log::{Delivery, Pull},
+    log::{Batches, Delivery, Pull},
     program::Program,
 };
 
 use crate::courier::Courier;
 
-const BATCH: usize = 64;
+const BATCHES: Batches = Batches::Of(64);
 const MOST_IN_HAND: usize = 512;
 
 /// Until the program is asked to stop.
@@ -54,7 +54,7 @@ async fn lead(courier: &Courier<'_>, program: &Program, name: &str, lease: &Leas
         program.stop.run_until_cancelled(tokio::time::sleep(ACK_WAIT.mul_f32(1.1))).await;
     }
     tracing::info!("the route {} is running", courier.route.name);
-    let (mut pull, mut heartbeat) = (Pull::new(log, name).await?, tokio::time::interval(ACK_WAIT / 3));
+    let (mut pull, mut heartbeat) = (Pull::new(log, name, BATCHES).await?, tokio::time::interval(ACK_WAIT / 3));
     let (mut queues, mut sending) = (HashMap::<String, VecDeque<Delivery>>::new(), FuturesUnordered::new());
     let (mut in_hand, mut last, mut deadline) = (0, None, None);
     let send = |delivery: Delivery| async move {
@@ -83,7 +83,7 @@ async fn lead(courier: &Courier<'_>, program: &Program, name: &str, lease: &Leas
                 }
             }
             // All of a batch is taken in, so that each delivery gets its heartbeat.
-            pulled = pull.next(BATCH), if deadline.is_none() && (in_hand < MOST_IN_HAND || pull.has_asked()) => {
+            pulled = pull.next(), if deadline.is_none() && (in_hand < MOST_IN_HAND || pull.has_asked()) => {
                 let Some(delivery) = pulled? else { continue };
                 let expected = last.replace(delivery.consumer_sequence).map(|last| last + 1);
                 ensure!(expected.is_none_or(|expected| expected == delivery.consumer_sequence), "a delivery was lost on its way");

@@ -7,12 +7,12 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use wakeline_bus::{
     Backoff,
     consumers::ACK_WAIT,
-    log::{Delivery, Log, Message, Pull},
+    log::{Batches, Delivery, Log, Message, Pull},
 };
 
 use crate::Verdict;
 
-const BATCH: usize = 128;
+const BATCHES: Batches = Batches::Of(128);
 /// More than there are workers, so that many events of one slow object leave room for the others.
 pub(crate) const MOST_IN_HAND: usize = 256;
 
@@ -24,7 +24,7 @@ pub async fn pump<F: Future<Output = Verdict>>(
     handle: impl Fn(Message) -> F,
 ) -> u64 {
     let (mut ended, handle) = (pin!(ended), &handle);
-    let mut pull = Pull::new(log, consumer).await.ok();
+    let mut pull = Pull::new(log, consumer, BATCHES).await.ok();
     let (mut in_hand, mut handling) = (HashMap::<u64, Delivery>::new(), FuturesUnordered::new());
     let (mut highest, mut heartbeat) = (0, tokio::time::interval(ACK_WAIT / 3));
     while pull.is_some() || !handling.is_empty() {
@@ -64,7 +64,7 @@ pub async fn pump<F: Future<Output = Verdict>>(
 async fn next_delivery(pull: &mut Option<Pull>) -> Option<Delivery> {
     let pull = pull.as_mut()?;
     loop {
-        match pull.next(BATCH).await {
+        match pull.next().await {
             Ok(Some(delivery)) => return Some(delivery),
             Ok(None) => {}
             Err(error) => Backoff::new(Duration::from_millis(300), Duration::MAX).after(error.to_string()).await,

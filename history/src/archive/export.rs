@@ -36,8 +36,14 @@ pub struct Export {
     pub key: Option<SigningKey>,
 }
 
-/// The file appears only once it is whole, and never in the place of another. Also says whether events were lost.
-pub async fn export(past: &Past, export: &Export) -> anyhow::Result<(Summary, bool)> {
+pub struct Exported {
+    pub summary: Summary,
+    /// The log had dropped events that no archive has.
+    pub has_lost: bool,
+}
+
+/// The file appears only once it is whole, and never in the place of another.
+pub async fn export(past: &Past, export: &Export) -> anyhow::Result<Exported> {
     let file = &export.file;
     if file.as_os_str() == "-" {
         return Ok(copy(past, export, io::stdout()).await?.0);
@@ -76,11 +82,7 @@ async fn keep_syncing(partial: &NamedTempFile) -> io::Result<Infallible> {
     }
 }
 
-async fn copy<W: Write + Send + 'static>(
-    past: &Past,
-    export: &Export,
-    output: W,
-) -> anyhow::Result<((Summary, bool), W)> {
+async fn copy<W: Write + Send + 'static>(past: &Past, export: &Export, output: W) -> anyhow::Result<(Exported, W)> {
     let log = past.store.log().context("an export reads from NATS")?;
     let (state, previous) = (log.state().await?, export.after.as_ref());
     let continued =
@@ -92,8 +94,7 @@ async fn copy<W: Write + Send + 'static>(
     };
     let begin =
         Begin { stream_id: state.id, previous: previous.map(|last| last.chain.clone()), extent, ..Begin::default() };
-    let key = export.key.as_ref();
-    let mut scribe = Scribe::start(Writer::begin(output, begin.clone(), key)?);
+    let mut scribe = Scribe::start(Writer::begin(output, begin.clone(), export.key.clone())?);
     let (mut last_sequence, mut set_aside) = (continued.map_or(0, |last| last.end.last_sequence), 0);
 
     let (mut last_time, mut has_lost) = (previous.map(|last| last.begin.extent.end), false);
@@ -133,9 +134,8 @@ async fn copy<W: Write + Send + 'static>(
         last_sequence = next.map_or(state.last_sequence, |next| next.sequence - 1);
     }
     writer.end = End { last_sequence, set_aside, ..writer.end };
-    let begin = Begin { format: super::FORMAT, public_key: key.map(|key| key.public().0), ..begin };
-    let summary = Summary { file: export.file.clone(), begin, end: writer.end, chain: writer.finish(key)? };
-    Ok(((summary, has_lost), writer.output))
+    let (summary, output) = writer.finish(export.file.clone())?;
+    Ok((Exported { summary, has_lost }, output))
 }
 
 async fn say_gap(

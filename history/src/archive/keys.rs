@@ -1,6 +1,6 @@
 //! Ed25519 keys, in the PEM files that `openssl` makes.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use anyhow::anyhow;
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
@@ -12,7 +12,8 @@ use super::line::Chain;
 /// The DER before the key itself.
 const PUBLIC_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
 
-pub struct SigningKey(pub(super) Ed25519KeyPair);
+#[derive(Clone)]
+pub struct SigningKey(pub(super) Arc<Ed25519KeyPair>);
 
 /// In hex.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +28,8 @@ impl SigningKey {
     pub fn read(file: &Path) -> anyhow::Result<Self> {
         let remedy = "make one with `openssl genpkey -algorithm ed25519`";
         let pair = Ed25519KeyPair::from_pkcs8_maybe_unchecked(tls::private_key(file)?.secret_der());
-        pair.map(Self).map_err(|_| anyhow!("{}: it is not an Ed25519 key; {remedy}", file.display()))
+        pair.map(|pair| Self(pair.into()))
+            .map_err(|_| anyhow!("{}: it is not an Ed25519 key; {remedy}", file.display()))
     }
 
     pub fn public(&self) -> PublicKey {

@@ -14,7 +14,7 @@ mod write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-pub use export::{Export, export};
+pub use export::{Export, Exported, export};
 pub use import::import;
 pub use keys::{PublicKey, SigningKey};
 pub use read::{Damage, Reader, Series, Summary, verify};

@@ -4,14 +4,14 @@ use super::{line::Origin, write::Writer, *};
 
 fn archive(key: Option<&SigningKey>, text: &str) -> Vec<String> {
     let mut bytes = Vec::new();
-    let mut writer = Writer::begin(&mut bytes, Begin::default(), key).unwrap();
+    let mut writer = Writer::begin(&mut bytes, Begin::default(), key.cloned()).unwrap();
     let mut events = writer.drafts();
     for sequence in 1..=5 {
         let origin = Origin { sequence, stored: Default::default(), subject: "sys.a.b.c.d" };
         events.push(&origin, format!(r#"{{"data":"{text}"}}"#).as_bytes());
     }
     writer.events(events).unwrap();
-    writer.finish(key).unwrap();
+    writer.finish(Default::default()).unwrap();
     String::from_utf8(bytes).unwrap().split_inclusive('\n').map(str::to_owned).collect()
 }
 
@@ -32,7 +32,7 @@ fn after(edit: impl FnOnce(&mut Vec<String>)) -> Option<Damage> {
 }
 
 fn key(seed: u8) -> SigningKey {
-    SigningKey(Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap())
+    SigningKey(Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap().into())
 }
 
 #[test]

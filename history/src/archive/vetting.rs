@@ -65,7 +65,7 @@ fn vet(message: &Message) -> Verdict {
     let text = simdutf8::basic::from_utf8(&message.payload).ok();
     let outline = text.and_then(|text| serde_json::from_str::<Outline<'_>>(text).ok());
     let Some(Outline { dataref, sequence, .. }) = outline.filter(|Outline { source, subject, r#type, .. }| {
-        message.checked_subject().is_ok_and(|own| own.has_attributes(source, subject, r#type))
+        message.checked_subject().is_ok_and(|own| own.check_attributes(source, subject, r#type).is_ok())
     }) else {
         return Verdict::NoEvent;
     };

@@ -1,28 +1,34 @@
 //! Writes the lines of one archive.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
 
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    BEGIN, Begin, END, End, FORMAT, SIGNATURE, SigningKey,
+    BEGIN, Begin, END, End, FORMAT, SIGNATURE, SigningKey, Summary,
     line::{BEFORE_FIRST, Chain, Drafts, Origin},
 };
 
 pub struct Writer<W> {
-    pub output: W,
+    output: W,
+    key: Option<SigningKey>,
     chain: Chain,
     number: u64,
+    begin: Begin,
     pub end: End,
 }
 
 impl<W: Write> Writer<W> {
-    /// [`Self::finish`] must be given the same key.
-    pub fn begin(output: W, begin: Begin, key: Option<&SigningKey>) -> io::Result<Self> {
-        let mut writer = Self { output, chain: BEFORE_FIRST, number: 0, end: End::default() };
-        writer.frame(BEGIN, Begin { format: FORMAT, public_key: key.map(|key| key.public().0), ..begin })?;
+    pub fn begin(output: W, begin: Begin, key: Option<SigningKey>) -> io::Result<Self> {
+        let begin = Begin { format: FORMAT, public_key: key.as_ref().map(|key| key.public().0), ..begin };
+        let mut writer =
+            Self { output, key, chain: BEFORE_FIRST, number: 0, begin: begin.clone(), end: End::default() };
+        writer.frame(BEGIN, begin)?;
         Ok(writer)
     }
 
@@ -36,15 +42,16 @@ impl<W: Write> Writer<W> {
         self.put(events)
     }
 
-    /// Gives the chain of the `end` line, which names the archive.
-    pub fn finish(&mut self, key: Option<&SigningKey>) -> io::Result<String> {
+    /// Gives the summary of the archive, as that of `file`, and the output back.
+    pub fn finish(mut self, file: PathBuf) -> io::Result<(Summary, W)> {
         self.frame(END, self.end)?;
         let chain = self.chain;
-        if let Some(key) = key {
+        if let Some(key) = &self.key {
             self.frame(SIGNATURE, json!({"signature": key.sign(&chain)}))?;
         }
         self.output.flush()?;
-        Ok(String::from_utf8_lossy(&chain).into_owned())
+        let chain = String::from_utf8_lossy(&chain).into_owned();
+        Ok((Summary { file, begin: self.begin, end: self.end, chain }, self.output))
     }
 
     fn frame(&mut self, subject: &str, data: impl Serialize) -> io::Result<()> {
