@@ -29,8 +29,7 @@ async fn archives_continue_one_another_verify_and_fill_a_new_log() {
     assert!(rig.wait_for(2, CONFIG_MAPS).await.iter().any(|event| event["dataref"].is_string()));
     rig.jetstream.publish("wakeline.k8s.lab.a.b.c.d.created", "{\n}".into()).await.unwrap().await.unwrap();
     let ([key, public], [_, stranger]) = (key_pair(&rig, "ours"), key_pair(&rig, "theirs"));
-    let folder = rig.folder.join("archives").display().to_string();
-    fs::create_dir(&folder).unwrap();
+    let folder = rig.folder.join("archives/").display().to_string();
     let export = async || json_lines(&rig.cli(&["export", &folder, "--key", &key, "-o", "json"]).await).remove(0);
     let first = export().await;
     assert_eq!((&first["events"], &first["setAside"]), (&json!(3), &json!(1)));

@@ -4,7 +4,7 @@ use std::{collections::HashSet, process::Command};
 
 use amqprs::channel::{ExchangeDeleteArguments, QueueBindArguments, QueueDeclareArguments, QueueDeleteArguments};
 use serde_json::{Value, json};
-use wakeline_lab::{AmqpClient, Logged, Process, RabbitMq, Rig, until};
+use wakeline_lab::{AmqpClient, Logged, Process, RabbitMq, Rig, free_port, http_get, until};
 
 use crate::{BRIDGE, apply_patch};
 
@@ -166,8 +166,11 @@ async fn captured_notifications_become_events_over_tls_and_leak_nothing() {
 async fn exchanges_are_never_created_and_are_bound_again_as_they_come_and_go() {
     let broker = RabbitMq::shared();
     let setup = Setup::new(&broker, &broker.url(), "").await;
-    let (bridge, neutron) = (setup.bridge(), setup.exchange("neutron"));
+    let (port, neutron) = (free_port(), setup.exchange("neutron"));
+    let bridge = setup.rig.spawn(setup.command(BRIDGE).arg(format!("--listen=127.0.0.1:{port}")));
     bridge.says("no exchange exists yet").await;
+    // The chart's alert looks for this, though there is no cluster.
+    assert!(http_get(port, "/metrics").unwrap().1.contains("\nwakeline_bridge_active 1"));
     assert!(!setup.client.declare(&neutron, true).await);
     assert!(setup.client.declare(&neutron, false).await);
     setup.probe("first").await;

@@ -31,11 +31,11 @@ use wakeline_bus::{
     Backoff, Lease,
     cluster::{Cluster, IdentityError},
     log::Log,
-    program::{Part, Program, metrics::Gauge},
+    program::{Part, Program},
     sources,
 };
 
-static ACTIVE: Gauge<0> = Gauge::new("bridge_active", "1 on the replica that holds the lease", []);
+use crate::health::ACTIVE;
 
 pub async fn run(program: &Program, log: &Log) -> anyhow::Result<()> {
     let settings = &program.settings;

@@ -43,7 +43,10 @@ use self::{
     polling::{Comparer, Offer},
     source::Source,
 };
-use crate::{ageing, health::HealthBoard};
+use crate::{
+    ageing,
+    health::{ACTIVE, HealthBoard},
+};
 
 pub async fn run(program: &Program, log: &Log, settings: &OpenstackSettings) -> anyhow::Result<()> {
     let cloud = || Cloud::new(settings.cloud.as_deref(), settings.region.as_deref());
@@ -54,7 +57,14 @@ pub async fn run(program: &Program, log: &Log, settings: &OpenstackSettings) -> 
     let (ready, key) =
         (program.readiness.part("the OpenStack source"), sources::lease_key(&cloud_scope(settings.name())));
     let mut backoff = Backoff::default();
+    // Beside a cluster, it is that lease that the figure speaks of.
+    let set_active = |is_active: bool| {
+        if !program.settings.needs_cluster() {
+            ACTIVE.set([], is_active.into());
+        }
+    };
     loop {
+        set_active(false);
         let standing_by = async {
             log.create_missing_patiently().await?;
             if let Some(lease) = patiently(|| Lease::try_acquire(log, &key)).await {
@@ -65,6 +75,7 @@ pub async fn run(program: &Program, log: &Log, settings: &OpenstackSettings) -> 
             Ok(patiently(|| Lease::acquire(log, &key)).await)
         };
         let Some(lease) = program.stop.run_until_cancelled(standing_by).await.transpose()? else { return Ok(()) };
+        set_active(true);
         let (source, guard) = (Source { log, settings, cloud: cloud(), health: HealthBoard::default() }, lease.guard());
         // Stopping at any moment is safe: what was not acknowledged comes again.
         let trouble = tokio::select! {

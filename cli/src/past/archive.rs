@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use jiff::Timestamp;
 use serde_json::json;
 use wakeline_bus::{log::Log, settings::Settings};
@@ -56,6 +57,9 @@ impl Reading {
 
 pub async fn export(settings: &Settings, arguments: &Writing, output: Output) -> anyhow::Result<()> {
     let (mut file, mut after) = (arguments.file.clone(), arguments.after.clone());
+    if file.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        std::fs::create_dir_all(&file).with_context(|| format!("cannot create the folder {}", file.display()))?;
+    }
     if file.is_dir() {
         let last = archive::in_folder(&file)?.pop();
         file.push(format!("wakeline-{}.jsonl.zst", Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")));
