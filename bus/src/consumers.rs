@@ -12,6 +12,7 @@ use crate::{
 };
 
 const REGISTRATION: &str = "wakeline.io/registration";
+const SUPERSEDED_KEPT: usize = 16;
 
 /// The function that has a consumer for each of its routes.
 pub const FORWARDER: &str = "forwarder";
@@ -31,6 +32,15 @@ pub struct Registration {
     #[serde(default)]
     pub superseded: Vec<String>,
     pub needs: Vec<Need>,
+}
+
+impl Registration {
+    /// What `superseded` becomes when the settings with this hash come into force.
+    pub fn superseded_by(&self, hash: &str) -> Vec<String> {
+        let others =
+            [&self.settings].into_iter().chain(&self.superseded).filter(|other| !other.is_empty() && *other != hash);
+        others.take(SUPERSEDED_KEPT).cloned().collect()
+    }
 }
 
 /// A resource that the bridge watches for a function.

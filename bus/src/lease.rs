@@ -25,7 +25,14 @@ pub struct Lease {
 #[derive(Clone)]
 pub struct LeaseGuard {
     /// Closed once another replica holds the lease.
-    valid_until: watch::Receiver<Instant>,
+    hold: watch::Receiver<Hold>,
+}
+
+#[derive(Clone, Copy)]
+struct Hold {
+    until: Instant,
+    /// False once a renewal has found the lease free: another replica may have had it in between.
+    is_unbroken: bool,
 }
 
 #[derive(Clone)]
@@ -36,26 +43,26 @@ struct Claim {
 }
 
 impl Claim {
-    /// Takes or renews the lease, and says until when. `None` if another replica holds it.
-    async fn assert(&self) -> Result<Option<Instant>, LogError> {
+    /// Takes or renews the lease. `None` if another replica holds it.
+    async fn assert(&self) -> Result<Option<Hold>, LogError> {
         let asked = Instant::now();
         let current = self.bucket.get::<String>(&self.key).await?;
-        if current.value.is_some_and(|holder| holder != self.holder) {
+        if current.value.as_ref().is_some_and(|holder| *holder != self.holder) {
             return Ok(None);
         }
         self.bucket.put(&self.key, &self.holder, Some(current.revision)).await?;
-        Ok(Some(asked + TTL - MARGIN))
+        Ok(Some(Hold { until: asked + TTL - MARGIN, is_unbroken: current.value.is_some() }))
     }
 
-    /// An outage does not end the lease: it holds again afterwards, unless another replica took it meanwhile.
-    async fn renew(self, valid_until: watch::Sender<Instant>) {
+    /// An outage does not end the lease: it holds again afterwards, unless another replica holds it by then.
+    async fn renew(self, holds: watch::Sender<Hold>) {
         let mut pause = RENEW_EVERY;
         loop {
             tokio::time::sleep(pause).await;
             pause = match self.assert().await {
                 Ok(None) => return,
-                Ok(Some(until)) => {
-                    valid_until.send_replace(until);
+                Ok(Some(Hold { until, is_unbroken })) => {
+                    holds.send_modify(|hold| *hold = Hold { until, is_unbroken: is_unbroken && hold.is_unbroken });
                     RENEW_EVERY
                 }
                 Err(_) => POLL_EVERY,
@@ -71,13 +78,13 @@ impl Lease {
         let holder = log.client_name().to_owned();
         let claim = Claim { bucket: log.lease_bucket(), key: key.to_owned(), holder };
         let until = match claim.assert().await {
-            Ok(Some(until)) => until,
+            Ok(Some(hold)) => hold.until,
             Ok(None) | Err(LogError::Fenced) => return Ok(None),
             Err(error) => return Err(error),
         };
-        let (sender, valid_until) = watch::channel(until);
+        let (sender, hold) = watch::channel(Hold { until, is_unbroken: true });
         let renewer = AbortOnDropHandle::new(tokio::spawn(claim.clone().renew(sender)));
-        Ok(Some(Self { claim, guard: LeaseGuard { valid_until }, renewer }))
+        Ok(Some(Self { claim, guard: LeaseGuard { hold }, renewer }))
     }
 
     /// Waits for the lease.
@@ -114,16 +121,28 @@ impl Lease {
 impl LeaseGuard {
     /// Returns once the lease is known to hold, which is never if it is lost.
     pub async fn confirmed(&self) {
-        if *self.valid_until.borrow() > Instant::now() {
-            return;
-        }
-        if self.valid_until.clone().wait_for(|until| *until > Instant::now()).await.is_err() {
+        if self.current().await.is_none() {
             std::future::pending().await
         }
     }
 
+    /// Whether the lease holds, and no other replica can have had it since it was taken.
+    pub async fn is_unbroken(&self) -> bool {
+        self.current().await.is_some_and(|hold| hold.is_unbroken)
+    }
+
+    /// Waits while it is unknown whether the lease holds. `None` if it does not.
+    async fn current(&self) -> Option<Hold> {
+        self.hold.has_changed().ok()?;
+        let hold = *self.hold.borrow();
+        if hold.until > Instant::now() {
+            return Some(hold);
+        }
+        self.hold.clone().wait_for(|hold| hold.until > Instant::now()).await.ok().map(|hold| *hold)
+    }
+
     /// Returns once another replica holds the lease.
     pub async fn lost(&self) {
-        self.valid_until.clone().wait_for(|_| false).await.ok();
+        self.hold.clone().wait_for(|_| false).await.ok();
     }
 }

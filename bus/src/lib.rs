@@ -1,6 +1,7 @@
 //! What every Wakeline program shares: settings, the log on NATS, leases, the cluster's API and start-up.
 
 mod backoff;
+mod bookmark;
 pub mod cluster;
 pub mod consumers;
 pub mod http;

@@ -85,6 +85,17 @@ envelope! {
     authmatch,
 }
 
+impl Envelope<crate::OutcomeData> {
+    /// An outcome of this moment, with the attributes that name its target.
+    pub fn of_outcome(subject: &Subject, id: String, data: crate::OutcomeData, clusteruid: Option<String>) -> Self {
+        let target = data.target.clone();
+        Self {
+            clusteruid,
+            ..Self::new(subject, id, Timestamp::now(), data).about(&target.object, target.uid.as_deref())
+        }
+    }
+}
+
 impl<D> Envelope<D> {
     /// An event with the attributes that follow from its subject.
     pub fn new(subject: &Subject, id: String, time: Timestamp, data: D) -> Self {

@@ -179,6 +179,45 @@ async fn each_objects_events_keep_their_order_across_a_takeover() {
 }
 
 #[tokio::test]
+async fn a_replica_with_earlier_routes_stands_by_and_leaves_the_new_subjects_alone() {
+    let (rig, receiver) = (Rig::new(1).await, Receiver::start().await);
+    let wide = route("a", &format!("url = '{}'", receiver.url()));
+    let _bridge = start(&rig, &wide.replace(".>'", ".*.*.deleted'")).await;
+    let earlier = rig.folder.write("earlier.toml", std::fs::read(rig.settings_file()).unwrap());
+    let start_old = || rig.spawn(rig.command(FORWARDER).env("WAKELINE_CONFIG", &earlier));
+    let leader = start_old();
+    leader.says("is running").await;
+    rig.configure(&format!("{WATCH_CONFIG_MAPS}{wide}"));
+    rig.cli(&["init"]).await;
+    let restarted = start_old();
+    for old in [&leader, &restarted] {
+        old.says("standing by for newer settings").await;
+    }
+    rig.config_map("a", "").await;
+    let _new = rig.start(FORWARDER);
+    assert_eq!(received(&receiver, 1).await[0].json()["type"], "io.wakeline.k8s.created");
+}
+
+#[tokio::test]
+async fn a_route_that_the_log_has_overtaken_says_gap() {
+    let (rig, receiver) = (Rig::new(1).await, Receiver::start().await);
+    let _bridge =
+        start(&rig, &format!("[log]\nretention = '4s'\n{}", route("a", &format!("url = '{}'", receiver.url())))).await;
+    let forwarder = rig.start(FORWARDER);
+    rig.config_map("kept", "").await;
+    received(&receiver, 1).await;
+    let first = rig.events(CONFIG_MAPS).await[0].sequence;
+    until("the log has moved on", async || rig.events(">").await[0].sequence > first + 2).await;
+    assert!(!forwarder.output().contains("dropped events") && forwarder.terminate().await.success());
+    rig.config_map("missed", "").await;
+    let created = "k8s.lab.core.configmap.*.missed.created";
+    rig.wait_for(1, created).await;
+    until("its event has expired", async || rig.events(created).await.is_empty()).await;
+    let _forwarder = rig.start(FORWARDER);
+    assert!(rig.wait_for(1, "sys.lab.forwarder.a.gap").await[0].reason().contains("dropped events"));
+}
+
+#[tokio::test]
 #[ignore = "needs Node.js, and Python with the example's packages"]
 async fn real_examples_in_python_and_javascript_get_their_events() {
     let (rig, port) = (Rig::new(1).await, free_port());

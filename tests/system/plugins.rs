@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use serde_json::json;
-use wakeline_lab::{ControlPlane, Kubelet, Logged, Process, Rig, built, eventually, until};
+use wakeline_lab::{ControlPlane, Kubelet, Logged, Process, Relay, Rig, built, eventually, until};
 use wakeline_schemas::Object;
 
 use super::FEED;
@@ -79,6 +79,26 @@ async fn the_agent_only_observes_and_after_a_restart_reports_what_it_missed() {
             && steady.output().lines().all(|method| method == "GetInfo")
             && device.output().is_empty()
     );
+}
+
+#[tokio::test]
+async fn a_dead_agents_late_event_does_not_stay_a_plugins_last() {
+    let (rig, registry) = (Rig::new(1).await, "plugins_registry");
+    rig.configure("[log]\nretention = '40s'");
+    std::fs::create_dir(rig.folder.join(registry)).unwrap();
+    let (relay, mut command) = (Relay::to(rig.nats.port()), rig.command("wakeline-plugin-agent"));
+    command.env("WAKELINE_NATS__URL", format!("127.0.0.1:{}", relay.port));
+    let first = rig.spawn(command.args(["--node", "n1", "--registry"]).arg(rig.folder.join(registry)));
+    rig.wait_for(1, "sys.lab.plugin-agent.n1.synced").await;
+    relay.stall_at(".brief.appeared");
+    let brief = plugin(&rig, &rig.folder.join(registry).join("brief.sock"), ["CSIPlugin", "brief", "1.0.0"]).await;
+    until("the event is on its way", async || relay.is_stalled()).await;
+    drop(first);
+    brief.terminate().await;
+    let _second = agent(&rig, &rig.folder);
+    rig.wait_for(2, "sys.lab.plugin-agent.n1.synced").await;
+    relay.stall(false);
+    assert_eq!(told(&rig.wait_for(2, "plugin.>").await), ["CSIPlugin.brief.appeared", "CSIPlugin.brief.vanished?"]);
 }
 
 async fn record(rig: &Rig, plugin: &str, phase: &str, restarts: u64) -> Object {

@@ -2,13 +2,14 @@
 
 use std::sync::{Arc, Mutex};
 
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use wakeline_bus::{
     log::Log,
     program::{Program, Readiness},
     settings::Settings,
 };
-use wakeline_lab::{Fault, Logged, Process, Proxy, Rig, eventually, unique, until};
+use wakeline_lab::{Fault, Logged, Process, Proxy, Relay, Rig, eventually, unique, until};
 use wakeline_sdk::{Definition, Effect, prelude::*};
 
 use crate::{BRIDGE, concurrently, summary};
@@ -106,6 +107,11 @@ async fn outcomes(rig: &Rig, name: &str) -> Vec<Logged> {
     rig.events(&format!("fn.lab.*.core.configmap.*.{name}.*")).await
 }
 
+/// As if it had been held up on its way until now.
+async fn land_again(rig: &Rig, event: &Logged) {
+    rig.jetstream.publish(event.subject.clone(), event.to_string().into()).await.unwrap().await.unwrap();
+}
+
 fn actions(events: &[Logged]) -> Vec<&str> {
     events.iter().map(Logged::action).collect()
 }
@@ -182,6 +188,11 @@ async fn a_panic_or_a_malformed_message_is_one_dead_letter_and_blocks_nothing() 
     rig.wait_for(1, "fn.lab.stamper.core.configmap.*.bad.resolved").await;
     rig.cli(&["dead-letters", "dismiss", &letters[0].sequence.to_string()]).await;
     assert_eq!(rig.cli(&["dead-letters", "list"]).await, "No dead letters.\n");
+
+    rig.api.patch(&bad, json!({"data": {"value": "panic"}})).await;
+    rig.wait_for(3, "fn.lab.stamper.*.*.*.*.failed").await;
+    land_again(&rig, &rig.events("fn.lab.stamper.core.configmap.*.bad.resolved").await[0]).await;
+    assert!(rig.cli(&["dead-letters", "list"]).await.contains("configmap/bad"));
 }
 
 #[tokio::test]
@@ -329,6 +340,47 @@ async fn in_a_rolling_upgrade_the_new_rule_reaches_every_object_and_the_old_repl
 }
 
 #[tokio::test]
+async fn a_write_or_a_resync_of_earlier_settings_that_comes_late_is_followed_by_a_sweep() {
+    const RESYNCS: &str = "sys.lab.stamper._.resync";
+    let (rig, _bridge) = bridged(1, "").await;
+    let (relay, mut kubeconfig) = (Relay::to(rig.plane.port()), rig.plane.kubeconfig_value());
+    kubeconfig["clusters"][0]["cluster"]["server"] = format!("https://127.0.0.1:{}", relay.port).into();
+    let _old =
+        Replica::of::<Stamper>(&rig, "stamp = 'old'", Some(rig.folder.write("relayed", kubeconfig.to_string()))).await;
+    stamped(&rig, &rig.config_map("first", "").await, "old").await;
+    rig.idle(CONSUMER).await;
+    relay.stall(true);
+    let object = rig.config_map("held", "").await;
+    rig.wait_for(1, "fn.lab.stamper.*.*.*.held.started").await;
+    let _new = Replica::start(&rig, "stamp = 'new'").await;
+    stamped(&rig, &object, "new").await;
+    relay.stall(false);
+    let resyncs = rig.wait_for(3, RESYNCS).await;
+    assert!(resyncs[2].reason().contains("earlier settings"));
+
+    land_again(&rig, &resyncs[0]).await;
+    rig.idle(CONSUMER).await;
+    stamped(&rig, &object, "new").await;
+}
+
+#[tokio::test]
+async fn a_deletion_waits_for_the_first_sync() {
+    let (rig, proxy) = (Rig::new(1).await, Proxy::start(&wakeline_lab::ControlPlane::shared().kubeconfig()).await);
+    rig.configure("[bridge]\nwatch = []\n[functions.cascade-cleaner]\nnamespaces = ['NAMESPACE']\ndry_run = true");
+    rig.cli(&["init"]).await;
+    proxy.inject(|request| request.contains("/services?").then_some(Fault::Silence));
+    let _running = [rig.start_with(BRIDGE, &proxy.kubeconfig()), rig.start("wakeline-cascade-cleaner")];
+    rig.synced("deployments_apps").await;
+    rig.api.delete(&wakeline_lab::apps::deployment(&rig, "web", 0).await).await;
+    rig.wait_for(1, &format!("k8s.lab.apps.deployment.{}.web.deleted", rig.namespace)).await;
+    // Longer than the cleaner waits for a dependent to reach the log.
+    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+    let stream = rig.jetstream.get_stream("WAKELINE").await.unwrap();
+    let done = stream.consumer_info("lab_cascade-cleaner_dry-run").await.unwrap().ack_floor.stream_sequence;
+    assert!(done < rig.events(&format!("k8s.lab.apps.deployment.{}.web.deleted", rig.namespace)).await[0].sequence);
+}
+
+#[tokio::test]
 async fn a_dry_run_needs_no_rights_and_leaves_nothing_for_a_live_run() {
     let (rig, _bridge) = bridged(1, "").await;
     let (object, _bad) = (rig.config_map("a", "").await, rig.config_map("bad", "panic").await);
@@ -401,6 +453,24 @@ impl Effect for Booking {
     }
 }
 
+/// Each takes one of these permits.
+static SLOW_BOOKINGS: Semaphore = Semaphore::const_new(0);
+
+#[derive(Debug)]
+struct SlowBooking;
+
+#[async_trait::async_trait]
+impl Effect for SlowBooking {
+    fn describe(&self) -> (String, Value) {
+        Booking.describe()
+    }
+
+    async fn apply(&self) -> Result<()> {
+        SLOW_BOOKINGS.acquire().await.unwrap().forget();
+        Ok(())
+    }
+}
+
 impl Function for Booker {
     const NAME: &str = "booker";
     const EXCLUSIVE: bool = true;
@@ -416,7 +486,10 @@ impl Function for Booker {
     async fn decide(&self, event: &Event, view: &View) -> Result<Plan> {
         let mut plan = Plan { in_order: true, ..Plan::new() };
         if let Some(object) = view.current(event).await?.filter(|object| object.label("stamp").is_none()) {
-            plan.push(Step::external(&object, Booking, "It is not booked."));
+            plan.push(match object.text("/data/value") {
+                Some("slow") => Step::external(&object, SlowBooking, "It is not booked."),
+                _ => Step::external(&object, Booking, "It is not booked."),
+            });
             plan.push(Step::patch(&object, json!({"metadata": {"labels": {"stamp": "booked"}}}), "It is booked."));
         }
         Ok(plan)
@@ -436,4 +509,22 @@ async fn an_exclusive_key_has_one_holder_across_replicas() {
         outcomes(&rig, "c-3").await[0]["data"]["actions"],
         json!([{"verb": "external", "name": "book", "details": {"seats": 1}}])
     );
+}
+
+#[tokio::test]
+async fn a_plan_is_dropped_once_its_lease_has_lapsed_though_nobody_else_holds_it() {
+    let (rig, _bridge) = bridged(1, "").await;
+    let _replica = Replica::of::<Booker>(&rig, "", None).await;
+    rig.wait_for(1, "sys.lab.booker._.resync").await;
+    rig.idle("lab_booker").await;
+    let object = rig.config_map("slow", "slow").await;
+    rig.wait_for(1, "fn.lab.booker.*.*.*.slow.started").await;
+    let (leases, key) = (rig.jetstream.get_stream("KV_WAKELINE_leases").await.unwrap(), "$KV.WAKELINE_leases.work.>");
+    leases.purge().filter(key).await.unwrap();
+    let renewal = async || leases.get_last_raw_message_by_subject(key).await.map(|message| message.sequence).ok();
+    let first = eventually("it has the lease again", async || renewal().await.ok_or(())).await;
+    until("it knows that", async || renewal().await > Some(first)).await;
+    SLOW_BOOKINGS.add_permits(2);
+    stamped(&rig, &object, "booked").await;
+    assert_eq!(SLOW_BOOKINGS.available_permits(), 0, "it decided again, and so booked again");
 }

@@ -18,6 +18,10 @@ pub struct Books<'a> {
     cluster: &'a str,
     node: String,
     known: BTreeMap<Topic, Known>,
+    /// Matches all the node's events.
+    subjects: [String; 1],
+    /// The sequence of the last of them that `known` accounts for.
+    newest: u64,
     /// The sequence and time of the last `synced`.
     synced: Option<(u64, Timestamp)>,
     /// Until the first whole comparison: what that finds happened while nobody watched.
@@ -35,7 +39,8 @@ struct Known {
 impl<'a> Books<'a> {
     pub async fn open(log: &'a Log, cluster: &'a str, node: &str) -> Result<Self, LogError> {
         let stream = log.state().await?;
-        let events = log.latest_of_each(&format!("plugin.{cluster}.{}.*.*.*", token::escape(node))).await?;
+        let subjects = [format!("plugin.{cluster}.{}.*.*.*", token::escape(node))];
+        let (newest, events) = (log.head(&subjects).await?, log.latest_of_each(&subjects[0]).await?);
         let known = events.iter().filter_map(|event| {
             Some((
                 event.topic().clone(),
@@ -45,7 +50,18 @@ impl<'a> Books<'a> {
         let synced = log.latest(&Topic::system(cluster, PLUGIN_AGENT, node).filter()).await?.event();
         let synced = synced.map(|event| (event.sequence, event.time));
         let (node, known) = (node.to_owned(), known.collect());
-        Ok(Self { log, cluster, node, known, synced, catching_up: true, next_upkeep: Instant::now(), stream })
+        Ok(Self {
+            log,
+            cluster,
+            node,
+            known,
+            subjects,
+            newest,
+            synced,
+            catching_up: true,
+            next_upkeep: Instant::now(),
+            stream,
+        })
     }
 
     pub async fn reconcile(&mut self, sockets: &[Observed]) -> Result<(), LogError> {
@@ -138,6 +154,7 @@ impl<'a> Books<'a> {
     }
 
     async fn say(&mut self, change: PluginChange, plugin: PluginData) -> Result<(), LogError> {
+        self.check_alone().await?;
         let (topic, time) = (plugin.topic(self.cluster), Timestamp::now());
         let fence = self.log.last_message(&topic.filter()).await?.map_or(0, |last| last.sequence);
         let subject = topic.subject(change);
@@ -146,7 +163,13 @@ impl<'a> Books<'a> {
         envelope.inferred = (self.catching_up && change != PluginChange::Listed).then(|| "true".to_owned());
         let sequence = self.log.publish(&self.log.prepare(subject, envelope, Fence::After(fence), None)).await?;
         self.known.insert(topic, Known { plugin, sequence, time });
+        self.newest = sequence;
         Ok(())
+    }
+
+    /// What an earlier agent sent can land after this one has read the log, which it must then do again.
+    async fn check_alone(&self) -> Result<(), LogError> {
+        if self.log.head(&self.subjects).await? > self.newest { Err(LogError::Fenced) } else { Ok(()) }
     }
 
     /// Shows that the agent is there, and says again what retention would drop.
@@ -155,6 +178,7 @@ impl<'a> Books<'a> {
         if log.id != self.stream.id {
             return Err(LogError::Replaced);
         }
+        self.check_alone().await?;
         self.log.beat(self.cluster, &self.node, true).await?;
         self.next_upkeep = Instant::now() + log.retention.map_or(HEARTBEAT, |retention| HEARTBEAT.min(retention / 20));
         let is_due = ageing::is_due(&log);

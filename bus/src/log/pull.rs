@@ -19,8 +19,6 @@ const LEAST_BYTES: usize = 2 << 20;
 #[derive(Clone, Debug)]
 pub struct Delivery {
     pub message: Message,
-    /// 1 the first time.
-    pub attempt: u64,
     /// Messages that the consumer has not delivered yet.
     pub pending: u64,
     /// Counts the consumer's deliveries, so a jump shows that one was lost.
@@ -145,11 +143,11 @@ impl Pull {
         let raw = async_nats::jetstream::Message { message: raw, context: (*self.log.jetstream).clone() };
         let info = raw.info().ok()?;
         let (sequence, consumer_sequence, pending) = (info.stream_sequence, info.consumer_sequence, info.pending);
-        let (attempt, time) = (info.delivered.unsigned_abs(), timestamp(info.published.unix_timestamp_nanos()));
+        let time = timestamp(info.published.unix_timestamp_nanos());
         let async_nats::Message { subject, reply, payload, headers, .. } = raw.message;
         let subject = self.log.unprefixed(&subject).unwrap_or(&subject).to_owned();
         let message = Message { sequence, subject, time, headers: headers.unwrap_or_default(), payload };
-        Some(Delivery { message, attempt, pending, consumer_sequence, reply: reply? })
+        Some(Delivery { message, pending, consumer_sequence, reply: reply? })
     }
 }
 

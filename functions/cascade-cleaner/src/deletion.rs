@@ -8,6 +8,7 @@ use crate::{Fate, LOG_SKEW};
 pub struct Deletion<'a> {
     pub event: &'a Event,
     pub grace: SignedDuration,
+    pub unknown_policy: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +22,7 @@ fn has_finalizer(object: &Object, name: &str) -> bool {
     object.items("/metadata/finalizers").iter().any(|finalizer| finalizer == name)
 }
 
-pub fn is_orphaning(object: &Object) -> bool {
+fn is_orphaning(object: &Object) -> bool {
     has_finalizer(object, "orphan")
 }
 

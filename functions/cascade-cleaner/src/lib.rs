@@ -7,6 +7,7 @@ mod candidates;
 mod declared;
 mod deletion;
 mod guards;
+mod sharing;
 mod survey;
 pub mod tree;
 mod usage;
@@ -161,7 +162,7 @@ impl Function for CascadeCleaner {
             plan.refuse(owner, "It was deleted with --cascade=orphan, so its dependents stay.");
         }
 
-        let deletion = Deletion { event, grace };
+        let deletion = Deletion { event, grace, unknown_policy: self.unknown_policy };
         for Verdict { object, fate } in self.survey(owner, candidates, BTreeSet::new(), Some(&deletion), view).await? {
             match fate {
                 Fate::Goes(why) => {

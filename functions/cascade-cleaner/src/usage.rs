@@ -4,12 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wakeline_sdk::{prelude::*, workloads};
 
-use crate::{
-    Fate,
-    candidates::{selector, selects},
-    deletion::{Deletion, is_orphaning},
-    guards::is_kept,
-};
+use crate::candidates::{selector, selects};
 
 /// For each kind that Pods refer to by name: the key in a Pod's spec, and the field under it that holds the name.
 const REFERENCES: [(&str, &str, &str); 9] = [
@@ -38,7 +33,11 @@ fn is_mounted(object: &Object) -> bool {
     object.api_version() == "v1" && REFERENCES.iter().any(|(kind, ..)| *kind == object.kind())
 }
 
-fn uses(user: &Object, object: &Object) -> bool {
+pub fn can_be_used(object: &Object) -> bool {
+    is_selecting(object) || is_mounted(object)
+}
+
+pub fn uses(user: &Object, object: &Object) -> bool {
     fn mentions(value: &Value, object: &Object) -> bool {
         let names = |key: &str, held: &Value| {
             let items = held.as_array().map_or(std::slice::from_ref(held), Vec::as_slice);
@@ -65,7 +64,7 @@ impl Usage {
         going: &BTreeSet<String>,
         view: &View,
     ) -> Result<Option<ObjectRef>> {
-        let Some(namespace) = object.namespace().filter(|_| is_selecting(object) || is_mounted(object)) else {
+        let Some(namespace) = object.namespace().filter(|_| can_be_used(object)) else {
             return Ok(None);
         };
         let pods = LiveRead::all(workloads::pod_kind(), Some(namespace));
@@ -118,31 +117,4 @@ async fn is_doomed(
         };
     }
     Ok(false)
-}
-
-impl Deletion<'_> {
-    /// Another workload that used `object` was deleted too. It may yet come back, or have asked for things to stay.
-    pub async fn defers_to_others(&self, object: &Object, view: &View) -> Result<Option<Fate>> {
-        let mut fate = None;
-        for kind in workloads::kinds().filter(|_| is_selecting(object) || is_mounted(object)).collect::<Vec<_>>() {
-            for event in view.last_events(&kind, object.namespace()).await? {
-                let is_other = event.change() == Some(Change::Deleted) && event.topic() != self.event.topic();
-                let Some(other) =
-                    event.object().filter(|other| is_other && other.controller().is_none() && uses(other, object))
-                else {
-                    continue;
-                };
-                if (is_kept(other) || is_orphaning(other)) && view.now().duration_since(event.time) < crate::TOO_OLD {
-                    return Ok(Some(Fate::Stays(format!(
-                        "{} used it too, and asked that its dependents stay",
-                        other.reference()
-                    ))));
-                }
-                if event.time + self.grace > view.now() {
-                    fate = Some(Fate::Undecided(event.time + self.grace));
-                }
-            }
-        }
-        Ok(fate)
-    }
 }

@@ -411,6 +411,36 @@ fn a_shared_service_waits_out_the_grace_of_its_last_user() {
 }
 
 #[test]
+fn a_shared_service_waits_until_the_log_has_its_last_users_deletion() {
+    let (sandbox, web, _) = app();
+    let canary = sandbox.put(deployment("canary", "web"));
+    sandbox.delete(&web);
+    sandbox.delete_unlogged(&canary);
+    assert!(deleted(&sandbox).is_empty());
+    sandbox.put_unlogged(canary.object().unwrap().clone().into_value());
+    sandbox.delete(&canary);
+    assert!(deleted(&sandbox).contains(&"web".to_owned()));
+}
+
+#[test]
+fn a_shared_service_stays_if_another_user_may_have_orphaned_it() {
+    let ending = |finalizers: Value| json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": finalizers}});
+    for is_inferred in [false, true] {
+        let (sandbox, web, _) = app();
+        let canary = sandbox.put(deployment("canary", "web"));
+        if is_inferred {
+            sandbox.delete_inferred(&canary);
+        } else {
+            sandbox.patch(&canary, ending(json!(["orphan", "example.com/other"])));
+            sandbox.patch(&canary, ending(json!(["example.com/other"])));
+            sandbox.delete(&canary);
+        }
+        sandbox.delete(&web);
+        assert!(deleted(&sandbox).is_empty());
+    }
+}
+
+#[test]
 fn the_pods_that_a_job_leaves_go_only_by_the_setting() {
     for (kinds, expected) in [(json!([]), vec![]), (json!(["Job"]), vec!["left"])] {
         let sandbox = sandbox(json!({"orphaned_pods": kinds}));

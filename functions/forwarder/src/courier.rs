@@ -10,7 +10,7 @@ use tokio::{
     time::{Interval, MissedTickBehavior},
 };
 use wakeline_bus::{
-    Backoff,
+    Backoff, LeaseGuard,
     consumers::FORWARDER,
     http::{self, Delivery},
     log::{Fence, Log, LogError, Message},
@@ -56,7 +56,7 @@ impl<'a> Courier<'a> {
     }
 
     /// Returns once the message is dealt with, however long the receiver is away.
-    pub async fn handle(&self, message: &Message) {
+    pub async fn handle(&self, message: &Message, lease: &LeaseGuard) {
         let event = match patiently(|| self.log.open(message)).await {
             Ok(event) => event,
             Err(Unfit::Unknown) => return,
@@ -68,10 +68,10 @@ impl<'a> Courier<'a> {
         };
         match &event.data {
             Data::Retry(retry) if event.topic().origin == self.cluster && retry.target == self.target() => {
-                patiently(|| self.send_again(&retry.cause)).await;
+                patiently(|| self.send_again(&retry.cause, lease)).await;
             }
             _ if matches!(event.topic().family, Family::Fn | Family::Sys) && is_own(event.topic()) => {}
-            _ => drop(self.forward(&event).await),
+            _ => drop(self.forward(&event, lease).await),
         }
     }
 
@@ -79,7 +79,7 @@ impl<'a> Courier<'a> {
         Target::route(&self.route.name)
     }
 
-    async fn send_again(&self, cause: &wakeline_schemas::Cause) -> Result<(), LogError> {
+    async fn send_again(&self, cause: &wakeline_schemas::Cause, lease: &LeaseGuard) -> Result<(), LogError> {
         let letters = wakeline_sdk::dead_letters(self.log, self.cluster, Some(FORWARDER)).await?.into_iter();
         let mut letters = letters.filter(|letter| letter.data.target == self.target() && letter.data.cause == *cause);
         let Some(letter) = letters.next() else { return Ok(()) };
@@ -88,7 +88,7 @@ impl<'a> Courier<'a> {
             None => None,
         };
         let reason = match event {
-            Some(event) if !self.forward(&event).await => return Ok(()),
+            Some(event) if !self.forward(&event, lease).await => return Ok(()),
             Some(_) => "It was sent again, and taken.",
             None => "Its event is no longer in the log.",
         };
@@ -97,7 +97,7 @@ impl<'a> Courier<'a> {
     }
 
     /// False if it became a dead letter.
-    async fn forward(&self, event: &Event) -> bool {
+    async fn forward(&self, event: &Event, lease: &LeaseGuard) -> bool {
         let mut value = json!(Envelope { dataref: None, ..event.outgoing() });
         if self.route.when.as_ref().is_some_and(|when| !when.holds(&value)) {
             return true;
@@ -107,7 +107,7 @@ impl<'a> Courier<'a> {
         let result = match Parcel::new(self.route, &value) {
             Err(error) => Err(format!("its `body` cannot be filled in: {}", error.kind())),
             Ok(_) if dry_run => Ok(()),
-            Ok(parcel) => self.send(&parcel).await,
+            Ok(parcel) => self.send(&parcel, lease).await,
         };
         match &result {
             Ok(()) if dry_run => {
@@ -126,13 +126,14 @@ impl<'a> Courier<'a> {
         self.say(outcome, event, format!("{} was not delivered: {why}.", event.subject)).await;
     }
 
-    async fn send(&self, parcel: &Parcel) -> Result<(), String> {
+    async fn send(&self, parcel: &Parcel, lease: &LeaseGuard) -> Result<(), String> {
         let (mut tries, mut failures) = (0, 0);
         loop {
             let turn = self.requests.acquire().await;
             if let Some(pace) = &self.pace {
                 pace.lock().await.tick().await;
             }
+            lease.confirmed().await;
             let (why, status, after) = match parcel.request(&self.client, self.route) {
                 Ok(request) => match http::deliver(request).await {
                     Delivery::Taken => break DELIVERIES.add([&self.route.name, "taken"], 1),
@@ -159,10 +160,9 @@ impl<'a> Courier<'a> {
         let (target, dry_run, now) = (self.target(), self.forwarder.table.runtime.dry_run, Timestamp::now());
         let subject = Topic::outcome(self.cluster, FORWARDER, &target.object).subject(outcome);
         let (function, sequence, cause) = (FORWARDER.to_owned(), event.sequence, event.as_cause());
-        let data =
-            OutcomeData { function, target: target.clone(), actions: Vec::new(), reason, sequence, cause, dry_run };
-        let mut envelope = Envelope::new(&subject, token::digest(format!("{subject} {sequence} {now}")), now, data)
-            .about(&target.object, None);
+        let data = OutcomeData { function, target, actions: Vec::new(), reason, sequence, cause, dry_run };
+        let id = token::digest(format!("{subject} {sequence} {now}"));
+        let mut envelope = Envelope::of_outcome(&subject, id, data, None);
         (envelope.causationid, envelope.traceparent) = (Some(event.id.clone()), event.traceparent.clone());
         let publication = self.log.prepare(subject, envelope, Fence::Id, None);
         patiently(|| self.log.publish(&publication)).await;

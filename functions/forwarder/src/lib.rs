@@ -1,7 +1,7 @@
 //! Delivers events to HTTP receivers.
 //!
-//! Each [`route`] has a consumer of its own, and a lease picks the one replica whose [`queue`] keeps each object's
-//! events in order. A function that takes its events over HTTP needs no order, and is [`feed`]'s matter.
+//! Each [`route`] has a consumer of its own, and one replica has the [`turn`] at its [`queue`], which keeps each
+//! object's events in order. A function that takes its events over HTTP needs no order, and is [`feed`]'s matter.
 
 mod courier;
 mod feed;
@@ -9,6 +9,7 @@ mod queue;
 mod request;
 mod route;
 mod template;
+mod turn;
 
 use std::collections::BTreeSet;
 
@@ -64,19 +65,18 @@ impl Forwarder {
 
     async fn register_route(&self, route: &Route, log: &Log, cluster: &str) -> Result<String, LogError> {
         let (name, dry_run) = (self.table.route_consumer_name(cluster, &route.name), self.table.runtime.dry_run);
-        let retry = Topic::system(cluster, &self.table.component(), &route.name).subject(Notice::Retry).to_string();
+        let retry = self.system_topic(cluster, route).subject(Notice::Retry).to_string();
         let own = route.subjects.iter().filter_map(|subject| log.unprefixed(subject)).map(str::to_owned);
         let (cluster, function) = (cluster.to_owned(), FORWARDER.to_owned());
-        let registration = Registration {
-            cluster,
-            function,
-            dry_run,
-            settings: self.table.hash(),
-            superseded: Vec::new(),
-            needs: Vec::new(),
-        };
+        let (settings, existing) = (self.table.hash(), log.function_consumer(&name).await?);
+        let superseded = existing.map(|existing| existing.registration.superseded_by(&settings)).unwrap_or_default();
+        let registration = Registration { cluster, function, dry_run, settings, superseded, needs: Vec::new() };
         log.put_consumer(&name, &Subject::without_overlap(own.chain([retry])), &registration).await?;
         Ok(name)
+    }
+
+    fn system_topic(&self, cluster: &str, route: &Route) -> Topic {
+        Topic::system(cluster, &self.table.component(), &route.name)
     }
 
     /// Until the program is asked to stop.
@@ -84,7 +84,7 @@ impl Forwarder {
         let couriers = self.routes.iter().map(|route| Courier::new(self, route, &program.settings.cluster, log));
         let couriers = couriers.collect::<anyhow::Result<Vec<_>>>()?;
         program.readiness.part(FORWARDER).set(true);
-        futures::future::join_all(couriers.iter().map(|courier| queue::serve(courier, program))).await;
+        futures::future::join_all(couriers.iter().map(|courier| turn::serve(courier, program))).await;
         Ok(())
     }
 }

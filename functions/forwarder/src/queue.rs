@@ -1,15 +1,18 @@
 //! Hands a route's events to its courier: many objects at once, and one event of each at a time.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    collections::{HashMap, VecDeque},
+    time::Duration,
+};
 
 use anyhow::ensure;
 use async_nats::jetstream::AckKind;
 use futures::{StreamExt, stream::FuturesUnordered};
+use tokio_util::sync::CancellationToken;
 use wakeline_bus::{
-    Backoff, Lease, LeaseGuard,
+    LeaseGuard,
     consumers::ACK_WAIT,
     log::{Batches, Delivery, Pull},
-    program::Program,
 };
 
 use crate::courier::Courier;
@@ -17,56 +20,34 @@ use crate::courier::Courier;
 const BATCHES: Batches = Batches::Of(64);
 const MOST_IN_HAND: usize = 512;
 
-/// Until the program is asked to stop.
-pub async fn serve(courier: &Courier<'_>, program: &Program) {
-    let name = courier.forwarder.table.route_consumer_name(courier.cluster, &courier.route.name);
-    let mut backoff = Backoff::default();
-    loop {
-        let Some(lease) =
-            program.stop.run_until_cancelled(Lease::acquire(courier.log, &format!("work.{name}.route"))).await
-        else {
-            return;
-        };
-        let result = match lease {
-            Ok(lease) => {
-                let guard = lease.guard();
-                let result = tokio::select! {
-                    result = lead(courier, program, &name, &guard) => result,
-                    () = guard.lost() => Ok(()),
-                };
-                lease.release().await;
-                result
-            }
-            Err(error) => Err(error.into()),
-        };
-        if let Err(error) = result {
-            backoff.after(format!("the route {}: {error}", courier.route.name)).await;
-        }
-    }
-}
-
+/// Works until `ended`, and then for half of `drain` on what it has in hand.
+///
 /// After any error it must begin again, since a delivery may have been lost and later ones would overtake it.
-async fn lead(courier: &Courier<'_>, program: &Program, name: &str, lease: &LeaseGuard) -> anyhow::Result<()> {
+pub async fn work(
+    courier: &Courier<'_>,
+    name: &str,
+    lease: &LeaseGuard,
+    ended: &CancellationToken,
+    drain: Duration,
+) -> anyhow::Result<()> {
     let log = courier.log;
-    courier.forwarder.register_route(courier.route, log, courier.cluster).await?;
     // What an earlier leader held comes again only after this wait, and then ahead of all that is newer.
     if log.function_consumer(name).await?.is_some_and(|consumer| consumer.info.num_ack_pending > 0) {
-        program.stop.run_until_cancelled(tokio::time::sleep(ACK_WAIT.mul_f32(1.1))).await;
+        ended.run_until_cancelled(tokio::time::sleep(ACK_WAIT.mul_f32(1.1))).await;
     }
     tracing::info!("the route {} is running", courier.route.name);
     let (mut pull, mut heartbeat) = (Pull::new(log, name, BATCHES).await?, tokio::time::interval(ACK_WAIT / 3));
     let (mut queues, mut sending) = (HashMap::<String, VecDeque<Delivery>>::new(), FuturesUnordered::new());
     let (mut in_hand, mut last, mut deadline) = (0, None, None);
     let send = |delivery: Delivery| async move {
-        lease.confirmed().await;
-        courier.handle(&delivery.message).await;
+        courier.handle(&delivery.message, lease).await;
         delivery
     };
     while deadline.is_none() || in_hand > 0 {
         tokio::select! {
             biased;
-            () = program.stop.cancelled(), if deadline.is_none() => {
-                deadline = Some(tokio::time::Instant::now() + program.settings.drain_timeout.0 / 2);
+            () = ended.cancelled(), if deadline.is_none() => {
+                deadline = Some(tokio::time::Instant::now() + drain / 2);
             }
             () = async { tokio::time::sleep_until(deadline.expect("the branch's condition")).await }, if deadline.is_some() => break,
             _ = heartbeat.tick() => for delivery in queues.values().flatten() {

@@ -14,7 +14,7 @@ use crate::{
     retirement,
     roster::Roster,
     status,
-    survey::Survey,
+    survey::{Survey, place},
     tidying,
     worker::{State, Worker},
 };
@@ -50,7 +50,7 @@ pub async fn decide(settings: &OpenstackWorkers, logged: &Object, view: &View) -
     let problem = match cloud.login().await {
         Err(error @ CloudError::Login(_)) => Some(Problem::new("LoginFailed", format!("Wakeline {error}."))),
         login => {
-            let place = login.map(|login| format!("{}/{}", login.region, login.project))?;
+            let place = login.map(|login| place(&login.region, &login.project))?;
             let message = format!("Its servers are in {}, but the login leads to {place}.", pool.status.place);
             (!pool.status.place.is_empty() && pool.status.place != place).then(|| Problem::new("OtherProject", message))
         }
@@ -156,8 +156,7 @@ impl Decision<'_> {
         if !pool.has_finalizer() {
             plan.push(pool.set_finalizer(true, "Its servers must go before it does.").then_decide_again());
         }
-        // Before the steps, so that a failure is counted before its server is deleted. Being guarded by the pool's
-        // version, it also stops a replica whose survey is out of date.
+        // Before the steps, so that a failure is counted before its server is deleted.
         let status = status::step(pool, &status::describe(pool, survey, setback, problem, is_busy, now));
         let will_create = is_lacking && retry_time.is_none();
         plan.steps.extend(status.map(|step| if will_create { step.then_decide_again() } else { step }));

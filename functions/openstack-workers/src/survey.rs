@@ -30,6 +30,11 @@ pub struct Survey {
     pub floating_ips: Vec<Value>,
 }
 
+/// What a pool's status says of where its servers are.
+pub fn place(region: &str, project: &str) -> String {
+    format!("{region}/{project}")
+}
+
 impl Survey {
     pub async fn take(pool: &Pool, cloud: &Arc<Cloud>, view: &View) -> Result<Self> {
         let login = cloud.login().await?;
@@ -111,7 +116,7 @@ impl Survey {
     }
 
     pub fn place(&self) -> String {
-        format!("{}/{}", self.region, self.project)
+        place(&self.region, &self.project)
     }
 
     pub fn adoptable(&self) -> Vec<String> {

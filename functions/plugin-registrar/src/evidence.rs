@@ -50,9 +50,13 @@ impl Evidence {
             records.iter().filter_map(record::spec).map(|spec| (spec, Facts::default())).collect();
 
         let csi_node = view.last_event(&csi_node_kind().named(None, node.name())).await?;
-        let drivers =
-            csi_node.iter().filter_map(Event::present_object).flat_map(|csi_node| csi_node.items("/spec/drivers"));
-        let slices = view.find(&slices_by_node(), node.name()).await?;
+        // Until they are collected, those of an earlier Node of this name would speak for this one.
+        let is_current =
+            |object: &Object| object.owners().all(|owner| owner.object.kind != "Node" || owner.uid == node.uid());
+        let current = csi_node.iter().filter_map(Event::present_object).filter(|csi_node| is_current(csi_node));
+        let drivers = current.flat_map(|csi_node| csi_node.items("/spec/drivers"));
+        let mut slices = view.find(&slices_by_node(), node.name()).await?;
+        slices.retain(is_current);
         let listed = drivers.filter_map(|driver| Some(spec(CSI, driver["name"].as_str()?)));
         let listed = listed.chain(slices.iter().filter_map(|slice| Some(spec(DRA, slice.text("/spec/driver")?))));
         let resources = extended_resources(node);

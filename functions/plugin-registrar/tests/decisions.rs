@@ -204,6 +204,20 @@ fn a_gate_opens_once_all_its_plugins_are_registered() {
 }
 
 #[test]
+fn a_gate_stays_shut_on_the_word_of_an_earlier_node_of_that_name() {
+    let (sandbox, node) = observed(json!({"gates": [{"taint": "example.com/starting", "requires": ["a.csi"]}]}));
+    sandbox.patch(&node, json!({"spec": {"taints": [{"key": "example.com/starting", "effect": "NoSchedule"}]}}));
+    socket(&sandbox, "CSIPlugin", "a.csi", Answering);
+    for (owner, taints) in [("earlier", 1), (node.object().unwrap().uid(), 0)] {
+        let owners = json!([{"apiVersion": "v1", "kind": "Node", "name": "n1", "uid": owner}]);
+        sandbox.put(json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode",
+            "metadata": {"name": "n1", "ownerReferences": owners}, "spec": {"drivers": [{"name": "a.csi"}]}}));
+        sandbox.settle();
+        assert_eq!(sandbox.get(&node).unwrap().items("/spec/taints").len(), taints);
+    }
+}
+
+#[test]
 fn events_that_come_late_twice_and_shuffled_end_in_the_same_state() {
     for seed in 0..40 {
         let (mut random, (sandbox, _)) = (fastrand::Rng::with_seed(seed), observed(json!({"keep_gone": "1m"})));

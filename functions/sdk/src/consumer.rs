@@ -1,31 +1,20 @@
 //! Feeds the engine from the function's durable consumer, for as long as this replica's settings are the ones in force.
 
-use std::{
-    collections::HashSet,
-    pin::pin,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures::StreamExt;
 use jiff::Timestamp;
 use tokio::sync::watch;
 use wakeline_bus::{
     Backoff,
     consumers::FunctionConsumer,
-    log::{Log, LogError, Message, Start},
+    log::{Log, LogError, Start},
     patiently,
     program::{Part, Program, metrics::Gauge},
 };
-use wakeline_schemas::{Data, Notice, Span, Subject};
+use wakeline_schemas::{Data, Notice, Span};
 
 use crate::{
-    Engine, LiveWorld, Loaded, Verdict,
-    letters::Letters,
-    live::Api,
-    pump::{MOST_IN_HAND, pump},
-    receiver::{Call, Calls},
-    registration::best_catalog,
+    Engine, LiveWorld, Loaded, letters::Letters, live::Api, pump::pump, receiver::Calls, registration::best_catalog,
 };
 
 static LAG: Gauge<1> = Gauge::new("function_lag", "Events that are not done yet", ["function"]);
@@ -50,8 +39,8 @@ pub(crate) async fn serve_from(
     let settings = &program.settings;
     let ready = program.readiness.part(function.name());
     loop {
-        let world = LiveWorld::with(log.clone(), &settings.cluster, home.clone());
-        let engine = Engine::new(function.clone(), world, program.stop.clone());
+        let world = LiveWorld::new(log.clone(), &settings.cluster, home.clone());
+        let engine = Engine::new(function.clone(), world, program.stop.child_token());
         let name = function.table.consumer_name(&settings.cluster);
         let replica = Replica { program, log, function: &function, engine, name, ready: &ready };
         let introductions = async {
@@ -118,28 +107,15 @@ impl Replica<'_> {
 
     /// Says `gap` and starts from the present state, if the log has dropped events that the consumer had yet to get.
     async fn make_up_for_loss(&self, consumer: &FunctionConsumer) -> Result<(), LogError> {
-        let (bucket, key) = (self.log.state_bucket(), format!("bookmark.{}", self.name));
-        let (bookmark, state) = tokio::try_join!(bucket.get::<(u64, Timestamp)>(&key), self.log.state())?;
-        let bookmark = bookmark.value;
-        let (done, from) = bookmark.map_or((None, None), |(sequence, time)| (Some(sequence), Some(time)));
-        let done = done.unwrap_or_default().max(consumer.info.ack_floor.stream_sequence);
-        let unread_from = if done == 0 { consumer.info.delivered.stream_sequence } else { done };
-        let overtaken = unread_from + 1 < state.first_sequence;
-        if overtaken {
+        let report = |from| async move {
             let reason = "The log dropped events before the function got them.";
             tracing::warn!("{}: {reason} It starts from the present state.", self.function.name());
             self.function.ask_for_sweep(self.log, self.cluster(), &self.function.hash, reason).await?;
             let span = Span { from, to: Timestamp::now(), reason: reason.to_owned(), namespace: None };
-            self.log
-                .publish(&self.log.notice(&self.function.system_topic(self.cluster()), Notice::Gap, None, span))
-                .await?;
-        }
-        // The sweep stands for all that came before it, so one loss is reported once.
-        let done = if overtaken || consumer.lag() == 0 { state.last_sequence } else { unread_from };
-        if bookmark.is_none_or(|(sequence, _)| sequence != done) {
-            bucket.put(&key, &(done, Timestamp::now()), None).await?;
-        }
-        Ok(())
+            let topic = self.function.system_topic(self.cluster());
+            self.log.publish(&self.log.notice(&topic, Notice::Gap, None, span)).await.map(drop)
+        };
+        consumer.check_for_loss(self.log, report).await
     }
 
     /// Returns when the program stops, other settings come into force, or the consumer or stream is gone.
@@ -161,15 +137,16 @@ impl Replica<'_> {
                 () = self.displaced(seen_resyncs) => (),
                 () = self.program.stop.cancelled() => (),
             }
+            self.engine.stop_sweeping();
         };
         let highest = match calls {
-            Some(calls) => self.take_calls(calls, &consumer.info.config.filter_subjects, ended).await,
+            Some(calls) => calls.take(&self.engine, &consumer.info.config.filter_subjects, ended).await,
             None => {
                 pump(self.log, &self.name, ended, |message| async move { self.engine.handle_message(&message).await })
                     .await
             }
         };
-        if let Err(error) = self.hand_over(highest).await {
+        if let Err(error) = self.hand_over(highest.max(self.engine.last_applied())).await {
             tracing::debug!("could not check for newer settings: {error}");
         }
         self.log.client().flush().await.ok();
@@ -212,41 +189,13 @@ impl Replica<'_> {
         }
     }
 
-    /// Answers requests until `ended`, then those in hand. Gives the highest sequence that it finished.
-    async fn take_calls(&self, calls: &Calls, filters: &[String], ended: impl Future<Output = ()>) -> u64 {
-        let (mut waiting, in_hand) = (calls.0.lock().await, Mutex::new(HashSet::new()));
-        let in_hand = || in_hand.lock().expect("nothing panics under this lock");
-        let calls = futures::stream::poll_fn(|context| waiting.poll_recv(context)).take_until(ended);
-        let answered = calls.map(|Call { sequence, answer }| async move {
-            if !in_hand().insert(sequence) {
-                return 0;
-            }
-            let is_ours = |message: &Message| {
-                filters.iter().any(|filter| Subject::covers(filter, &self.log.prefixed(&message.subject)))
-            };
-            let verdict = match self.log.message(sequence).await {
-                Ok(Some(message)) if is_ours(&message) => Ok(self.engine.handle_message(&message).await),
-                Ok(Some(_)) => Ok(Verdict::Done),
-                Ok(None) => Err("the log has no event at that `sequence`"),
-                Err(error) => Ok(self.engine.wait_out(sequence, &error.to_string())),
-            };
-            in_hand().remove(&sequence);
-            answer.send(verdict).ok();
-            if matches!(verdict, Ok(Verdict::Done | Verdict::Failed)) { sequence } else { 0 }
-        });
-        answered
-            .buffer_unordered(MOST_IN_HAND)
-            .fold(0, |highest, sequence| std::future::ready(highest.max(sequence)))
-            .await
-    }
-
-    /// A replica hears of newer settings a moment late. What it handled past their `resync` needs another sweep.
+    /// A replica hears of newer settings a moment late. What it handled or wrote past their `resync` needs another sweep.
     async fn hand_over(&self, highest: u64) -> Result<(), LogError> {
         let subject = self.function.system_topic(self.cluster()).subject(Notice::Resync).to_string();
         if let Some(latest) = self.log.latest(&subject).await?.event()
             && let Data::Resync(resync) = &latest.data
-            && resync.settings != self.function.hash
             && latest.sequence < highest
+            && !self.engine.is_in_force().await?
         {
             let reason = "A replica with earlier settings handled later events.";
             self.function.ask_for_sweep(self.log, self.cluster(), &resync.settings, reason).await?;

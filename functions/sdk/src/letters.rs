@@ -74,9 +74,7 @@ impl DeadLetter {
         let subject = self.topic.subject(Outcome::Resolved);
         let data = OutcomeData { reason: reason.to_owned(), actions: Vec::new(), ..self.data.clone() };
         let id = token::digest(format!("{subject} {}", self.sequence));
-        let mut envelope = Envelope::new(&subject, id, Timestamp::now(), data);
-        envelope.clusteruid.clone_from(&self.cluster_uid);
-        let envelope = envelope.about(&self.data.target.object, self.data.target.uid.as_deref());
+        let envelope = Envelope::of_outcome(&subject, id, data, self.cluster_uid.clone());
         log.publish(&log.prepare(subject, envelope, Fence::Id, None)).await.map(drop)
     }
 
@@ -102,6 +100,10 @@ impl Letters {
     pub fn note(&mut self, event: &Event) {
         let Some((outcome @ (Outcome::Failed | Outcome::Resolved), data)) = event.outcome() else { return };
         let topic = event.topic().clone();
+        // The `resolved` of an earlier letter can land late.
+        if outcome == Outcome::Resolved && self.open.get(&topic).is_some_and(|open| open.data.cause != data.cause) {
+            return;
+        }
         if let Some(closed) = self.open.remove(&topic)
             && self.by_cause.get_mut(closed.cause_topic()).is_some_and(|set| set.remove(&topic) && set.is_empty())
         {

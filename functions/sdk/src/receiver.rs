@@ -2,7 +2,7 @@
 //!
 //! A request only says which event is due. The event itself is read from the log, so no caller can make one up.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::HashSet, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::{
@@ -13,26 +13,29 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
+use futures::StreamExt;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use wakeline_bus::{
     http::{bears, read_body},
+    log::Message,
     program::Program,
     settings::HttpSettings,
 };
+use wakeline_schemas::Subject;
 
-use crate::Verdict;
+use crate::{Engine, Verdict, pump::MOST_IN_HAND};
 
 /// Longer, and the replica is standing by or busy. Another may take the event.
 const TAKEN_WITHIN: Duration = Duration::from_secs(5);
 
 /// One request. Dropping it asks for the event again.
-pub(crate) struct Call {
-    pub sequence: u64,
-    pub answer: oneshot::Sender<Result<Verdict, &'static str>>,
+struct Call {
+    sequence: u64,
+    answer: oneshot::Sender<Result<Verdict, &'static str>>,
 }
 
 /// The requests that wait for the runtime.
-pub(crate) struct Calls(pub Mutex<mpsc::Receiver<Call>>);
+pub(crate) struct Calls(Mutex<mpsc::Receiver<Call>>);
 
 struct Receiver {
     settings: HttpSettings,
@@ -53,6 +56,34 @@ impl Calls {
         let routes = Router::new().route("/healthz", get(async || "ok\n")).fallback(post(answer));
         tokio::spawn(axum::serve(listener, routes.with_state(Arc::new(Receiver { settings, calls }))).into_future());
         Ok(Self(Mutex::new(waiting)))
+    }
+
+    /// Answers requests until `ended`, then those in hand. Gives the highest sequence that it finished.
+    pub async fn take(&self, engine: &Engine, filters: &[String], ended: impl Future<Output = ()>) -> u64 {
+        let (mut waiting, in_hand) = (self.0.lock().await, std::sync::Mutex::new(HashSet::new()));
+        let in_hand = || in_hand.lock().expect("nothing panics under this lock");
+        let calls = futures::stream::poll_fn(|context| waiting.poll_recv(context)).take_until(ended);
+        let answered = calls.map(|Call { sequence, answer }| async move {
+            if !in_hand().insert(sequence) {
+                return 0;
+            }
+            let is_ours = |message: &Message| {
+                filters.iter().any(|filter| Subject::covers(filter, &engine.log().prefixed(&message.subject)))
+            };
+            let verdict = match engine.log().message(sequence).await {
+                Ok(Some(message)) if is_ours(&message) => Ok(engine.handle_message(&message).await),
+                Ok(Some(_)) => Ok(Verdict::Done),
+                Ok(None) => Err("the log has no event at that `sequence`"),
+                Err(error) => Ok(engine.wait_out(sequence, &error.to_string())),
+            };
+            in_hand().remove(&sequence);
+            answer.send(verdict).ok();
+            if matches!(verdict, Ok(Verdict::Done | Verdict::Failed)) { sequence } else { 0 }
+        });
+        answered
+            .buffer_unordered(MOST_IN_HAND)
+            .fold(0, |highest, sequence| std::future::ready(highest.max(sequence)))
+            .await
     }
 }
 

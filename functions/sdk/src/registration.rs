@@ -13,8 +13,6 @@ use crate::{
     trigger::{sweep_filters, wake_filters},
 };
 
-const SUPERSEDED_KEPT: usize = 16;
-
 /// What registering did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Registered {
@@ -75,9 +73,7 @@ impl Loaded {
             if self.is_in_force(&existing.registration) && prefixed.eq(existing.info.config.filter_subjects.clone()) {
                 return Ok(Registered::Unchanged);
             }
-            let Registration { settings, superseded: earlier, .. } = &existing.registration;
-            let others = [settings].into_iter().chain(earlier).filter(|hash| !hash.is_empty() && **hash != self.hash);
-            superseded = others.take(SUPERSEDED_KEPT).cloned().collect();
+            superseded = existing.registration.superseded_by(&self.hash);
         }
         let mut registration = Registration {
             cluster: cluster.to_owned(),

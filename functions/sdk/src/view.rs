@@ -150,8 +150,8 @@ impl View {
         Self { world, sequence, trusted: None }
     }
 
-    pub(crate) fn trusting(world: Arc<dyn World>, event: &Event) -> Self {
-        Self { trusted: Some(event.clone()), ..Self::new(world, event.sequence) }
+    pub(crate) fn trusting(world: Arc<dyn World>, event: &Event, sequence: u64) -> Self {
+        Self { trusted: Some(event.clone()), ..Self::new(world, sequence) }
     }
 
     /// The time: in a replay, that of the event.

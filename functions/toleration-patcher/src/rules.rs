@@ -16,7 +16,7 @@ pub struct Rule {
     #[serde(default)]
     namespaces: Vec<DnsLabel>,
     namespace_selector: Option<Selector>,
-    /// Over an object's own labels or those of its Pod template.
+    /// Over the labels of a workload, its Pod template and its owners, taken together.
     selector: Option<Selector>,
     when: Option<Condition>,
     pub target: Reach,

@@ -1,4 +1,4 @@
-//! Holds the log against three other witnesses: the writer's record, the cluster, and the API server's audit log.
+//! Holds the log against other witnesses: the writer's record, the cluster, the API server's audit log, and a receiver.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -8,11 +8,11 @@ use std::{
 
 use jiff::Timestamp;
 use serde_json::Value;
-use wakeline_lab::{Logged, Rig, check_chains};
+use wakeline_lab::{Logged, Received, Receiver, Rig, check_chains};
 use wakeline_schemas::Object;
 
 use super::writer::{Change, LABEL, SPOT};
-use crate::{apply_patch, json_lines};
+use crate::{apply_patch, json_lines, sorted};
 
 const KINDS: [&str; 4] = ["ConfigMap", "Node", "Service", "Deployment"];
 
@@ -20,6 +20,9 @@ pub struct Evidence {
     pub events: Vec<Logged>,
     changes: Vec<Change>,
     cluster: Vec<Object>,
+    records: Vec<Object>,
+    /// The ids of what the forwarder delivered, in order.
+    delivered: Vec<Value>,
     /// The functions' successful writes.
     audited: Vec<Value>,
     namespace: String,
@@ -42,7 +45,7 @@ fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), String>
 }
 
 impl Evidence {
-    pub async fn gather(rig: &Rig, audit_log: &Path, changes: Vec<Change>) -> Self {
+    pub async fn gather(rig: &Rig, audit_log: &Path, receiver: &Receiver, changes: Vec<Change>) -> Self {
         let (namespace, mut cluster) = (rig.namespace.clone(), rig.api.list("/api/v1/nodes").await);
         for (api, plural) in [("api/v1", "configmaps"), ("api/v1", "services"), ("apis/apps/v1", "deployments")] {
             cluster.extend(rig.api.list(&format!("/{api}/namespaces/{namespace}/{plural}")).await);
@@ -51,7 +54,9 @@ impl Evidence {
         audited.retain(|entry| {
             text(&entry["userAgent"]).starts_with("wakeline") && entry["responseStatus"]["code"].as_u64() < Some(300)
         });
-        Self { events: rig.events(">").await, changes, cluster, audited, namespace }
+        let records = rig.api.list("/apis/wakeline.io/v1alpha1/pluginregistrations").await;
+        let delivered = receiver.requests().iter().map(Received::json).map(|mut event| event["id"].take()).collect();
+        Self { events: rig.events(">").await, changes, cluster, records, delivered, audited, namespace }
     }
 
     fn states(&self) -> impl Iterator<Item = &Logged> {
@@ -87,6 +92,23 @@ impl Evidence {
                 )
             };
             ensure(is_done, || format!("no function has dealt with {}: {:?}", object.reference(), said()))?;
+        }
+        let nodes = self.cluster.iter().filter(|object| object.kind() == "Node");
+        let wanted = sorted(nodes.map(|node| (node.uid().to_owned(), "Registered")).collect());
+        let owner = |record: &Object| record.owners().map(|owner| owner.uid).collect::<String>();
+        let kept =
+            sorted(self.records.iter().map(|record| (owner(record), text(&record["status"]["phase"]))).collect());
+        ensure(kept == wanted, || format!("the registrar has {kept:?} for {wanted:?}"))?;
+        self.check_deliveries()
+    }
+
+    /// Each event of a ConfigMap has come, and first after the one before it.
+    fn check_deliveries(&self) -> Result<(), String> {
+        let first: HashMap<&Value, usize> = self.delivered.iter().enumerate().rev().map(|(at, id)| (id, at)).collect();
+        let mut latest = HashMap::new();
+        for event in self.states().filter(|event| event["kind"] == "ConfigMap") {
+            let at = first.get(&event["id"]).ok_or_else(|| format!("{event:?} was not forwarded"))?;
+            ensure(latest.insert(event.name(), at) < Some(at), || format!("{event:?} was forwarded out of order"))?;
         }
         Ok(())
     }
@@ -163,12 +185,14 @@ impl Evidence {
             let left = announced.entry((program.to_owned(), name)).or_default();
             *left -= 1;
             ensure(*left >= 0, || format!("a write was unannounced: {entry}"))?;
-            let owner_had_gone = |change: &Change| {
-                change.is_deletion
-                    && change.object.name() == name
-                    && Some(change.began) < time(&entry["stageTimestamp"])
+            let is_owner = |owner: &Object| match text(&entry["objectRef"]["resource"]) {
+                "services" => owner.name() == name,
+                "pluginregistrations" => name.starts_with(&format!("{}-toy-csi", owner.name())),
+                _ => false,
             };
-            let is_due = entry["objectRef"]["resource"] == "services" && self.changes.iter().any(owner_had_gone);
+            let is_due = self.changes.iter().any(|change| {
+                change.is_deletion && is_owner(&change.object) && Some(change.began) < time(&entry["stageTimestamp"])
+            });
             ensure(entry["verb"] != "delete" || is_due, || format!("the wrong thing was deleted: {entry}"))?;
         }
         let letter = self.events.iter().find(|event| event.action() == "failed");
@@ -183,6 +207,8 @@ impl fmt::Display for Evidence {
         let near = self.changes.iter().filter(|change| !change.is_deletion && self.is_in_a_gap(change)).count();
         let spared = self.cluster.iter().filter(|object| object.kind() == "Service" && self.is_spared(object)).count();
         write!(f, "{changes} changes, {events} events, {writes} writes by functions, {spared} Services spared, ")?;
+        let late = self.events.iter().filter(|event| event.reason().contains("an earlier bridge sent")).count();
+        write!(f, "{} requests forwarded, {late} lists after a late event, ", self.delivered.len())?;
         write!(f, "{gaps} gaps of ConfigMaps; gaps span {near} creations and updates")
     }
 }

@@ -11,8 +11,9 @@ use wakeline_lab::{Process, Relay, Rig};
 use super::writer::Writer;
 
 /// The bridges are harmed most.
-const TARGETS: [usize; 6] = [0, 0, 1, 2, 3, 4];
-const PROGRAMS: [&str; 5] = ["bridge", "node-labeller", "cascade-cleaner", "toleration-patcher", "plugin-registrar"];
+const TARGETS: [usize; 8] = [0, 0, 0, 1, 2, 3, 4, 5];
+const PROGRAMS: [&str; 6] =
+    ["bridge", "node-labeller", "cascade-cleaner", "toleration-patcher", "plugin-registrar", "forwarder"];
 
 struct Replica {
     command: Command,

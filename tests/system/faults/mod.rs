@@ -7,7 +7,7 @@ mod writer;
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use wakeline_lab::{ControlPlane, Folder, Logged, Rig, apps, eventually};
+use wakeline_lab::{ControlPlane, Folder, Logged, Receiver, Rig, apps, eventually};
 
 use self::{checker::Evidence, fleet::Fleet, writer::Writer};
 
@@ -23,6 +23,11 @@ grace = '1s'
 unknown_policy = true
 deletion_budget = '10000/1m'
 [functions.plugin-registrar]
+fight_limit = '1000/1s'
+[[functions.forwarder.routes]]
+name = 'maps'
+subjects = ['wakeline.k8s.lab.core.configmap.NAMESPACE.>']
+url = 'RECEIVER'
 [functions.toleration-patcher]
 rollout_budget = '10000/1m'
 [[functions.toleration-patcher.rules]]
@@ -42,7 +47,8 @@ async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
         [format!("--audit-policy-file={}", policy.display()), format!("--audit-log-path={}", audit_log.display())];
     let mut rig = Rig::on(Arc::new(ControlPlane::with_flags(&[&flags[0], &flags[1]])), 3).await;
     rig.plane.kubectl(&["apply", "-f", "-"], &rig.cli(&["crds"]).await);
-    rig.configure(SETTINGS);
+    let receiver = Receiver::start().await;
+    rig.configure(&SETTINGS.replace("RECEIVER", &receiver.url()));
     rig.cli(&["init"]).await;
     apps::deployment(&rig, "keeper", 0).await;
     apps::service(&rig, "shared", json!({"tier": "front"})).await;
@@ -60,7 +66,7 @@ async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
     fleet.heal_what_is_due(&mut rig, true);
     let changes = writer.finish();
     let mut evidence = eventually("the log and the functions have caught up", async || {
-        let evidence = Evidence::gather(&rig, &audit_log, changes.clone()).await;
+        let evidence = Evidence::gather(&rig, &audit_log, &receiver, changes.clone()).await;
         evidence.check_end().map(|()| evidence)
     })
     .await;

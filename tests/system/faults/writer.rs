@@ -1,4 +1,4 @@
-//! Keeps changing ConfigMaps, Nodes and apps, and remembers each change.
+//! Keeps changing ConfigMaps, apps, and Nodes with their CSINodes, and remembers each change.
 
 use std::{collections::HashMap, sync::Arc, thread::JoinHandle, time::Duration};
 
@@ -78,6 +78,9 @@ impl Work {
         let (object, is_deletion) = match self.living.remove(&name) {
             Some(object) if ends || kind == "Deployment" => {
                 self.api.delete_with(&object, json!({"propagationPolicy": "Background"})).await;
+                if let Some(drivers) = self.living.remove(&format!("{name}'s drivers")) {
+                    self.api.delete(&drivers).await;
+                }
                 (object, true)
             }
             Some(object) => {
@@ -94,6 +97,11 @@ impl Work {
                 (self.create("apps/v1", kind, &name, json!({"spec": spec})).await, false)
             }
             None => {
+                if kind == "Node" {
+                    let spec = json!({"spec": {"drivers": [{"name": "toy.csi", "nodeID": name}]}});
+                    let drivers = self.create("storage.k8s.io/v1", "CSINode", &name, spec).await;
+                    self.living.insert(format!("{name}'s drivers"), drivers);
+                }
                 let labels = json!({SPOT: if number % 3 == 0 { "on-demand" } else { "spot" }});
                 (self.create("v1", kind, &name, json!({"metadata": {"labels": labels}})).await, false)
             }
@@ -104,7 +112,7 @@ impl Work {
 
     async fn create(&self, api_version: &str, kind: &str, name: &str, mut rest: Value) -> Object {
         (rest["apiVersion"], rest["kind"], rest["metadata"]["name"]) = (api_version.into(), kind.into(), name.into());
-        rest["metadata"]["namespace"] = (kind != "Node").then_some(self.namespace.as_str()).into();
+        rest["metadata"]["namespace"] = (!kind.ends_with("Node")).then_some(self.namespace.as_str()).into();
         self.api.create(rest).await
     }
 }

@@ -6,7 +6,7 @@ use wakeline_bus::{LeaseGuard, log::Fence, patiently};
 use wakeline_schemas::{Action, Data, Event, Outcome, Topic, token};
 
 use super::{
-    Engine, Failure, Trouble,
+    Engine, Failure, SOON, Trouble,
     outcomes::{Occasion, Statement},
 };
 use crate::{Error, Plan, Result, Step, World, function::contain, live::Written};
@@ -21,6 +21,8 @@ enum Taken {
     Done,
     Outdated,
     HeldUntil(Timestamp),
+    /// Another replica may have acted since the decision.
+    LeaseLapsed,
 }
 
 impl Engine {
@@ -44,6 +46,7 @@ impl Engine {
                 Ok(Taken::Done) if step.ends_the_decision && !dry_run => return Ok(Progress::DecideAgain),
                 Ok(Taken::Done) => continue,
                 Ok(Taken::Outdated) => return Ok(Progress::DecideAgain),
+                Ok(Taken::LeaseLapsed) => return Ok(Progress::Settled(Some(Timestamp::now() + SOON))),
                 Ok(Taken::HeldUntil(time)) => waits.push(time),
                 Err(Error::Outage(cause)) => outage = Some(cause),
                 Err(Error::Refusal(reason)) => {
@@ -99,8 +102,10 @@ impl Engine {
 
         let version = step.seen.as_ref().map_or("", |seen| seen.resource_version());
         self.publish(&self.outcome(Outcome::Started, occasion, statement, version, Fence::Id), statement).await?;
-        if let Some(lease) = lease {
-            lease.confirmed().await;
+        if let Some(lease) = lease
+            && !lease.is_unbroken().await
+        {
+            return Ok(Taken::LeaseLapsed);
         }
         match &step.effect {
             Some(effect) => contain(effect.apply()).await?,

@@ -8,7 +8,7 @@ use std::{
 
 use futures::StreamExt;
 use wakeline_bus::log::Start;
-use wakeline_schemas::{Change, Data, Event, Resync, Retry, Subject, Topic};
+use wakeline_schemas::{Change, Data, Event, Retry, Subject, Topic};
 
 use super::{Engine, SOON, Verdict};
 use crate::{Result, World};
@@ -18,13 +18,14 @@ use crate::{Result, World};
 pub struct Sweeps(Mutex<HashMap<u64, Vec<Topic>>>);
 
 impl Engine {
-    pub(super) async fn sweep(&self, event: &Event, resync: &Resync) -> Result<Verdict> {
+    pub(super) async fn sweep(&self, event: &Event) -> Result<Verdict> {
         let latest = self.log().latest(&event.subject.to_string()).await?.event();
         if latest.is_some_and(|latest| latest.sequence > event.sequence) {
             self.sweeps.0.lock().expect("nothing panics under this lock").remove(&event.sequence);
             return Ok(Verdict::Done);
         }
-        if resync.settings != self.function.hash {
+        // Not by the hash in the event: one that earlier settings asked for can land last.
+        if !self.is_in_force().await? {
             return Ok(Verdict::Later(SOON));
         }
         let unfinished = self.sweeps.0.lock().expect("nothing panics under this lock").remove(&event.sequence);

@@ -9,7 +9,10 @@ mod locks;
 mod outcomes;
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -20,10 +23,10 @@ use tokio_util::sync::CancellationToken;
 use wakeline_bus::{
     Backoff, Lease, LeaseGuard,
     cluster::IdentityError,
-    log::Log,
+    log::{Log, LogError, Message},
     program::metrics::{Counter, Gauge},
 };
-use wakeline_schemas::{Action, Data, Event, Target, token};
+use wakeline_schemas::{Action, Change, Data, Event, Target, token};
 
 use self::{
     apply::Progress, breaker::Breaker, budget::Budgets, commands::Sweeps, gate::Gate, locks::KeyLocks,
@@ -85,6 +88,7 @@ pub struct Engine {
     sweeps: Sweeps,
     tries: Mutex<LruCache<u64, Tries>>,
     letters: Mutex<Letters>,
+    last_applied: AtomicU64,
 }
 
 impl Engine {
@@ -103,6 +107,7 @@ impl Engine {
             sweeps: Sweeps::default(),
             tries: Mutex::new(LruCache::new(100_000)),
             letters: Mutex::default(),
+            last_applied: AtomicU64::new(0),
         }
     }
 
@@ -114,11 +119,20 @@ impl Engine {
         }
     }
 
+    /// Handles a delivered message, which may be no event.
+    pub(crate) async fn handle_message(&self, message: &Message) -> Verdict {
+        match self.log().open(message).await {
+            Ok(Ok(event)) => self.handle(&event).await,
+            Ok(Err(unfit)) => self.set_aside(message, &unfit).await,
+            Err(error) => self.wait_out(message.sequence, &error.to_string()),
+        }
+    }
+
     /// Handles an event of the log: a change, or a `resync` or `retry` for this function.
-    pub async fn handle(&self, event: &Event) -> Verdict {
+    async fn handle(&self, event: &Event) -> Verdict {
         let result = match &event.data {
             _ if event.is_replayed() => return Verdict::Done,
-            Data::Resync(resync) => Box::pin(self.sweep(event, resync)).await,
+            Data::Resync(_) => Box::pin(self.sweep(event)).await,
             Data::Retry(retry) => Box::pin(self.retry(retry)).await,
             _ => {
                 let verdict = self.handle_change(event).await;
@@ -159,7 +173,14 @@ impl Engine {
         if !self.gate.belongs_here(&self.world, event).await.map_err(trouble)? {
             return Ok(None);
         }
-        let first = self.decide(event, View::trusting(self.world.clone(), event)).await;
+        let mut sequence = event.sequence;
+        // Nothing follows a deletion, so a decision on a half-filled view would never be made up for.
+        if event.change() == Some(Change::Deleted) {
+            let whole_since = Box::pin(self.gate.whole_since(&self.world, &self.function)).await.map_err(trouble)?;
+            let Some(whole_since) = whole_since else { return Ok(Some(SOON / 2)) };
+            sequence = sequence.max(whole_since);
+        }
+        let first = self.decide(event, View::trusting(self.world.clone(), event, sequence)).await;
         if first.as_ref().is_ok_and(Plan::is_empty) {
             return Ok(None);
         }
@@ -184,11 +205,7 @@ impl Engine {
         let name = format!("work.{}.{}", self.consumer_name(), token::digest(key));
         let lease = Lease::try_acquire(self.log(), &name).await.map_err(|error| trouble(error.into()))?;
         let Some(lease) = lease else { return Ok(Some(SOON)) };
-        let guard = lease.guard();
-        let result = tokio::select! {
-            result = self.converge(event, sequence, None, Some(&guard)) => result,
-            () = guard.lost() => Ok(Some(SOON)),
-        };
+        let result = self.converge(event, sequence, None, Some(&lease.guard())).await;
         lease.release().await;
         result
     }
@@ -276,7 +293,22 @@ impl Engine {
         &self.world
     }
 
-    fn log(&self) -> &Log {
+    /// The sequence of its latest `applied`.
+    pub(crate) fn last_applied(&self) -> u64 {
+        self.last_applied.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn stop_sweeping(&self) {
+        self.stop.cancel();
+    }
+
+    /// Whether the function's consumer has these settings on record.
+    pub(crate) async fn is_in_force(&self) -> Result<bool, LogError> {
+        let consumer = self.log().function_consumer(&self.consumer_name()).await?;
+        Ok(consumer.is_some_and(|consumer| self.function.is_in_force(&consumer.registration)))
+    }
+
+    pub(crate) fn log(&self) -> &Log {
         &self.world.log
     }
 

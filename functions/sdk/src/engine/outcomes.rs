@@ -1,5 +1,7 @@
 //! Tells the log what a function does.
 
+use std::sync::atomic::Ordering;
+
 use jiff::Timestamp;
 use serde_json::json;
 use wakeline_bus::{
@@ -67,9 +69,8 @@ impl Engine {
             dry_run: self.function.table.runtime.dry_run,
         };
         let id = token::digest(format!("{subject} {distinction} {}", json!([&occasion.id, &data])));
-        let mut envelope =
-            Envelope::new(&subject, id, Timestamp::now(), data).about(&target.object, target.uid.as_deref());
-        (envelope.causationid, envelope.clusteruid) = (occasion.id.clone(), occasion.cluster_uid.clone());
+        let mut envelope = Envelope::of_outcome(&subject, id, data, occasion.cluster_uid.clone());
+        envelope.causationid.clone_from(&occasion.id);
         if let Some((traceparent, since)) = &occasion.trace {
             envelope.traceparent = Some(traceparent.clone());
             let attributes = [("wakeline.subject", &*subject.to_string()), ("wakeline.reason", &envelope.data.reason)];
@@ -79,7 +80,7 @@ impl Engine {
     }
 
     pub(super) async fn publish(&self, outcome: &Publication, statement: Statement<'_>) -> Result<(), LogError> {
-        self.log().publish(outcome).await?;
+        let sequence = self.log().publish(outcome).await?;
         let (function, what) = (self.function.name(), outcome.subject.last.as_str());
         OUTCOMES.add([function, what], 1);
         let line =
@@ -87,6 +88,10 @@ impl Engine {
         match what.parse() {
             Ok(Outcome::Started) => {}
             Ok(Outcome::Failed) => tracing::warn!("{}", line()),
+            Ok(Outcome::Applied) => {
+                self.last_applied.fetch_max(sequence, Ordering::Relaxed);
+                tracing::info!("{}", line());
+            }
             _ => tracing::info!("{}", line()),
         }
         Ok(())
@@ -126,15 +131,6 @@ impl Engine {
         }
         let letter = self.outcome(Outcome::Failed, occasion, statement, &Timestamp::now().to_string(), Fence::Id);
         self.publish(&letter, statement).await
-    }
-
-    /// Handles a delivered message, which may be no event.
-    pub(crate) async fn handle_message(&self, message: &Message) -> Verdict {
-        match self.log().open(message).await {
-            Ok(Ok(event)) => self.handle(&event).await,
-            Ok(Err(unfit)) => self.set_aside(message, &unfit).await,
-            Err(error) => self.wait_out(message.sequence, &error.to_string()),
-        }
     }
 
     pub(super) async fn set_aside(&self, message: &Message, unfit: &Unfit) -> Verdict {

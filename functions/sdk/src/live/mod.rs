@@ -15,10 +15,7 @@ pub(crate) use api::{Api, Written};
 use async_trait::async_trait;
 pub use direct::DirectWorld;
 use jiff::Timestamp;
-use wakeline_bus::{
-    cluster::{Catalog, Cluster},
-    log::Log,
-};
+use wakeline_bus::{cluster::Catalog, log::Log};
 use wakeline_schemas::{Event, GroupKind, Object, Topic};
 
 use self::{clusters::Clusters, indexer::Indexer, recent::Recent};
@@ -34,12 +31,8 @@ pub struct LiveWorld {
 }
 
 impl LiveWorld {
-    /// The cluster that the log knows as `name`. `program` is the field manager of its writes.
-    pub fn new(log: Log, name: &str, cluster: Cluster, program: &str) -> Self {
-        Self::with(log, name, Api::new(cluster, program).into())
-    }
-
-    pub(crate) fn with(log: Log, name: &str, home: Arc<Api>) -> Self {
+    /// The cluster that the log knows as `name`.
+    pub(crate) fn new(log: Log, name: &str, home: Arc<Api>) -> Self {
         let clusters = Clusters::new(home);
         Self { log, name: name.to_owned(), clusters, indexers: Mutex::default(), recent: Recent::default() }
     }

@@ -81,6 +81,11 @@ impl Sandbox {
         self.remove(&reference(of), true)
     }
 
+    /// Like [`Self::delete`], with the log lagging: only live reads see it.
+    pub fn delete_unlogged(&self, of: &Event) {
+        self.world.state().objects.remove(&reference(of));
+    }
+
     /// Says what a plugin agent would.
     pub fn plugin(&self, change: PluginChange, plugin: PluginData) -> Event {
         self.publish(plugin.topic(CLUSTER).subject(change), |_| (), Data::Plugin(plugin.into()))
@@ -153,7 +158,7 @@ impl Sandbox {
                 if again { state.pending[due[chosen]].1.clone() } else { state.pending.remove(due[chosen]).1 }
             };
             // As in the runtime, an event whose own object calls for nothing is done.
-            let trusting = View::trusting(self.world.clone(), &event);
+            let trusting = View::trusting(self.world.clone(), &event, event.sequence);
             if self
                 .function
                 .decide(&event, &trusting)
@@ -163,9 +168,9 @@ impl Sandbox {
                 continue;
             }
             let plan = self.decide(&event);
-            let applied = plan.steps.iter().all(|step| self.apply(step));
+            let is_finished = plan.steps.iter().all(|step| self.apply(step) && !step.ends_the_decision);
             let mut state = self.world.state();
-            let at_once = (!applied || (plan.decide_again && !plan.steps.is_empty())).then_some(state.now);
+            let at_once = (!is_finished || (plan.decide_again && !plan.steps.is_empty())).then_some(state.now);
             state.pending.extend(at_once.or(plan.look_again).map(|time| (time, event)));
         }
         panic!("{} does not converge", self.function.name());
