@@ -8,7 +8,7 @@ use wakeline_bus::{
     sources::{Health, Sources, sources_key},
 };
 
-pub static ACTIVE: Gauge<0> = Gauge::new("bridge_active", "1 on the replica that holds the lease", []);
+pub(crate) static ACTIVE: Gauge<0> = Gauge::new("bridge_active", "1 on the replica that holds the lease", []);
 static WATCHING: Gauge<1> = Gauge::new("bridge_watching", "1 while a resource is being watched", ["resource"]);
 
 #[derive(Default)]

@@ -419,7 +419,7 @@ fn a_shared_service_waits_until_the_log_has_its_last_users_deletion() {
     assert!(deleted(&sandbox).is_empty());
     sandbox.put_unlogged(canary.object().unwrap().clone().into_value());
     sandbox.delete(&canary);
-    assert!(deleted(&sandbox).contains(&"web".to_owned()));
+    assert_eq!(deleted(&sandbox), ["svc"]);
 }
 
 #[test]
