@@ -984,7 +984,9 @@ components:
         reason:
           type: string
         settings:
-          description: The hash of the settings that the sweep must run with.
+          description: >-
+            The hash of the settings that it was asked for. The sweep runs with those that
+            are in force.
           type: string
       required:
       - settings

@@ -70,7 +70,7 @@ pub struct Span {
 /// Asks a function to look at every existing object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resync {
-    /// The hash of the settings that the sweep must run with.
+    /// The hash of the settings that it was asked for. The sweep runs with those that are in force.
     pub settings: String,
     pub reason: String,
 }

@@ -9,6 +9,9 @@ use crate::{
     usage::{can_be_used, uses},
 };
 
+/// How long a deletion that has happened is awaited in the log.
+const LONGEST_LAG: SignedDuration = SignedDuration::from_mins(5);
+
 impl Deletion<'_> {
     /// Another workload that used `object` has gone too. It may yet come back, or have asked for things to stay.
     pub async fn defers_to_others(&self, object: &Object, view: &View) -> Result<Option<Fate>> {
@@ -28,6 +31,10 @@ impl Deletion<'_> {
                     }
                     // Its deletion has yet to reach the log.
                     Some(change) if change.is_present() && view.live_get(&other.reference()).await?.is_none() => {
+                        if view.now() > self.event.time + self.grace + LONGEST_LAG {
+                            let why = format!("{} used it too, and the log lacks its deletion", other.reference());
+                            return Ok(Some(Fate::Stays(why)));
+                        }
                         view.now() + LOG_SKEW
                     }
                     _ => continue,

@@ -423,6 +423,15 @@ fn a_shared_service_waits_until_the_log_has_its_last_users_deletion() {
 }
 
 #[test]
+fn a_shared_service_stays_if_the_log_never_gets_its_last_users_deletion() {
+    let (sandbox, web, _) = app();
+    let (canary, deletion) = (sandbox.put(deployment("canary", "web")), sandbox.delete(&web));
+    sandbox.delete_unlogged(&canary);
+    sandbox.advance(600);
+    assert_spared(&sandbox, &deletion, "the log lacks its deletion");
+}
+
+#[test]
 fn a_shared_service_stays_if_another_user_may_have_orphaned_it() {
     let ending = |finalizers: Value| json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": finalizers}});
     for is_inferred in [false, true] {

@@ -130,10 +130,7 @@ impl<'a> Courier<'a> {
         let (mut tries, mut failures) = (0, 0);
         loop {
             let turn = self.requests.acquire().await;
-            if let Some(pace) = &self.pace {
-                pace.lock().await.tick().await;
-            }
-            lease.confirmed().await;
+            self.wait_until_due(lease).await;
             let (why, status, after) = match parcel.request(&self.client, self.route) {
                 Ok(request) => match http::deliver(request).await {
                     Delivery::Taken => break DELIVERIES.add([&self.route.name, "taken"], 1),
@@ -154,6 +151,14 @@ impl<'a> Courier<'a> {
             tries = tries.saturating_add(1);
         }
         Ok(())
+    }
+
+    async fn wait_until_due(&self, lease: &LeaseGuard) {
+        let Some(pace) = &self.pace else { return lease.confirmed().await };
+        // Held throughout, or all that waited for the lease would leave at once.
+        let mut pace = pace.lock().await;
+        pace.tick().await;
+        lease.confirmed().await;
     }
 
     async fn say(&self, outcome: Outcome, event: &Event, reason: String) {

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use wakeline_bus::{Backoff, Lease, LeaseGuard, consumers::FunctionConsumer, log::LogError, program::Program};
+use wakeline_bus::{
+    Backoff, Lease, LeaseGuard, consumers::FunctionConsumer, log::LogError, program::Program, report_outage,
+};
 use wakeline_schemas::{Notice, Span};
 
 use crate::{courier::Courier, queue};
@@ -57,10 +59,11 @@ impl Turn<'_> {
         let Courier { forwarder, route, log, cluster, .. } = self.courier;
         match log.function_consumer(&self.name).await? {
             Some(consumer) if self.is_superseded(&consumer) => return Ok(()),
-            Some(consumer) => self.report_loss(&consumer).await?,
-            None => {}
+            Some(consumer) if consumer.registration.settings == forwarder.table.hash() => {
+                self.report_loss(&consumer).await
+            }
+            _ => drop(forwarder.register_route(route, log, cluster).await?),
         }
-        forwarder.register_route(route, log, cluster).await?;
         let ended = self.program.stop.child_token();
         let watching = async {
             self.displaced().await;
@@ -80,13 +83,14 @@ impl Turn<'_> {
             tokio::time::sleep(self.program.settings.log.retention.0.div_f32(10.0).min(CHECK_EVERY)).await;
             match self.courier.log.function_consumer(&self.name).await {
                 Ok(Some(consumer)) if self.is_superseded(&consumer) => return,
-                Ok(Some(consumer)) => drop(self.report_loss(&consumer).await),
+                Ok(Some(consumer)) => self.report_loss(&consumer).await,
                 Ok(None) | Err(_) => {}
             }
         }
     }
 
-    async fn report_loss(&self, consumer: &FunctionConsumer) -> Result<(), LogError> {
+    /// Deliveries go on if this fails.
+    async fn report_loss(&self, consumer: &FunctionConsumer) {
         let Courier { forwarder, route, log, cluster, .. } = self.courier;
         let say_gap = |from| async move {
             let reason = "The log dropped events before the route had delivered them.";
@@ -94,6 +98,8 @@ impl Turn<'_> {
             let span = Span { from, to: Timestamp::now(), reason: reason.to_owned(), namespace: None };
             log.publish(&log.notice(&forwarder.system_topic(cluster, route), Notice::Gap, None, span)).await.map(drop)
         };
-        consumer.check_for_loss(log, say_gap).await
+        if let Err(error) = consumer.check_for_loss(log, say_gap).await {
+            report_outage(&format!("the route {} cannot keep its bookmark: {error}", route.name));
+        }
     }
 }
