@@ -7,11 +7,13 @@ use async_nats::jetstream::{
     consumer::{AckPolicy, DeliverPolicy, pull},
 };
 use futures::StreamExt;
+use jiff::Timestamp;
 use serde_json::Value;
 
 #[derive(Clone)]
 pub struct Logged {
     pub sequence: u64,
+    pub stored: Timestamp,
     pub subject: String,
     pub content_type: Option<String>,
     pub event: Value,
@@ -74,6 +76,7 @@ pub(crate) async fn read(jetstream: &jetstream::Context, filter: &str) -> Result
             tokio::time::timeout(Duration::from_secs(3), messages.next()).await?.ok_or("the consumer ended")??;
         events.push(Logged {
             sequence: message.info()?.stream_sequence,
+            stored: Timestamp::from_nanosecond(message.info()?.published.unix_timestamp_nanos())?,
             subject: message.subject.to_string(),
             content_type: message.headers.as_ref().and_then(|headers| Some(headers.get("Content-Type")?.to_string())),
             event: serde_json::from_slice(&message.payload).unwrap_or_default(),

@@ -366,7 +366,9 @@ async fn a_write_or_a_resync_of_earlier_settings_that_comes_late_is_followed_by_
 #[tokio::test]
 async fn a_deletion_waits_for_the_first_sync() {
     let (rig, proxy) = (Rig::new(1).await, Proxy::start(&wakeline_lab::ControlPlane::shared().kubeconfig()).await);
-    rig.configure("[bridge]\nwatch = []\n[functions.cascade-cleaner]\nnamespaces = ['NAMESPACE']\ndry_run = true");
+    rig.configure(
+        "[bridge]\nwatch = []\n[functions.cascade-cleaner]\nnamespaces = ['NAMESPACE']\ngrace = '0s'\ndry_run = true",
+    );
     rig.cli(&["init"]).await;
     proxy.inject(|request| request.contains("/services?").then_some(Fault::Silence));
     let _running = [rig.start_with(BRIDGE, &proxy.kubeconfig()), rig.start("wakeline-cascade-cleaner")];

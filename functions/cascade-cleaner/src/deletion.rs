@@ -2,7 +2,7 @@
 
 use wakeline_sdk::{prelude::*, schemas::Data};
 
-use crate::{Fate, LOG_SKEW};
+use crate::{Fate, IN_DOUBT_AFTER, LOG_SKEW};
 
 /// A deletion that has happened.
 pub struct Deletion<'a> {
@@ -83,7 +83,7 @@ impl Deletion<'_> {
                 after > if other.is_inferred() { SignedDuration::from_mins(-5) } else { -LOG_SKEW }
             }
             (Some(owner), Some(state)) => {
-                state.is_newer_than(owner) || (after > LOG_SKEW * 5 && other.change() != Some(Change::Listed))
+                state.is_newer_than(owner) || (after > IN_DOUBT_AFTER && other.change() != Some(Change::Listed))
             }
             _ => true,
         }

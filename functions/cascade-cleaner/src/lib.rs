@@ -23,6 +23,8 @@ pub use self::survey::{Fate, Verdict};
 const TOO_OLD: SignedDuration = SignedDuration::from_hours(1);
 /// Kinds are watched separately, so a dependent can reach the log a moment after its owner's deletion.
 const LOG_SKEW: SignedDuration = SignedDuration::from_secs(2);
+/// A watch that was interrupted lags by more. What it first sees later than this counts as younger than the deletion.
+const IN_DOUBT_AFTER: SignedDuration = SignedDuration::from_secs(10);
 
 /// Deletes what a deleted object leaves behind.
 #[derive(Deserialize, JsonSchema)]
@@ -130,7 +132,7 @@ impl Function for CascadeCleaner {
         let Some(owner) = event.object().filter(|_| event.change() == Some(Change::Deleted)) else { return Ok(plan) };
         let grace = SignedDuration::try_from(self.grace.0).unwrap_or_default();
         let mut candidates = self.candidates(owner, self.infers_for(owner), view).await?;
-        let due = event.time + if candidates.is_empty() { LOG_SKEW } else { grace };
+        let due = event.time + if candidates.is_empty() { grace.clamp(LOG_SKEW, IN_DOUBT_AFTER) } else { grace };
         if view.now() < due {
             plan.look_again_at(due);
             return Ok(plan);

@@ -330,6 +330,18 @@ fn a_dependent_created_or_edited_since_is_spared_but_a_status_is_no_edit() {
 }
 
 #[test]
+fn a_first_dependent_is_awaited_for_the_grace_but_two_to_ten_seconds() {
+    for (grace, awaited) in [("0s", 2), ("5s", 5), ("30s", 10)] {
+        let sandbox = sandbox(json!({"grace": grace}));
+        let deletion = sandbox.delete(&sandbox.put(deployment("web", "web")));
+        sandbox.advance(awaited - 1);
+        assert_eq!(sandbox.decide(&deletion).look_again, Some(deletion.time + SignedDuration::from_secs(awaited)));
+        sandbox.advance(1);
+        assert!(sandbox.decide(&deletion).is_empty(), "{grace}");
+    }
+}
+
+#[test]
 fn nothing_goes_while_the_log_lags_behind_a_dependent() {
     let (sandbox, web, _) = app();
     let deletion = sandbox.delete(&web);

@@ -11,7 +11,10 @@ use serde_json::Value;
 use wakeline_lab::{Logged, Received, Receiver, Rig, check_chains};
 use wakeline_schemas::Object;
 
-use super::writer::{Change, LABEL, SPOT};
+use super::{
+    GRACE,
+    writer::{Change, LABEL, SPOT},
+};
 use crate::{apply_patch, json_lines, sorted};
 
 const KINDS: [&str; 4] = ["ConfigMap", "Node", "Service", "Deployment"];
@@ -113,11 +116,11 @@ impl Evidence {
         Ok(())
     }
 
-    /// A dependent may be the younger if the deletion's moment is unknown, or if it was first seen well after it.
+    /// A dependent may be the younger if the deletion's moment is unknown. One that the log got after the grace is late.
     fn is_rightly_spared(&self, service: &Object, deletion: &Logged) -> bool {
-        let first = self.states().find(|event| event["uid"] == service.uid()).and_then(|event| time(&event["time"]));
-        let after = first.zip(time(&deletion["time"])).map(|(first, deleted)| first.duration_since(deleted).as_secs());
-        self.is_spared(service) && (deletion.is_inferred() || after >= Some(10))
+        let first = self.states().find(|event| event["uid"] == service.uid()).map(|event| event.stored);
+        let is_late = first.zip(time(&deletion["time"])).is_some_and(|(first, deleted)| first >= deleted + GRACE);
+        is_late || (deletion.is_inferred() && self.is_spared(service))
     }
 
     fn is_spared(&self, service: &Object) -> bool {
@@ -205,8 +208,12 @@ impl fmt::Display for Evidence {
         let gaps = self.events.iter().filter(|event| event.subject.ends_with(".configmaps.gap")).count();
         let (changes, events, writes) = (self.changes.len(), self.events.len(), self.audited.len());
         let near = self.changes.iter().filter(|change| !change.is_deletion && self.is_in_a_gap(change)).count();
-        let spared = self.cluster.iter().filter(|object| object.kind() == "Service" && self.is_spared(object)).count();
-        write!(f, "{changes} changes, {events} events, {writes} writes by functions, {spared} Services spared, ")?;
+        let gone = self.changes.iter().filter(|change| change.is_deletion && change.object.kind() == "Deployment");
+        let gone: HashSet<_> = gone.map(|change| change.object.name()).collect();
+        let left = self.cluster.iter().filter(|object| object.kind() == "Service" && gone.contains(object.name()));
+        let (left, spared) = (left.clone().count(), left.filter(|service| self.is_spared(service)).count());
+        write!(f, "{changes} changes, {events} events, {writes} writes by functions, ")?;
+        write!(f, "{left} Services left of {} deleted apps, {spared} with a reason, ", gone.len())?;
         let late = self.events.iter().filter(|event| event.reason().contains("an earlier bridge sent")).count();
         write!(f, "{} requests forwarded, {late} lists after a late event, ", self.delivered.len())?;
         write!(f, "{gaps} gaps of ConfigMaps; gaps span {near} creations and updates")

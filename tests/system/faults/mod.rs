@@ -11,6 +11,7 @@ use wakeline_lab::{ControlPlane, Folder, Logged, Receiver, Rig, apps, eventually
 
 use self::{checker::Evidence, fleet::Fleet, writer::Writer};
 
+const GRACE: Duration = Duration::from_secs(10);
 const SETTINGS: &str = "
 [bridge]
 watch = [{ resource = 'cm', namespaces = ['NAMESPACE'] }]
@@ -19,7 +20,7 @@ watch_timeout = '10s'
 fight_limit = '1000/1s'
 [functions.cascade-cleaner]
 namespaces = ['NAMESPACE']
-grace = '1s'
+grace = 'GRACE'
 unknown_policy = true
 deletion_budget = '10000/1m'
 [functions.plugin-registrar]
@@ -48,7 +49,7 @@ async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
     let mut rig = Rig::on(Arc::new(ControlPlane::with_flags(&[&flags[0], &flags[1]])), 3).await;
     rig.plane.kubectl(&["apply", "-f", "-"], &rig.cli(&["crds"]).await);
     let receiver = Receiver::start().await;
-    rig.configure(&SETTINGS.replace("RECEIVER", &receiver.url()));
+    rig.configure(&SETTINGS.replace("RECEIVER", &receiver.url()).replace("GRACE", &format!("{GRACE:?}")));
     rig.cli(&["init"]).await;
     apps::deployment(&rig, "keeper", 0).await;
     apps::service(&rig, "shared", json!({"tier": "front"})).await;
