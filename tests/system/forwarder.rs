@@ -218,6 +218,21 @@ async fn a_route_that_the_log_has_overtaken_says_gap() {
 }
 
 #[tokio::test]
+async fn a_route_whose_consumer_is_deleted_says_gap_and_goes_on() {
+    const GAPS: &str = "sys.lab.forwarder.a.gap";
+    let (rig, receiver) = (Rig::new(1).await, Receiver::start().await);
+    let _bridge = start(&rig, &route("a", &format!("url = '{}'", receiver.url()))).await;
+    let _forwarder = rig.start(FORWARDER);
+    rig.config_map("before", "").await;
+    received(&receiver, 1).await;
+    assert!(rig.events(GAPS).await.is_empty());
+    rig.jetstream.delete_consumer_from_stream("lab_forwarder_a", "WAKELINE").await.unwrap();
+    assert!(rig.wait_for(1, GAPS).await[0].reason().contains("consumer was deleted"));
+    rig.config_map("after", "").await;
+    assert_eq!(received(&receiver, 2).await[1].json()["name"], "after");
+}
+
+#[tokio::test]
 #[ignore = "needs Node.js, and Python with the example's packages"]
 async fn real_examples_in_python_and_javascript_get_their_events() {
     let (rig, port) = (Rig::new(1).await, free_port());

@@ -15,6 +15,7 @@ use std::collections::BTreeSet;
 
 pub use feed::feed;
 use futures::future::try_join_all;
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use wakeline_bus::{
@@ -23,7 +24,7 @@ use wakeline_bus::{
     program::Program,
     settings::{FunctionTable, Settings, SettingsError},
 };
-use wakeline_schemas::{Notice, Subject, Topic};
+use wakeline_schemas::{Notice, Span, Subject, Topic};
 
 use self::{courier::Courier, route::Route};
 
@@ -67,12 +68,31 @@ impl Forwarder {
         let (name, dry_run) = (self.table.route_consumer_name(cluster, &route.name), self.table.runtime.dry_run);
         let retry = self.system_topic(cluster, route).subject(Notice::Retry).to_string();
         let own = route.subjects.iter().filter_map(|subject| log.unprefixed(subject)).map(str::to_owned);
-        let (cluster, function) = (cluster.to_owned(), FORWARDER.to_owned());
-        let (settings, existing) = (self.table.hash(), log.function_consumer(&name).await?);
+        let (function, settings) = (FORWARDER.to_owned(), self.table.hash());
+        let existing = log.function_consumer(&name).await?;
+        let lost_at = if existing.is_none() { log.bookmarked_at(&name).await? } else { None };
         let superseded = existing.map(|existing| existing.registration.superseded_by(&settings)).unwrap_or_default();
-        let registration = Registration { cluster, function, dry_run, settings, superseded, needs: Vec::new() };
+        let registration =
+            Registration { cluster: cluster.to_owned(), function, dry_run, settings, superseded, needs: Vec::new() };
         log.put_consumer(&name, &Subject::without_overlap(own.chain([retry])), &registration).await?;
+        if lost_at.is_some() {
+            let reason = "The route's consumer was deleted, and the new one starts at the end of the log.";
+            self.say_gap(route, log, cluster, lost_at, reason).await?;
+        }
         Ok(name)
+    }
+
+    async fn say_gap(
+        &self,
+        route: &Route,
+        log: &Log,
+        cluster: &str,
+        from: Option<Timestamp>,
+        reason: &str,
+    ) -> Result<(), LogError> {
+        tracing::warn!("the route {}: {reason}", route.name);
+        let span = Span { from, to: Timestamp::now(), reason: reason.to_owned(), namespace: None };
+        log.publish(&log.notice(&self.system_topic(cluster, route), Notice::Gap, None, span)).await.map(drop)
     }
 
     fn system_topic(&self, cluster: &str, route: &Route) -> Topic {

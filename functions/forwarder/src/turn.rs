@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use wakeline_bus::{
     Backoff, Lease, LeaseGuard, consumers::FunctionConsumer, log::LogError, program::Program, report_outage,
 };
-use wakeline_schemas::{Notice, Span};
 
 use crate::{courier::Courier, queue};
 
@@ -92,12 +90,8 @@ impl Turn<'_> {
     /// Deliveries go on if this fails.
     async fn report_loss(&self, consumer: &FunctionConsumer) {
         let Courier { forwarder, route, log, cluster, .. } = self.courier;
-        let say_gap = |from| async move {
-            let reason = "The log dropped events before the route had delivered them.";
-            tracing::warn!("the route {}: {reason}", route.name);
-            let span = Span { from, to: Timestamp::now(), reason: reason.to_owned(), namespace: None };
-            log.publish(&log.notice(&forwarder.system_topic(cluster, route), Notice::Gap, None, span)).await.map(drop)
-        };
+        let reason = "The log dropped events before the route had delivered them.";
+        let say_gap = |from| forwarder.say_gap(route, log, cluster, from, reason);
         if let Err(error) = consumer.check_for_loss(log, say_gap).await {
             report_outage(&format!("the route {} cannot keep its bookmark: {error}", route.name));
         }
