@@ -128,6 +128,22 @@ impl Evidence {
         self.events.iter().filter(own).any(|event| event.reason().contains("first seen since"))
     }
 
+    fn fates_of_services(&self) -> BTreeMap<&'static str, usize> {
+        let mut fates = BTreeMap::new();
+        for Change { object: owner, .. } in
+            self.changes.iter().filter(|change| change.is_deletion && change.object.kind() == "Deployment")
+        {
+            let fate = match self.cluster.iter().find(|object| object.name() == owner.name()) {
+                None => "deleted",
+                Some(service) if self.is_spared(service) => "spared",
+                Some(_) if self.states().any(|event| event["uid"] == owner.uid()) => "logged after the grace",
+                Some(_) => "owner never logged",
+            };
+            *fates.entry(fate).or_default() += 1;
+        }
+        fates
+    }
+
     /// What must have held all along.
     pub fn check_course(&self) -> Result<(), String> {
         let mut by_uid = HashMap::<&str, Vec<&Logged>>::new();
@@ -208,12 +224,8 @@ impl fmt::Display for Evidence {
         let gaps = self.events.iter().filter(|event| event.subject.ends_with(".configmaps.gap")).count();
         let (changes, events, writes) = (self.changes.len(), self.events.len(), self.audited.len());
         let near = self.changes.iter().filter(|change| !change.is_deletion && self.is_in_a_gap(change)).count();
-        let gone = self.changes.iter().filter(|change| change.is_deletion && change.object.kind() == "Deployment");
-        let gone: HashSet<_> = gone.map(|change| change.object.name()).collect();
-        let left = self.cluster.iter().filter(|object| object.kind() == "Service" && gone.contains(object.name()));
-        let (left, spared) = (left.clone().count(), left.filter(|service| self.is_spared(service)).count());
         write!(f, "{changes} changes, {events} events, {writes} writes by functions, ")?;
-        write!(f, "{left} Services left of {} deleted apps, {spared} with a reason, ", gone.len())?;
+        write!(f, "Services of deleted apps: {:?}, ", self.fates_of_services())?;
         let late = self.events.iter().filter(|event| event.reason().contains("an earlier bridge sent")).count();
         write!(f, "{} requests forwarded, {late} lists after a late event, ", self.delivered.len())?;
         write!(f, "{gaps} gaps of ConfigMaps; gaps span {near} creations and updates")
