@@ -5,7 +5,6 @@ mod health;
 mod kubernetes;
 mod openstack;
 pub mod plugins;
-pub mod redaction;
 mod sequence_padding;
 mod source;
 

@@ -3,13 +3,12 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+use wakeline_redaction::redact_text;
 use wakeline_schemas::{
     AuditData, Envelope, Subject, Verb,
     text::{attribute, shortened},
     token,
 };
-
-use crate::redaction::redact_text;
 
 /// Their `create` asks a question and stores nothing.
 const REVIEWS: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io"];

@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use hashlink::LinkedHashMap;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::value::RawValue;
+use wakeline_redaction::Digest;
 
 use super::{
     index::{Entry, Version},
     managed_fields::Fingerprints,
     snapshot::Snapshot,
 };
-use crate::redaction::Digest;
 
 /// The objects of recent events by sequence, within a fixed number of bytes.
 pub struct BodyCache {

@@ -9,6 +9,7 @@ use wakeline_bus::{
     log::{Latest, LogError, Publication},
     writer::{Comparison, StoredAt, TopicWriter},
 };
+use wakeline_redaction::restated;
 use wakeline_schemas::{Change, ChangeData, Data, Envelope, Event, PatchOp, Topic, text::attribute};
 use wakeline_service::{metrics::Counter, spans::begin_trace};
 
@@ -25,7 +26,6 @@ use super::{
     scope::Scope,
     snapshot::Snapshot,
 };
-use crate::redaction::restated;
 
 static EVENTS: Counter<2> = Counter::new("bridge_events", "Changes stored", ["resource", "action"]);
 

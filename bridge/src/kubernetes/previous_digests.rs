@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 use wakeline_kubernetes::{escape_reserved_key, parse};
+use wakeline_redaction::Digest;
 use wakeline_schemas::text::url_part;
 
 use super::{
@@ -13,7 +14,6 @@ use super::{
     scope::Scope,
     snapshot::Snapshot,
 };
-use crate::redaction::Digest;
 
 /// An event waits no longer than this for the API server.
 const TIMEOUT: Duration = Duration::from_secs(2);

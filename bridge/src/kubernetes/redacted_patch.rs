@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
+use wakeline_redaction::{Digest, MARKER, restated};
 use wakeline_schemas::PatchOp;
 
 use super::snapshot::Snapshot;
-use crate::redaction::{Digest, MARKER, restated};
 
 /// A `replace` for each redacted value that changed, unless `visible` shows that already. `previous` is sorted.
 pub fn hidden_changes(snapshot: &Snapshot, previous: &[Digest], visible: &[PatchOp]) -> Vec<PatchOp> {

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value, value::RawValue};
 use wakeline_kubernetes::ESCAPED_KEY;
+use wakeline_redaction::{Digest, Redaction, Rules, Tree};
 use wakeline_schemas::{ChangeData, Object, ObjectRef, Resource, text::push_pointer};
 
 use super::{
     managed_fields::Managers,
     raw_json::{Key, RawObject, parse, text_of},
 };
-use crate::redaction::{Digest, Redaction, Rules, Tree};
 
 /// JSON readers commonly stop at 128 levels, and the event around an object adds some.
 const DEEPEST: usize = 100;

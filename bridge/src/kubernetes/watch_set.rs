@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use wakeline_bus::consumers::Need;
 use wakeline_kubernetes::{Catalog, Unresolved};
+use wakeline_redaction::Rules;
 use wakeline_schemas::{GroupKind, Resource, crds};
 use wakeline_settings::{BridgeSettings, ResourceName};
 
 use super::filter::{Filter, Rule};
-use crate::redaction::Rules;
 
 /// One resource, however many rules name it.
 #[derive(Clone, Debug)]

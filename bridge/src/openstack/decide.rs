@@ -1,10 +1,10 @@
 //! Decides what event an observation makes, given the state that the log has.
 
 use serde_json::{Map, Value};
+use wakeline_redaction::{Redaction, Rules, Tree, restated};
 use wakeline_schemas::{CloudChange, CloudData, PatchOp, diff::diff};
 
 use super::observation::{Observation, Reported};
-use crate::redaction::{Redaction, Rules, Tree, restated};
 
 /// An action, and the resource after it.
 pub type ResourceState = (CloudChange, CloudData);

@@ -9,6 +9,7 @@ use wakeline_bus::{
     log::{Log, LogError, Start},
     writer::StoredAt,
 };
+use wakeline_redaction::Digest;
 use wakeline_schemas::{CloudChange, CloudData, Event, Subject, Topic, token};
 use wakeline_settings::OpenstackSettings;
 
@@ -16,7 +17,6 @@ use super::{
     decide::{self, ResourceState},
     observation::Observation,
 };
-use crate::redaction::Digest;
 
 pub struct Index<'a> {
     pub log: &'a Log,

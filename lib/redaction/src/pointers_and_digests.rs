@@ -7,9 +7,9 @@ use std::{
 
 use wakeline_schemas::text::push_pointer;
 
-use super::{
-    tree::{Content, Tree},
-    walk::Findings,
+use crate::{
+    json_tree::{Content, Tree},
+    object_fields::Findings,
 };
 
 /// Each pointer repeats the keys above it, so long keys could make the list far larger than the object.

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::{
+use crate::{
     MARKER,
-    names::{Kind, is_descriptive},
-    scanner::Scanner,
+    credential_names::{Kind, is_descriptive},
+    text_scan::cursor::Scanner,
 };
 
 impl Scanner<'_> {

@@ -6,12 +6,12 @@ use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use memchr::memmem::Finder;
 use wakeline_schemas::text::url_part;
 
-use super::{
+use crate::{
     MARKER,
-    encoded::decode,
-    tree::Tree,
-    values::is_wordlike,
-    walk::{Findings, Text},
+    json_tree::Tree,
+    object_fields::{Findings, Text},
+    secret_or_plain::is_wordlike,
+    text_scan::decode,
 };
 
 /// Tools keep copies of a whole object in annotations with these words in their keys.

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::{
-    hints::is_word_byte,
-    names::{Kind, Place, classify},
-    scanner::{Scanner, is_quote},
-    values::{scheme_length, secret_start},
+use crate::{
+    credential_names::prefilter::is_word_byte,
+    credential_names::{Kind, Place, classify},
+    secret_or_plain::{scheme_length, secret_start},
+    text_scan::cursor::{Scanner, is_quote},
 };
 
 /// What stands before a name on its line.

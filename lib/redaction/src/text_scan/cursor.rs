@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, ops::Range};
 
-use super::{MARKER, programs::Program};
+use crate::{MARKER, password_flags::Program};
 
 /// What is known about a text from where it stands.
 #[derive(Clone, Copy, Default)]

@@ -7,10 +7,7 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
 
-use super::{
-    scanner::{Context, Scanner},
-    text::find_secrets,
-};
+use crate::text_scan::{Context, cursor::Scanner, find_secrets};
 
 const SHORTEST: usize = 16;
 const MOST_DECODINGS: u8 = 3;

@@ -369,3 +369,32 @@ fn lists_of_users_and_headers_lose_only_their_credentials() {
     let (command, _) = redacted(json!({"command": ["sqlplus", "sys/Wint3r143qx@db", "@/sql/run.sql"]}));
     assert_eq!(command["command"], json!(["sqlplus", "sys/[redacted]", "@/sql/run.sql"]));
 }
+
+#[test]
+fn a_variable_goes_if_its_container_uses_it_as_a_credential() {
+    for (field, usage) in [
+        ("args", json!(["--user=$(U)", "--password=$(P)"])),
+        ("args", json!(["--user", "$(U)", "--password", "$(P)"])),
+        ("command", json!(["sh", "-c", "mysql -u$U -p\"${P}\" shop"])),
+        ("command", json!(["sh", "-c", "psql postgres://$U:$P@db/shop"])),
+    ] {
+        let object = |password: &str| {
+            let env = |value: &str| json!([{"name": "U", "value": "shop-app"}, {"name": "P", "value": value}]);
+            json!({"containers": [{field: usage, "env": env(password)}, {"args": ["-p", "$(P)"], "env": env("8080")}]})
+        };
+        assert_eq!(redacted(object("letmein")).0, object(""), "{usage}");
+    }
+    let env = json!([{"name": "P", "value": "letmein"}, {"name": "DB_PASSWORD", "value": "$(P)"}]);
+    assert_eq!(redacted(json!({"env": env})).1, ["/env/0/value"]);
+}
+
+#[test]
+fn a_credential_in_a_key_goes_with_its_value() {
+    let token = |n: u8| format!("ghp_{n}{}", "Zk3vQ8pLw2Rt7YbN".repeat(2));
+    let teams = json!({token(1): "shop", token(2): {"team": "bank"}, "https://u:letmein@a.example.com": true});
+    let plain = json!({"k8s.v1.cni.cncf.io/networks": "a", "ann@example.com": "b", "password-v2.json": "{}"});
+    let (object, pointers) = redacted(json!({"teams": teams, "plain": plain}));
+    let teams = json!({"[redacted] 0": "", "[redacted] 1": null, "https://u:[redacted]@a.example.com 2": null});
+    assert_eq!(object, json!({"teams": teams, "plain": plain}));
+    assert_eq!(pointers.len(), 3);
+}

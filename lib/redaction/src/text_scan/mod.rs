@@ -1,15 +1,28 @@
 //! Finds the credentials in one text, whatever its format, by reading it once, word by word.
 //!
-//! The rules for a word are in [`super::tokens`], [`super::urls`], [`super::assignments`], [`super::commands`] and
-//! [`super::encoded`]. They look ahead only through [`Scanner::find`], which has a budget, so the time is linear.
+//! Each kind of word has its rules in a module here. They look ahead only through [`Scanner::find`], which has a
+//! budget, so the time is linear.
+
+mod base64_runs;
+mod command_lines;
+mod cursor;
+mod name_value_pairs;
+mod token_formats;
+mod urls;
+mod value_boundaries;
+mod yaml_and_json_blocks;
 
 use std::{cell::Cell, ops::Range};
 
-use super::{
+pub use base64_runs::decode;
+pub use cursor::Context;
+use cursor::Scanner;
+use name_value_pairs::is_keyword;
+pub use yaml_and_json_blocks::is_value_key;
+
+use crate::{
     MARKER,
-    assignments::is_keyword,
-    hints::{Hints, is_word_byte},
-    scanner::{Context, Scanner},
+    credential_names::prefilter::{Hints, is_word_byte},
 };
 
 /// How often a text may be read in all. One that needs more counts as secret.
@@ -30,8 +43,30 @@ pub fn find_secrets(text: &str, context: Context) -> Vec<Range<usize>> {
     scanner.found
 }
 
+/// The text without those parts, such that redacting it again changes nothing.
+pub fn without_secrets(text: &str, parts: Vec<Range<usize>>) -> String {
+    // With a secret gone, the text around it can read differently, unless the secret was the one word after a name.
+    let is_lone_word = |part: &Range<usize>| {
+        let name = text[..part.start].trim_end_matches(' ').strip_suffix([':', '=']).map(str::trim_end);
+        let indentation = name.map(|name| name.trim_end_matches(|c| u8::try_from(c).is_ok_and(is_word_byte)));
+        indentation.is_some_and(|before| matches!(before.trim_end_matches(' ').bytes().last(), None | Some(b'\n')))
+            && text[part.clone()].bytes().all(is_word_byte)
+            && matches!(text.as_bytes().get(part.end), None | Some(b'\n' | b'\r'))
+    };
+    let is_final = parts.iter().all(is_lone_word);
+    let mut text = replace(text, parts);
+    for _ in 0..3 {
+        let parts = if is_final { Vec::new() } else { find_secrets(&text, Context::default()) };
+        if parts.is_empty() {
+            return text;
+        }
+        text = replace(&text, parts);
+    }
+    String::new()
+}
+
 /// The text with the marker in place of each part, or empty if the parts are all of it.
-pub fn replace(text: &str, mut parts: Vec<Range<usize>>) -> String {
+fn replace(text: &str, mut parts: Vec<Range<usize>>) -> String {
     parts.sort_unstable_by_key(|part| part.start);
     let mut replaced = String::with_capacity(text.len());
     let mut done = None;

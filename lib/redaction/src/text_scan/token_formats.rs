@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::{
-    hints::is_word_byte,
-    names::Kind,
-    scanner::Scanner,
-    values::{is_secret, is_wordlike},
+use crate::{
+    credential_names::Kind,
+    credential_names::prefilter::is_word_byte,
+    secret_or_plain::{is_secret, is_wordlike},
+    text_scan::cursor::Scanner,
 };
 
 /// What issuers put in front of their tokens, and the fewest bytes that follow.

@@ -1,6 +1,6 @@
 //! Whether a value under a suggestive name is a credential, or a plain value such as a path or a placeholder.
 
-use super::{MARKER, names::Kind};
+use crate::{MARKER, credential_names::Kind};
 
 pub const LONGEST_SUBSTITUTION: usize = 256;
 /// The starts of values that tell a program where to fetch the credential.

@@ -1,6 +1,6 @@
 //! The one cheap pass over a word or a name, which tells the rules whether to look at it at all.
 
-/// Every word that [`super::names`] knows holds one of these, in any case. `$` is anything but a small letter.
+/// Every word that [`crate::credential_names`] knows holds one of these, in any case. `$` is anything but a small letter.
 const FRAGMENTS: [&str; 20] = [
     "pas", "pw", "ecr", "ecu", "tok", "key", "uth", "cred", "salt", "ook", "pat$", "pin$", "gna", "tec", "bea", "psk",
     "dsn", "iva", "cen", "onn",

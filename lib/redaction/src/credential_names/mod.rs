@@ -1,12 +1,15 @@
 //! What the name of a field, variable, flag or header says about its value.
 
-use super::hints::Hints;
-use super::vocabulary::{
+pub mod prefilter;
+mod word_lists;
+
+use prefilter::Hints;
+use word_lists::{
     is_describing, is_neutral, is_nginx_upstream, is_switch, only_ends_in_pass, qualifies_plain_key,
     qualifies_reference, qualifies_secret, qualifies_secret_key,
 };
 
-/// How strongly a name suggests a credential. [`super::values::is_secret`] has the last word.
+/// How strongly a name suggests a credential. [`crate::secret_or_plain::is_secret`] has the last word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Everything below it is secret, as in Azure's `protectedSettings`.

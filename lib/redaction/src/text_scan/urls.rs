@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::{
+use crate::{
     MARKER,
-    hints::is_word_byte,
-    names::Kind,
-    scanner::Scanner,
-    values::{is_placeholder, is_secret, is_wordlike, secret_in_path},
+    credential_names::Kind,
+    credential_names::prefilter::is_word_byte,
+    secret_or_plain::{is_placeholder, is_secret, is_wordlike, secret_in_path},
+    text_scan::cursor::Scanner,
 };
 
 /// In these, the path is the credential.

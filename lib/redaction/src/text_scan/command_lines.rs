@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::{
-    names::{Kind, Place, classify},
-    programs::{Program, is_user_flag, secret_in_argument},
-    scanner::Scanner,
-    values::is_secret,
+use crate::{
+    credential_names::{Kind, Place, classify},
+    password_flags::{Program, is_user_flag, secret_in_argument},
+    secret_or_plain::is_secret,
+    text_scan::cursor::Scanner,
 };
 
 impl Scanner<'_> {

@@ -1,8 +1,8 @@
 //! Programs that take a password by a short flag or by position, where no name gives it away.
 
-use super::{
-    names::{Kind, Place, classify},
-    values::{is_secret, secret_start},
+use crate::{
+    credential_names::{Kind, Place, classify},
+    secret_or_plain::{is_secret, secret_start},
 };
 
 /// How a program takes its password.

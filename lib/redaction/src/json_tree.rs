@@ -10,11 +10,11 @@ use serde_json::Number;
 
 /// The nodes in document order. The first is the root.
 pub struct Tree<'a> {
-    pub(super) nodes: Vec<Node<'a>>,
+    pub(crate) nodes: Vec<Node<'a>>,
     depth: usize,
 }
 
-pub(super) struct Node<'a> {
+pub(crate) struct Node<'a> {
     /// Empty for an item of a list.
     pub key: Cow<'a, str>,
     pub value: Content<'a>,
@@ -22,7 +22,7 @@ pub(super) struct Node<'a> {
     pub end: usize,
 }
 
-pub(super) enum Content<'a> {
+pub(crate) enum Content<'a> {
     Null,
     Bool(bool),
     Number(Number),
@@ -49,28 +49,28 @@ impl<'a> Tree<'a> {
         self.nodes.iter().any(|node| node.key == key)
     }
 
-    pub(super) fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
+    pub(crate) fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
         let end = self.nodes[parent].end;
         let within = move |index: usize| (index < end).then_some(index);
         std::iter::successors(within(parent + 1), move |child| within(self.nodes[*child].end))
     }
 
-    pub(super) fn child(&self, parent: usize, key: &str) -> Option<usize> {
+    pub(crate) fn child(&self, parent: usize, key: &str) -> Option<usize> {
         self.children(parent).find(|child| self.nodes[*child].key == key)
     }
 
-    pub(super) fn text(&self, index: usize) -> Option<&str> {
+    pub(crate) fn text(&self, index: usize) -> Option<&str> {
         match &self.nodes[index].value {
             Content::Text(text) => Some(text),
             _ => None,
         }
     }
 
-    pub(super) fn child_text(&self, parent: usize, key: &str) -> Option<&str> {
+    pub(crate) fn child_text(&self, parent: usize, key: &str) -> Option<&str> {
         self.text(self.child(parent, key)?)
     }
 
-    pub(super) fn is_list(&self, index: usize) -> bool {
+    pub(crate) fn is_list(&self, index: usize) -> bool {
         matches!(self.nodes[index].value, Content::List)
     }
 }

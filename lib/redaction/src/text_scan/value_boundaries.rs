@@ -4,11 +4,11 @@
 
 use std::ops::Range;
 
-use super::{
+use crate::{
     MARKER,
-    hints::is_word_byte,
-    scanner::{Scanner, is_quote},
-    values::{LONGEST_SUBSTITUTION, substitution_length},
+    credential_names::prefilter::is_word_byte,
+    secret_or_plain::{LONGEST_SUBSTITUTION, substitution_length},
+    text_scan::cursor::{Scanner, is_quote},
 };
 
 impl Scanner<'_> {

@@ -2,16 +2,15 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use super::{
+use crate::{
     Rules,
-    collections::is_value_key,
-    lists::listed_secrets,
-    names::{Kind, Place, classify, is_descriptive},
-    programs::{Program, secret_in_argument},
-    scanner::Context,
-    text::find_secrets,
-    tree::{Content, Tree},
-    values::{is_random, is_secret, is_wordlike, secret_start},
+    credential_names::{Kind, Place, classify, is_descriptive},
+    json_tree::{Content, Tree},
+    password_flags::{Program, secret_in_argument},
+    secret_or_plain::{is_random, is_secret, is_wordlike, secret_start},
+    text_scan::{Context, find_secrets, is_value_key},
+    user_and_header_lists::listed_secrets,
+    variable_references::Variables,
 };
 
 /// An event could not be filed without these fields of `metadata`, so not even a configured path blanks them.
@@ -26,6 +25,21 @@ pub struct Walk<'t, 'a> {
     pub findings: Findings,
     /// The texts in which a copy of a secret is to be redacted too.
     pub texts: Vec<Text>,
+    /// The secret parts of each key that has any.
+    pub keys: Vec<(usize, Vec<Range<usize>>)>,
+    /// Those of the container that is being read.
+    variables: Option<Variables<'t, 'a>>,
+}
+
+/// What is known of a value from where it stands.
+#[derive(Clone, Copy)]
+struct Position<'t> {
+    name: &'t str,
+    section: Section,
+    kind: Option<Kind>,
+    /// The argument before it, if it is one.
+    previous: &'t str,
+    context: Context,
 }
 
 pub struct Text {
@@ -48,7 +62,7 @@ enum Section {
 impl<'t, 'a> Walk<'t, 'a> {
     pub fn through(tree: &'t Tree<'a>, rules: &'t Rules) -> Self {
         let texts = Vec::with_capacity(tree.nodes.len());
-        let mut walk = Self { tree, rules, findings: Findings::new(), texts };
+        let mut walk = Self { tree, rules, findings: Findings::new(), texts, keys: Vec::new(), variables: None };
         walk.map(0, Section::Root, None);
         rules.paths.iter().for_each(|path| walk.follow(0, path));
         if !rules.paths.is_empty() {
@@ -97,11 +111,16 @@ impl<'t, 'a> Walk<'t, 'a> {
         let is_fields = matches!(section, Section::Root | Section::Metadata | Section::Fields);
         let is_manifest = is_fields && tree.child_text(index, "kind") == Some("Secret");
         let variable = tree.child(index, "value").and_then(|_| variable_name(tree, index));
+        let env = tree.child(index, "env").filter(|env| self.rules.env && tree.is_list(*env));
+        let outer_variables = env.map(|env| self.variables.replace(Variables::new(tree, env)));
         for child in tree.children(index) {
             let node = &tree.nodes[child];
             let key = &*node.key;
             let is_collection = matches!(node.value, Content::List | Content::Map);
             if is_exempt(section, key, is_collection) || (!self.rules.env && is_collection && is_env(key)) {
+                continue;
+            }
+            if self.is_secret_key(child) {
                 continue;
             }
             let (name, section) = match variable {
@@ -118,10 +137,26 @@ impl<'t, 'a> Walk<'t, 'a> {
                 Content::List => self.list(child, index, kind),
                 _ => {
                     let kind = kind.filter(|_| !(is_fields && is_key_reference(tree, index, child)));
-                    self.scalar(child, name, section, kind, Context::default());
+                    self.scalar(child, Position { name, section, kind, previous: "", context: Context::default() });
                 }
             }
         }
+        if let Some(outer) = outer_variables {
+            self.variables = outer;
+        }
+    }
+
+    /// Notes a key that is a token, or an address with a password. Its value goes too, so that it is listed as redacted.
+    fn is_secret_key(&mut self, index: usize) -> bool {
+        let key = &*self.tree.nodes[index].key;
+        let may_be_secret = key.len() >= 12 && key.bytes().any(|byte| byte.is_ascii_digit() || byte == b'@');
+        let parts = if may_be_secret { find_secrets(key, Context::default()) } else { Vec::new() };
+        if parts.is_empty() {
+            return false;
+        }
+        self.keys.push((index, parts));
+        self.note(index, 0..self.tree.text(index).map_or(0, str::len));
+        true
     }
 
     fn section_of(&self, key: &str, parent: Section) -> Section {
@@ -141,23 +176,21 @@ impl<'t, 'a> Walk<'t, 'a> {
         let key = &*tree.nodes[index].key;
         let (mut program, mut previous) = if key == "args" { command_of(tree, parent) } else { (None, "") };
         for item in tree.children(index) {
+            let context = Context { is_argument: true, program, decodings: 0 };
             match &tree.nodes[item].value {
                 Content::Map => self.map(item, Section::Fields, kind),
                 Content::List => self.list(item, index, kind),
-                Content::Text(argument) => {
-                    if let Some(start) = secret_in_argument(program, previous, argument) {
-                        self.note(item, start..argument.len());
-                    }
-                    self.scalar(item, key, Section::Fields, kind, Context { is_argument: true, program, decodings: 0 });
-                    program = Program::after(program, argument);
-                    previous = argument;
-                }
-                _ => self.scalar(item, key, Section::Fields, kind, Context::default()),
+                _ => self.scalar(item, Position { name: key, section: Section::Fields, kind, previous, context }),
+            }
+            if let Some(argument) = tree.text(item) {
+                program = Program::after(program, argument);
+                previous = argument;
             }
         }
     }
 
-    fn scalar(&mut self, index: usize, name: &str, section: Section, kind: Option<Kind>, context: Context) {
+    fn scalar(&mut self, index: usize, position: Position<'_>) {
+        let Position { name, section, kind, .. } = position;
         let text = match &self.tree.nodes[index].value {
             Content::Text(text) if !text.is_empty() => &**text,
             Content::Number(number)
@@ -167,21 +200,34 @@ impl<'t, 'a> Walk<'t, 'a> {
             }
             _ => return,
         };
+        let parts = position.secrets_in(text);
+        let is_all_secret = parts.contains(&(0..text.len()));
+        parts.into_iter().for_each(|part| self.note(index, part));
+        let used =
+            self.variables.as_ref().map(|variables| variables.used_as_secrets(text, |text| position.secrets_in(text)));
+        used.into_iter().flatten().for_each(|variable| self.blank(variable));
+        let is_name = section == Section::Labels || (section != Section::Settings && is_name_field(name));
+        if !is_name && !is_all_secret {
+            self.texts.push(Text { index, is_annotation: section == Section::Annotations });
+        }
+    }
+}
+
+impl Position<'_> {
+    fn secrets_in(self, text: &str) -> Vec<Range<usize>> {
+        let Self { name, section, kind, previous, context } = self;
+        let argument = context.is_argument.then(|| secret_in_argument(context.program, previous, text)).flatten();
         // Selectors match on labels, so one that reads as a name stays.
         let kind = kind.filter(|kind| section != Section::Labels || *kind == Kind::Password || !is_wordlike(text));
         let is_unnamed_secret =
             || (section == Section::Settings || name == "key") && is_random(text) && !is_descriptive(name);
-        if let Some(start) = kind.and_then(|kind| secret_start(kind, text)).or(is_unnamed_secret().then_some(0)) {
-            return self.note(index, start..text.len());
+        let named = kind.and_then(|kind| secret_start(kind, text)).or(is_unnamed_secret().then_some(0));
+        let mut parts = if named.is_none() { find_secrets(text, context) } else { Vec::new() };
+        if named.is_none() && section == Section::Settings {
+            parts.extend(listed_secrets(name, text));
         }
-        let listed = if section == Section::Settings { listed_secrets(name, text) } else { Vec::new() };
-        for part in find_secrets(text, context).into_iter().chain(listed) {
-            self.note(index, part);
-        }
-        let is_name = section == Section::Labels || (section != Section::Settings && is_name_field(name));
-        if !is_name {
-            self.texts.push(Text { index, is_annotation: section == Section::Annotations });
-        }
+        parts.extend(argument.into_iter().chain(named).map(|start| start..text.len()));
+        parts
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{names::Kind, values::secret_start};
+use crate::{credential_names::Kind, secret_or_plain::secret_start};
 
 /// The secrets in `*_HEADERS` (`name=S,…`), `*_USERS` (`user:S:…`) and PgBouncer's `userlist.txt` (`"user" "S"`).
 pub fn listed_secrets(name: &str, text: &str) -> Vec<Range<usize>> {

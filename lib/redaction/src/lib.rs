@@ -1,41 +1,31 @@
-//! Takes credentials out of an object before filters, patches or the log see it. Keys stay, and no hash is left.
+//! Takes credentials out of an object before filters, patches or the log see it. No hash is left.
 //!
-//! [`walk`] judges each value by where it stands, [`text`] finds credentials inside a text, and [`copies`] finds them
-//! again elsewhere in the object. Redacting what is redacted changes nothing.
+//! `object_fields` judges each value by where it stands, `text_scan` finds credentials inside a text, and
+//! `secret_copies` finds them again elsewhere in the object. Redacting what is redacted changes nothing.
 
-mod assignments;
-mod collections;
-mod commands;
-mod copies;
-mod encoded;
-mod hints;
-mod lists;
-mod names;
-mod programs;
-mod report;
-mod scanner;
-mod syntax;
+mod credential_names;
+mod json_tree;
+mod object_fields;
+mod password_flags;
+mod pointers_and_digests;
+mod secret_copies;
+mod secret_or_plain;
 #[cfg(test)]
 mod tests;
-mod text;
-mod tokens;
-mod tree;
-mod urls;
-mod values;
-mod vocabulary;
-mod walk;
+mod text_scan;
+mod user_and_header_lists;
+mod variable_references;
 
 use std::borrow::Cow;
 
-pub use report::{Digest, Redaction};
-use scanner::Context;
+use json_tree::Content;
+pub use json_tree::Tree;
+use object_fields::Walk;
+pub use pointers_and_digests::{Digest, Redaction};
 use serde_json::Value;
 use smart_default::SmartDefault;
-use text::{find_secrets, replace};
-use tree::Content;
-pub use tree::Tree;
+use text_scan::{Context, find_secrets, without_secrets};
 use wakeline_schemas::PatchOp;
-use walk::Walk;
 
 /// Stands for a secret inside a longer text. A text that is wholly secret becomes empty.
 pub const MARKER: &str = "[redacted]";
@@ -54,13 +44,19 @@ pub struct Rules {
 impl Rules {
     /// Redacts the tree, and says which values it changed.
     pub fn apply(&self, tree: &mut Tree<'_>) -> Vec<Redaction> {
-        let Walk { mut findings, texts, .. } = Walk::through(tree, self);
-        copies::find(tree, &texts, &mut findings);
-        let redactions = report::describe(tree, &findings);
+        let Walk { mut findings, texts, keys, .. } = Walk::through(tree, self);
+        secret_copies::find(tree, &texts, &mut findings);
+        for (number, (index, parts)) in keys.into_iter().enumerate() {
+            // The number keeps the keys of a map distinct.
+            let key = &mut tree.nodes[index].key;
+            let kept = without_secrets(key, parts);
+            *key = format!("{} {number}", if kept.is_empty() { MARKER } else { &kept }).into();
+        }
+        let redactions = pointers_and_digests::describe(tree, &findings);
         for (index, parts) in findings {
             let value = &mut tree.nodes[index].value;
             *value = match value {
-                Content::Text(text) => Content::Text(settled(replace(text, parts)).into()),
+                Content::Text(text) => Content::Text(without_secrets(text, parts).into()),
                 _ => Content::Null,
             };
         }
@@ -86,23 +82,11 @@ impl Rules {
 /// Redacts a text that stands in no object.
 pub fn redact_text(text: &str) -> Cow<'_, str> {
     let parts = find_secrets(text, Context::default());
-    if parts.is_empty() { text.into() } else { settled(replace(text, parts)).into() }
+    if parts.is_empty() { text.into() } else { without_secrets(text, parts).into() }
 }
 
 /// Sets the value at `pointer` without telling what it was.
 pub fn restated(object: &Value, pointer: &str) -> Option<PatchOp> {
     let value = object.pointer(pointer)?;
     Some(PatchOp::Replace { path: pointer.to_owned(), old: value.clone(), value: value.clone() })
-}
-
-/// With a secret gone, the text around it can read differently. It is redacted until it no longer changes.
-fn settled(mut text: String) -> String {
-    for _ in 0..3 {
-        let parts = find_secrets(&text, Context::default());
-        if parts.is_empty() {
-            return text;
-        }
-        text = replace(&text, parts);
-    }
-    String::new()
 }
