@@ -16,12 +16,11 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use axum_server::{Handle, tls_rustls::RustlsConfig};
 use futures::{StreamExt, TryStreamExt};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use wakeline_bus::log::{Fence, Log};
 use wakeline_service::{
-    http::{has_token, read_body},
+    http::{TlsListener, has_token, read_body},
     metrics::Counter,
     report_outage, tls,
 };
@@ -36,6 +35,8 @@ static BATCHES: Counter<1> = Counter::new("audit_batches", "Calls of the audit w
 const BATCHES_AT_ONCE: usize = 2;
 const EVENTS_AT_ONCE: usize = 64;
 const RELOAD_EVERY: Duration = Duration::from_secs(60);
+/// How long the requests in hand have at shutdown.
+const LAST_BATCHES: Duration = Duration::from_secs(5);
 
 struct Receiver {
     log: Log,
@@ -60,8 +61,7 @@ impl Source for Audit<'_> {
         let settings = self.0;
         settings.token()?;
         let read_tls = || tls::server(&settings.cert_file, &settings.key_file, settings.client_ca_file.as_deref());
-        let tls = RustlsConfig::from_config(read_tls()?.into());
-        let handle = Handle::new();
+        let tls = watch::Sender::new(read_tls()?.into());
         let listener = tokio::net::TcpListener::bind(settings.listen).await;
         let listener = listener
             .with_context(|| format!("cannot listen on {}; choose another `bridge.audit.listen`", settings.listen))?;
@@ -69,20 +69,23 @@ impl Source for Audit<'_> {
         let batch_permits = Semaphore::new(BATCHES_AT_ONCE);
         let receiver = Arc::new(Receiver { log: log.clone(), cluster, settings: settings.clone(), batch_permits });
         let routes = Router::new().fallback(post(answer)).with_state(receiver);
-        let server = axum_server::from_tcp_rustls(listener.into_std()?, tls.clone())?.handle(handle.clone());
+        let server = axum::serve(TlsListener::new(listener, tls.subscribe()), routes)
+            .with_graceful_shutdown(program.stop.clone().cancelled_owned());
         ready.set(true);
         tracing::info!("taking the audit webhook at https://{}/", settings.listen);
         let reloading = async {
             while program.stop.run_until_cancelled(tokio::time::sleep(RELOAD_EVERY)).await.is_some() {
                 match read_tls() {
-                    Ok(config) => tls.reload_from_config(config.into()),
+                    Ok(config) => drop(tls.send_replace(config.into())),
                     Err(error) => tracing::warn!("the audit webhook keeps its certificate: {error:#}"),
                 }
             }
-            handle.graceful_shutdown(Some(Duration::from_secs(5)));
-            Ok(())
+            tokio::time::sleep(LAST_BATCHES).await;
         };
-        Ok(tokio::try_join!(server.serve(routes.into_make_service()), reloading).map(drop)?)
+        tokio::select! {
+            served = server => Ok(served?),
+            () = reloading => Ok(()),
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 //! [`changes`] compares an observation with the object's last event, as the [`index`] remembers it. If the fenced
 //! writer finds that the index was stale, it reads the log, and [`decide`] runs again.
 
+mod burst_delay;
 mod cache;
 mod changes;
 mod checkpoint;

@@ -10,7 +10,9 @@ use tokio::time::Instant;
 use wakeline_kubernetes::{ApiError, LARGEST_ANSWER, escape_reserved_key, parse};
 use wakeline_schemas::text::url_part;
 
-use super::{decide::Trigger, raw_json::RawObject, scope::Scope, snapshot::Snapshot, watch_set::Watch};
+use super::{
+    burst_delay::BurstDelay, decide::Trigger, raw_json::RawObject, scope::Scope, snapshot::Snapshot, watch_set::Watch,
+};
 
 /// How far past its timeout a watch may stay silent.
 const GRACE: Duration = Duration::from_secs(3);
@@ -30,6 +32,7 @@ pub struct WatchStream {
     idle_timeout: Duration,
     /// Since when the reader has waited for bytes. Time that it spent elsewhere is not the server's silence.
     waiting_since: Option<Instant>,
+    burst_delay: BurstDelay,
 }
 
 impl WatchStream {
@@ -40,7 +43,14 @@ impl WatchStream {
         let seconds = timeout.as_secs();
         let query = format!("watch=true&allowWatchBookmarks=true&resourceVersion={version}&timeoutSeconds={seconds}");
         let body = scope.shared.cluster.stream(&format!("{}?{query}", scope.path())).await?;
-        Ok(Self { body, buffer: BytesMut::new(), searched: 0, idle_timeout: timeout + GRACE, waiting_since: None })
+        Ok(Self {
+            body,
+            buffer: BytesMut::new(),
+            searched: 0,
+            idle_timeout: timeout + GRACE,
+            waiting_since: None,
+            burst_delay: BurstDelay::new(),
+        })
     }
 
     /// `None` when the server has ended the watch. Safe to cancel.
@@ -51,6 +61,7 @@ impl WatchStream {
     /// A last line that was cut off is dropped; the next watch sends it again.
     async fn next_line(&mut self) -> Result<Option<Bytes>, ApiError> {
         loop {
+            self.burst_delay.wait().await;
             if let Some(end) = memchr::memchr(b'\n', &self.buffer[self.searched..]) {
                 let line = self.buffer.split_to(std::mem::take(&mut self.searched) + end + 1);
                 if self.buffer.is_empty() && line.len() > 1 << 16 {
@@ -66,7 +77,7 @@ impl WatchStream {
             let deadline = *self.waiting_since.get_or_insert_with(Instant::now) + self.idle_timeout;
             let silent = |_| ApiError::Unreachable("the watch went silent".to_owned());
             let frame = tokio::time::timeout_at(deadline, self.body.frame()).await.map_err(silent)?;
-            self.waiting_since = None;
+            self.burst_delay.note(self.waiting_since.take().map(|since| since.elapsed()).unwrap_or_default());
             match frame.transpose().map_err(ApiError::unreachable)? {
                 Some(frame) => self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data)),
                 None => return Ok(None),

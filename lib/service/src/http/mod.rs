@@ -2,6 +2,8 @@
 
 mod client;
 mod server;
+mod tls_listener;
 
 pub use client::{Delivery, client, deliver};
 pub use server::{has_token, read_body};
+pub use tls_listener::TlsListener;

@@ -35,7 +35,7 @@ async fn run() {
     std::fs::create_dir(&registry).expect("the scratch folder is writable");
     let url = rig.nats.url();
     let kubeconfig = rig.plane.kubeconfig();
-    let settings = include_str!("../../fixtures/demo.toml");
+    let settings = include_str!("../fixtures/demo.toml");
     rig.configure(&format!("{settings}\n[nats]\nurl = {url:?}\n\n[kubernetes]\nkubeconfig = {kubeconfig:?}\n"));
 
     println!("Running `wakeline up`, and `wakeline tail` to show each event.");
