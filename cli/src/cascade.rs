@@ -115,7 +115,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
 }
 
 async fn confirm(question: String) -> io::Result<bool> {
-    write!(io::stderr(), "\n{} [y/N] ", wakeline_schemas::text::printable(&question))?;
+    write!(io::stderr(), "\n{} [y/N] ", wakeline_schemas::escaping::printable(&question))?;
     // On another thread, so that Ctrl-C is still heard.
     let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await??;
     Ok(answer.is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))

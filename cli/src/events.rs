@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use wakeline_history::{Actor, describe};
-use wakeline_schemas::{Data, Event, text::printable};
+use wakeline_schemas::{Data, Event, escaping::printable};
 use wakeline_settings::Settings;
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::anyhow;
-use wakeline_schemas::text::printable;
+use wakeline_schemas::escaping::printable;
 use wakeline_settings::{DnsLabel, Settings, read_yaml};
 
 use crate::output::Output;

@@ -11,7 +11,7 @@ use wakeline_history::{
     replay::{Finding, Verdict},
 };
 use wakeline_runtime::Loaded;
-use wakeline_schemas::text::shortened;
+use wakeline_schemas::escaping::shortened;
 use wakeline_settings::{DnsLabel, FORWARDER, Settings};
 
 use self::resend::Destination;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use wakeline_bus::log::{Log, LogError, Start};
 use wakeline_history::{History, Store, describe};
-use wakeline_schemas::{Family, Subject, Unfit};
+use wakeline_schemas::{DecodeError, Family, Subject};
 use wakeline_service::Backoff;
 use wakeline_settings::Settings;
 
@@ -56,8 +56,8 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
         match wakeline_service::retry(|| log.open(&message)).await {
             Ok(event) if output == Output::Json => output::json(event.outgoing())?,
             Ok(event) => output::line(describe::line(&event, arguments.scope.all_clusters))?,
-            Err(Unfit::Unknown) => {}
-            Err(unfit) => tracing::warn!("set message {} aside: {unfit}", message.sequence),
+            Err(DecodeError::Unknown) => {}
+            Err(error) => tracing::warn!("set message {} aside: {error}", message.sequence),
         }
     }
 }

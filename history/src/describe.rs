@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::Value;
-use wakeline_schemas::{AuditData, CloudChange, CloudData, Data, Event, Object, ObjectRef, text::shortened};
+use wakeline_schemas::{AuditData, CloudChange, CloudData, Data, Event, Object, ObjectRef, escaping::shortened};
 
 use crate::{
     Actor, Certainty, Limitation, LimitationKind, Unknown,

@@ -8,8 +8,8 @@ use serde_json::Value;
 use wakeline_schemas::{
     Data, Event, PatchOp, WHOLE_BODY,
     diff::undo,
-    lists::{self, Step},
-    text::{pointer_steps, push_pointer, shortened},
+    escaping::{pointer_steps, push_pointer, shortened},
+    list_alignment::{self, Step},
 };
 
 /// These change with nearly everything else, and tell a person nothing.
@@ -233,7 +233,7 @@ impl Comparison<'_> {
     fn lists(&mut self, at: &FieldPath, old: &[Value], new: &[Value]) {
         let [old_names, new_names] = [old, new].map(item_names);
         let item = |name: &str, was: usize, is: usize| at.below(name, &was.to_string(), &is.to_string());
-        for step in lists::align(old, new) {
+        for step in list_alignment::align(old, new) {
             match step {
                 Step::Same(..) | Step::MovedOut(_) => {}
                 Step::Removed(was) => self.values(&item(&old_names[was], was, was), Some(&old[was]), None),
@@ -264,13 +264,16 @@ impl Comparison<'_> {
 /// `[app]` for an item with a key, and `.0` for one without.
 fn item_names(items: &[Value]) -> Vec<String> {
     let mut counts = HashMap::<&Value, usize>::new();
-    items.iter().filter_map(lists::key).for_each(|key| *counts.entry(key).or_default() += 1);
+    items.iter().filter_map(list_alignment::key).for_each(|key| *counts.entry(key).or_default() += 1);
     let word =
         |value: &Value| value.as_str().map_or_else(|| value.to_string(), |text| shortened(text, 80).into_owned());
-    let name = |(index, item): (usize, &Value)| match lists::key(item) {
+    let name = |(index, item): (usize, &Value)| match list_alignment::key(item) {
         None => format!(".{index}"),
         Some(key) if counts[key] == 1 => format!("[{}]", word(key)),
-        Some(_) => format!("[{}]", lists::full_key(item).into_iter().flatten().map(word).collect::<Vec<_>>().join(" ")),
+        Some(_) => format!(
+            "[{}]",
+            list_alignment::full_key(item).into_iter().flatten().map(word).collect::<Vec<_>>().join(" ")
+        ),
     };
     items.iter().enumerate().map(name).collect()
 }

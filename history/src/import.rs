@@ -78,7 +78,7 @@ pub async fn import(
 
 async fn store(log: &Log, batch: &mut Vec<Publication>) -> anyhow::Result<()> {
     // After 128 operations Tokio would make the remaining publishes yield, and they would resume out of order.
-    let stored = unconstrained(try_join_all(batch.iter().map(|publication| log.publish(publication)))).await;
+    let stored = unconstrained(try_join_all(batch.iter().map(|publication| log.publish(publication.clone())))).await;
     batch.clear();
     stored.map(drop).context("the import stopped; run it again to go on")
 }

@@ -32,6 +32,25 @@ impl Change {
     }
 }
 
+/// The `id` of a Kubernetes event.
+pub struct ChangeId {
+    /// The uid, the resourceVersion and the action, which identify a watched change.
+    pub change: String,
+    /// What is listed or inferred can recur, so it also has the sequence of the object's previous event, or 0.
+    pub previous: Option<u64>,
+}
+
+impl ChangeId {
+    pub fn parse(id: &str) -> Self {
+        let (change, previous) = id.rsplit_once('.').and_then(|(rest, last)| Some((rest, last.parse().ok()?))).unzip();
+        Self { change: change.unwrap_or(id).to_owned(), previous }
+    }
+
+    pub fn into_text(self) -> String {
+        if let Some(previous) = self.previous { format!("{}.{previous}", self.change) } else { self.change }
+    }
+}
+
 /// The `data` of a Kubernetes event.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ChangeData<O = Object> {

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::{
     PatchOp,
-    lists::{Step, align},
-    text::{pointer_steps, push_pointer},
+    escaping::{pointer_steps, push_pointer},
+    list_alignment::{Step, align},
 };
 
 /// The operations that turn `old` into `new`.

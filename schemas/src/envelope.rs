@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Object, ObjectRef, Subject, Unfit,
-    text::{attribute, from_attribute},
+    DecodeError, Object, ObjectRef, Subject,
+    escaping::{attribute, from_attribute},
 };
 
 /// The `Content-Type` header of every message in the log.
@@ -141,20 +141,20 @@ impl<D> Envelope<D> {
         envelope
     }
 
-    pub(crate) fn fits(&self, subject: &Subject) -> Result<(), Unfit> {
+    pub(crate) fn fits(&self, subject: &Subject) -> Result<(), DecodeError> {
         let agrees = |found: &Option<String>, wanted: &str| found.as_deref().is_none_or(|found| found == wanted);
-        Unfit::unless_all([("specversion", self.specversion == "1.0"), ("id", !self.id.is_empty())])?;
+        DecodeError::unless_all([("specversion", self.specversion == "1.0"), ("id", !self.id.is_empty())])?;
         subject.check_attributes(&self.source, &self.subject, &self.r#type)?;
-        Unfit::unless_all([
+        DecodeError::unless_all([
             ("partitionkey", agrees(&self.partitionkey, &subject.topic.key)),
             ("cluster", agrees(&self.cluster, &subject.topic.origin)),
         ])
     }
 
-    pub(crate) fn names(&self, object: &ObjectRef) -> Result<(), Unfit> {
+    pub(crate) fn names(&self, object: &ObjectRef) -> Result<(), DecodeError> {
         let agrees =
             |found: &Option<String>, wanted: &str| from_attribute(found.as_deref().unwrap_or_default()) == wanted;
-        Unfit::unless_all([
+        DecodeError::unless_all([
             ("apigroup", agrees(&self.apigroup, &object.group)),
             ("kind", agrees(&self.kind, &object.kind)),
             ("namespace", agrees(&self.namespace, object.namespace.as_deref().unwrap_or_default())),

@@ -6,9 +6,9 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    AuditData, Cause, Change, ChangeData, CloudChange, CloudData, Envelope, Family, Notice, Object, Outcome,
-    OutcomeData, Padding, PluginChange, PluginData, Resync, Retry, Span, Subject, Synced, Target, Topic, Unfit, Verb,
-    text::from_attribute,
+    AuditData, Cause, Change, ChangeData, ChangeId, CloudChange, CloudData, DecodeError, Envelope, Family, Notice,
+    Object, Outcome, OutcomeData, Padding, PluginChange, PluginData, Resync, Retry, Span, Subject, Synced, Target,
+    Topic, Verb, escaping::from_attribute,
 };
 
 /// In `omitted`: the event's oversize body was not fetched or is gone, so only what names the object is known.
@@ -43,13 +43,13 @@ impl Event {
     /// Reads `payload` as the event that `subject` promises.
     ///
     /// Until [`Self::restore_data`], the `data` of an event with a `dataref` only names its object.
-    pub fn decode(sequence: u64, subject: Subject, payload: &[u8]) -> Result<Self, Unfit> {
-        fn read<D: DeserializeOwned>(payload: &[u8], wrap: fn(D) -> Data) -> Result<Envelope<Data>, Unfit> {
+    pub fn decode(sequence: u64, subject: Subject, payload: &[u8]) -> Result<Self, DecodeError> {
+        fn read<D: DeserializeOwned>(payload: &[u8], wrap: fn(D) -> Data) -> Result<Envelope<Data>, DecodeError> {
             let mut envelope = serde_json::from_slice::<Envelope<Option<D>>>(payload)?;
             let data = match envelope.data.take() {
                 Some(data) => data,
                 None if envelope.dataref.is_some() => serde_json::from_value(data_from_attributes(&envelope))?,
-                None => return Err(Unfit::Mismatch("data")),
+                None => return Err(DecodeError::Mismatch("data")),
             };
             let mut data = wrap(data);
             if let (Data::Change(change), Some(_)) = (&mut data, &envelope.dataref) {
@@ -64,14 +64,14 @@ impl Event {
             Family::Audit if last.parse::<Verb>().is_ok() => read(payload, Data::Audit)?,
             Family::Fn if last.parse::<Outcome>().is_ok() => read(payload, Data::Outcome)?,
             Family::Plugin if last.parse::<PluginChange>().is_ok() => read(payload, Data::Plugin)?,
-            Family::Sys => match last.parse().map_err(|_| Unfit::Unknown)? {
+            Family::Sys => match last.parse().map_err(|_| DecodeError::Unknown)? {
                 Notice::Synced => read(payload, Data::Synced)?,
                 Notice::Resumed | Notice::Gap | Notice::Unwatched => read(payload, Data::Span)?,
                 Notice::Resync => read(payload, Data::Resync)?,
                 Notice::Retry => read(payload, Data::Retry)?,
                 Notice::Padding => read(payload, Data::Padding)?,
             },
-            _ => return Err(Unfit::Unknown),
+            _ => return Err(DecodeError::Unknown),
         };
         let event = Self { sequence, subject, envelope };
         event.check()?;
@@ -79,7 +79,7 @@ impl Event {
     }
 
     /// Puts back the `data` that was stored apart under `dataref`.
-    pub fn restore_data(&mut self, data: &[u8]) -> Result<(), Unfit> {
+    pub fn restore_data(&mut self, data: &[u8]) -> Result<(), DecodeError> {
         self.envelope.data = match self.envelope.data {
             Data::Cloud(_) => Data::Cloud(serde_json::from_slice(data)?),
             _ => Data::Change(serde_json::from_slice(data)?),
@@ -87,7 +87,7 @@ impl Event {
         self.check()
     }
 
-    fn check(&self) -> Result<(), Unfit> {
+    fn check(&self) -> Result<(), DecodeError> {
         self.envelope.fits(&self.subject)?;
         let origin = &self.subject.topic.origin;
         let topic = match &self.envelope.data {
@@ -105,7 +105,7 @@ impl Event {
             Data::Audit(data) => data.topic(origin),
             _ => return Ok(()),
         };
-        Unfit::unless_all([("data", topic == self.subject.topic)])
+        DecodeError::unless_all([("data", topic == self.subject.topic)])
     }
 
     pub fn topic(&self) -> &Topic {
@@ -172,11 +172,9 @@ impl Event {
         self.envelope.inferred.as_deref() == Some("true")
     }
 
-    /// Whether this `listed` is the first event of a Kubernetes object, and no repeat. Its id ends with the sequence of
-    /// the object's previous event, or with 0.
+    /// Whether this `listed` is the first event of a Kubernetes object, and no repeat.
     pub fn is_first_listing(&self) -> bool {
-        let previous = self.id.rsplit_once('.').and_then(|(_, sequence)| sequence.parse::<u64>().ok());
-        self.change() == Some(Change::Listed) && previous == Some(0)
+        self.change() == Some(Change::Listed) && ChangeId::parse(&self.id).previous == Some(0)
     }
 
     /// Whether it is a past event that was sent again.

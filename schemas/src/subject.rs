@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use strum::{Display, EnumString, IntoStaticStr};
 
-use crate::{ObjectRef, Unfit, token};
+use crate::{DecodeError, ObjectRef, token};
 
 /// The group of a cloud's resources in outcomes and attributes, and the source's component in `sys` subjects.
 pub const OPENSTACK: &str = "openstack";
@@ -111,10 +111,10 @@ impl Subject {
     }
 
     /// Checks that an event's `source`, `subject` and `type` stand for this subject.
-    pub fn check_attributes(&self, source: &str, subject: &str, r#type: &str) -> Result<(), Unfit> {
+    pub fn check_attributes(&self, source: &str, subject: &str, r#type: &str) -> Result<(), DecodeError> {
         let is_joined = |text: &str, parts: [&str; 4]| parts.into_iter().try_fold(text, str::strip_prefix) == Some("");
         let Topic { family, origin, key } = &self.topic;
-        Unfit::unless_all([
+        DecodeError::unless_all([
             ("type", is_joined(r#type, ["io.wakeline.", family.into(), ".", &self.last])),
             ("source", is_joined(source, ["/wakeline/", family.into(), "/", origin])),
             ("subject", subject == key),
@@ -150,18 +150,18 @@ impl fmt::Display for Subject {
 }
 
 impl FromStr for Subject {
-    type Err = Unfit;
+    type Err = DecodeError;
 
-    fn from_str(text: &str) -> Result<Self, Unfit> {
-        let (family, rest) = text.split_once('.').ok_or(Unfit::Subject)?;
-        let family: Family = family.parse().map_err(|_| Unfit::Unknown)?;
-        let (origin, rest) = rest.split_once('.').ok_or(Unfit::Subject)?;
-        let (key, last) = rest.rsplit_once('.').ok_or(Unfit::Subject)?;
+    fn from_str(text: &str) -> Result<Self, DecodeError> {
+        let (family, rest) = text.split_once('.').ok_or(DecodeError::Subject)?;
+        let family: Family = family.parse().map_err(|_| DecodeError::Unknown)?;
+        let (origin, rest) = rest.split_once('.').ok_or(DecodeError::Subject)?;
+        let (key, last) = rest.rsplit_once('.').ok_or(DecodeError::Subject)?;
         let well_formed = token::is_dns_label(origin)
             && key.bytes().filter(|byte| *byte == b'.').count() + 1 == family.key_tokens()
             && rest.split('.').all(token::is_valid);
         if !well_formed {
-            return Err(Unfit::Subject);
+            return Err(DecodeError::Subject);
         }
         Ok(Self { topic: Topic { family, origin: origin.to_owned(), key: key.to_owned() }, last: last.to_owned() })
     }

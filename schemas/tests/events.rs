@@ -2,7 +2,7 @@ use std::{collections::BTreeSet, fs, path::PathBuf};
 
 use cloudevents::AttributesReader;
 use serde_json::{Value, json};
-use wakeline_schemas::{Envelope, Event, Object, Plan, Subject, Unfit, json_schema};
+use wakeline_schemas::{DecodeError, Envelope, Event, Object, Plan, Subject, json_schema};
 
 const WEB: &str = "k8s.prod.apps.deployment.shop.web";
 
@@ -61,7 +61,7 @@ fn sample(event_type: &str) -> (Subject, Value) {
     (subject, serde_json::to_value(envelope).unwrap())
 }
 
-fn decode(subject: &Subject, event: &Value) -> Result<Event, Unfit> {
+fn decode(subject: &Subject, event: &Value) -> Result<Event, DecodeError> {
     Event::decode(1, subject.clone(), event.to_string().as_bytes())
 }
 
@@ -105,13 +105,13 @@ fn an_event_that_does_not_fit_its_subject_is_unfit() {
     for attribute in ["specversion", "type", "source", "subject", "partitionkey", "cluster", "kind", "name"] {
         let mut forged = event.clone();
         forged[attribute] = "other".into();
-        assert_eq!(decode(&subject, &forged), Err(Unfit::Mismatch(attribute)));
+        assert_eq!(decode(&subject, &forged), Err(DecodeError::Mismatch(attribute)));
     }
     let mut forged = event;
     forged["name"] = "db".into();
     forged["data"]["object"]["metadata"]["name"] = "db".into();
-    assert_eq!(decode(&subject, &forged), Err(Unfit::Mismatch("data")));
-    assert!(matches!(Event::decode(1, subject, b"{oops"), Err(Unfit::Malformed { .. })));
+    assert_eq!(decode(&subject, &forged), Err(DecodeError::Mismatch("data")));
+    assert!(matches!(Event::decode(1, subject, b"{oops"), Err(DecodeError::Malformed { .. })));
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn an_event_with_a_dataref_and_no_data_names_its_object() {
     for event_type in ["io.wakeline.k8s.created", "io.wakeline.openstack.created"] {
         let (subject, mut event) = sample(event_type);
         let data = event.as_object_mut().unwrap().remove("data").unwrap();
-        assert_eq!(decode(&subject, &event), Err(Unfit::Mismatch("data")));
+        assert_eq!(decode(&subject, &event), Err(DecodeError::Mismatch("data")));
         event["dataref"] = "nats-object:bodies/a".into();
         event["apiversion"] = data["object"]["apiVersion"].as_str().unwrap_or("-").into();
         jsonschema::validate(&json_schema::all()[0].1, &event).unwrap();
@@ -150,7 +150,7 @@ fn what_a_later_release_adds_is_ignored() {
     event["later"] = "x".into();
     event["data"]["later"] = json!([1]);
     assert!(decode(&subject, &event).is_ok());
-    assert_eq!(decode(&subject.topic.subject("renamed"), &event), Err(Unfit::Unknown));
+    assert_eq!(decode(&subject.topic.subject("renamed"), &event), Err(DecodeError::Unknown));
 }
 
 #[test]

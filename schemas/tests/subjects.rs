@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
-use wakeline_schemas::{GroupKind, Subject, Target, Topic, Unfit, text, token};
+use wakeline_schemas::{DecodeError, GroupKind, Subject, Target, Topic, escaping, token};
 
 #[test]
 fn names_give_the_tokens_and_attributes_of_the_vectors() {
@@ -10,7 +10,7 @@ fn names_give_the_tokens_and_attributes_of_the_vectors() {
     for vector in vectors {
         let name = vector["name"].as_str().unwrap();
         assert_eq!(token::escape(name), vector["token"], "{name:?}");
-        assert_eq!(text::attribute(name), vector["attribute"], "{name:?}");
+        assert_eq!(escaping::attribute(name), vector["attribute"], "{name:?}");
     }
 }
 
@@ -37,9 +37,9 @@ fn subjects_read_as_documented() {
 #[test]
 fn subjects_outside_the_grammar_are_unfit() {
     for text in ["k8s", "k8s.p.a.b.c.created", "k8s.p.a.b.c.d.e.created", "k8s.p.a.b.*.d.created", "k8s.P.a.b.c.d.x"] {
-        assert_eq!(text.parse::<Subject>(), Err(Unfit::Subject), "{text}");
+        assert_eq!(text.parse::<Subject>(), Err(DecodeError::Subject), "{text}");
     }
-    assert_eq!("later.prod.a.b".parse::<Subject>(), Err(Unfit::Unknown));
+    assert_eq!("later.prod.a.b".parse::<Subject>(), Err(DecodeError::Unknown));
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_filter_covers_only_what_it_matches_whole() {
 
 #[test]
 fn terminal_escapes_are_spelled_out() {
-    assert_eq!(text::printable("a\u{1b}[2J\r\n\u{202e}é"), "a\\u{1b}[2J\\r\\n\\u{202e}é");
+    assert_eq!(escaping::printable("a\u{1b}[2J\r\n\u{202e}é"), "a\\u{1b}[2J\\r\\n\\u{202e}é");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use wakeline_lab::{Rig, unique};
-use wakeline_schemas::{json_schema, text, token};
+use wakeline_schemas::{escaping, json_schema, token};
 
 use crate::{BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS, assert_chains, summary, upstream};
 
@@ -110,7 +110,7 @@ async fn hostile_names_pass_and_survive_a_restart() {
         let events = rig.events(&format!("k8s.lab.*.role.*.{}.*", token::escape(name))).await;
         assert_eq!(
             summary(&events),
-            ["created", "updated"].map(|action| format!("{action} {}", text::attribute(name)))
+            ["created", "updated"].map(|action| format!("{action} {}", escaping::attribute(name)))
         );
         assert_eq!(events[1]["data"]["object"]["metadata"]["name"], name);
     }

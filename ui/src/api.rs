@@ -21,7 +21,7 @@ use wakeline_history::{
     describe::{self, REDACTED_CHANGED},
     field_changes,
 };
-use wakeline_schemas::{Change, Data, Event, Family, OPENSTACK, Subject, Topic, text::printable};
+use wakeline_schemas::{Change, Data, Event, Family, OPENSTACK, Subject, Topic, escaping::printable};
 
 use crate::{
     side_by_side,

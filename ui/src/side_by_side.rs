@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use similar::DiffTag;
 use wakeline_history::field_changes::line_diff;
 use wakeline_schemas::{
-    lists::{Step, align},
-    text::{printable, shortened},
+    escaping::{printable, shortened},
+    list_alignment::{Step, align},
 };
 
 const CONTEXT: usize = 4;

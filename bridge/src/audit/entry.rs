@@ -6,7 +6,7 @@ use serde_json::{Value, value::RawValue};
 use wakeline_redaction::redact_text;
 use wakeline_schemas::{
     AuditData, Envelope, Subject, Verb,
-    text::{attribute, shortened},
+    escaping::{attribute, shortened},
     token,
 };
 

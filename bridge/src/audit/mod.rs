@@ -113,7 +113,7 @@ impl Receiver {
             .ok_or((StatusCode::BAD_REQUEST, "the body is not an EventList of audit.k8s.io/v1\n".to_owned()))?;
         let stored = futures::stream::iter(writes).map(|(subject, envelope)| {
             let publication = self.log.prepare(subject, envelope, Fence::Id, None);
-            async move { self.log.publish_once(publication).await.map(|_| EVENTS.add([], 1)) }
+            async move { self.log.publish(publication).await.map(|_| EVENTS.add([], 1)) }
         });
         stored.buffered(EVENTS_AT_ONCE).try_collect().await.map_err(|error| unavailable(&error.to_string()))
     }

@@ -10,21 +10,21 @@ use wakeline_bus::{
     writer::{Comparison, StoredAt, TopicWriter},
 };
 use wakeline_redaction::restated;
-use wakeline_schemas::{Change, ChangeData, Data, Envelope, Event, PatchOp, Topic, text::attribute};
+use wakeline_schemas::{Change, ChangeData, ChangeId, Data, Envelope, Event, PatchOp, Topic, escaping::attribute};
 use wakeline_service::{metrics::Counter, spans::begin_trace};
 
 use super::{
     cache::Body,
     checkpoint::List,
-    decide::{Observation, Step, Trigger, next_step},
+    classify_change::{Observation, Step, Trigger, next_step},
     filter::Extent,
     index::{EXTENT_HEADER, Entry, LIST_HEADER, UID_HEADER, VERSION_HEADER, Version},
     managed_fields::{Fingerprints, Write},
     previous_digests,
     raw_json::{diff_text, text_of},
     redacted_patch::{conceal_old, hidden_changes},
-    scope::Scope,
     snapshot::Snapshot,
+    watch_scope::Scope,
 };
 
 static EVENTS: Counter<2> = Counter::new("bridge_events", "Changes stored", ["resource", "action"]);
@@ -107,9 +107,9 @@ impl ObjectComparison<'_> {
         let shared = &self.scope.shared;
         let job = self.job;
         let cached = shared.cache.take(self.known.sequence);
-        let Some(snapshot) = job.snapshot.as_ref().filter(|_| !step.restates_previous) else {
+        let Some(snapshot) = job.snapshot.as_ref().filter(|_| !step.republishes_previous) else {
             // Boxed, like all that reads the log here: it is rare, and would enlarge every event's future.
-            return Box::pin(self.restate(topic, step)).await;
+            return Box::pin(self.republish(topic, step)).await;
         };
         let managers = snapshot.managers();
         let mut patch = None;
@@ -171,7 +171,7 @@ impl ObjectComparison<'_> {
         changes
     }
 
-    async fn restate(&mut self, topic: &mut TopicWriter<'_>, step: Step) -> Result<(), LogError> {
+    async fn republish(&mut self, topic: &mut TopicWriter<'_>, step: Step) -> Result<(), LogError> {
         let (previous, _, cluster_uid) = self.previous(&topic.topic).await?;
         let snapshot = Snapshot::of(previous);
         let publication = self.prepare(topic, step, &snapshot, None, Origin { cluster_uid, manager: None });
@@ -181,13 +181,13 @@ impl ObjectComparison<'_> {
 
     fn set_stored(&mut self, stored: StoredAt, step: Step, snapshot: &Snapshot) {
         EVENTS.add([&self.scope.resource, step.change.into()], 1);
-        let observed = self.job.observation.uid.filter(|_| !step.restates_previous);
+        let observed = self.job.observation.uid.filter(|_| !step.republishes_previous);
         let uid = observed.unwrap_or_else(|| Entry::hash_uid(&snapshot.uid));
         let entry = Entry::new(stored.sequence, step.change, uid, step.version, stored.time);
         self.known = Entry { metadata_only: step.metadata_only, ..entry };
         self.previous = None;
-        // A state that is restated keeps its digests.
-        if !(step.restates_previous && step.change.is_present()) {
+        // A state that is republished keeps its digests.
+        if !(step.republishes_previous && step.change.is_present()) {
             self.scope.shared.cache.digests.put(&self.known, snapshot);
         }
     }
@@ -226,7 +226,9 @@ impl ObjectComparison<'_> {
         let ChangeData { object, redacted, omitted, .. } = &snapshot.data;
         let data = ChangeData { object, patch, redacted: redacted.clone(), omitted: omitted.clone() };
         let subject = topic.topic.subject(step.change);
-        let mut envelope = Envelope::new(&subject, event_id(step, snapshot, topic.fence()), self.job.seen_at, data)
+        let change = attribute(&[&snapshot.uid, &snapshot.version, <&str>::from(step.change)].join("."));
+        let id = ChangeId { change, previous: (step.inferred || step.change == Change::Listed).then(|| topic.fence()) };
+        let mut envelope = Envelope::new(&subject, id.into_text(), self.job.seen_at, data)
             .about(&snapshot.reference, Some(&snapshot.uid));
         envelope.resourceversion = Some(attribute(&snapshot.version));
         envelope.clusteruid = origin.cluster_uid;
@@ -246,12 +248,6 @@ impl ObjectComparison<'_> {
     }
 }
 
-/// A uid and a version identify a watched change. What is listed or inferred can recur, so the fence is added.
-fn event_id(step: Step, snapshot: &Snapshot, fence: u64) -> String {
-    let id = attribute(&[&snapshot.uid, &snapshot.version, <&str>::from(step.change)].join("."));
-    if step.inferred || step.change == Change::Listed { format!("{id}.{fence}") } else { id }
-}
-
 struct Previous {
     object: Box<RawValue>,
     /// The log does not hold them.
@@ -263,7 +259,7 @@ struct Previous {
 }
 
 struct Origin {
-    /// An object of a cluster that was since rebuilt keeps that cluster's uid when it is restated, so that no
+    /// An object of a cluster that was since rebuilt keeps that cluster's uid when it is republished, so that no
     /// function takes its deletion for one in the new cluster.
     cluster_uid: Option<String>,
     manager: Option<String>,

@@ -10,7 +10,7 @@ use wakeline_bus::{
     log::{Latest, Log, LogError, Message, Start},
     writer::StoredAt,
 };
-use wakeline_schemas::{Change, Event, Subject, text::attribute};
+use wakeline_schemas::{Change, Event, Subject, escaping::attribute};
 
 /// The object's uid.
 pub const UID_HEADER: &str = "Wakeline-Uid";

@@ -3,16 +3,16 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use wakeline_kubernetes::{ApiError, LARGEST_ANSWER, escape_reserved_key, parse};
-use wakeline_schemas::{Change, text::url_part};
+use wakeline_schemas::{Change, escaping::url_part};
 
 use super::{
     changes::Job,
     checkpoint::{Position, Relist},
-    decide::Trigger,
+    classify_change::Trigger,
     index::Version,
     raw_json::RawObject,
-    scope::Scope,
     snapshot::Snapshot,
+    watch_scope::Scope,
     write_queue::WriteQueue,
 };
 

@@ -4,13 +4,13 @@
 //! hands each observation to its [`write_queue`], which stores many objects' events at once and each object's in order.
 //!
 //! [`changes`] compares an observation with the object's last event, as the [`index`] remembers it. If the fenced
-//! writer finds that the index was stale, it reads the log, and [`decide`] runs again.
+//! writer finds that the index was stale, it reads the log, and [`classify_change`] runs again.
 
 mod burst_delay;
 mod cache;
 mod changes;
 mod checkpoint;
-mod decide;
+mod classify_change;
 mod filter;
 mod index;
 mod late_events;
@@ -19,12 +19,12 @@ mod managed_fields;
 mod previous_digests;
 mod raw_json;
 mod redacted_patch;
+mod republish_expiring;
 mod resource_watcher;
-mod restate;
-mod scope;
 mod snapshot;
 mod supervisor;
 mod unwatched;
+mod watch_scope;
 mod watch_set;
 mod watch_stream;
 mod write_queue;

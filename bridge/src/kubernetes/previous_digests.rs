@@ -6,13 +6,13 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 use wakeline_kubernetes::{escape_reserved_key, parse};
 use wakeline_redaction::Digest;
-use wakeline_schemas::text::url_part;
+use wakeline_schemas::escaping::url_part;
 
 use super::{
     index::{Entry, Version},
     raw_json::RawObject,
-    scope::Scope,
     snapshot::Snapshot,
+    watch_scope::Scope,
 };
 
 /// An event waits no longer than this for the API server.

@@ -16,8 +16,8 @@ use super::{
     index::{self, Index, Version},
     late_events::LateEventDetector,
     listing,
-    restate::Restater,
-    scope::{Scope, Shared},
+    republish_expiring::Republisher,
+    watch_scope::{Scope, Shared},
     watch_set::Watch,
     watch_stream::{WatchEvent, WatchStream},
     write_queue::WriteQueue,
@@ -60,7 +60,7 @@ struct ResourceWatcher {
     queue: WriteQueue,
     /// The sequence up to which the queue's index was read from the log.
     indexed: u64,
-    restater: Restater,
+    republisher: Republisher,
     late_events: Option<LateEventDetector>,
     phase: Phase,
     listed_at: Option<Instant>,
@@ -115,7 +115,7 @@ impl ResourceWatcher {
             late_events: resumed.map(|checkpoint| LateEventDetector::start(scope, checkpoint)),
             queue: WriteQueue::new(scope.clone(), index, checkpoint),
             indexed,
-            restater: Restater::new(scope, synced),
+            republisher: Republisher::new(scope, synced),
             scope: scope.clone(),
             phase,
             listed_at: None,
@@ -224,7 +224,7 @@ impl ResourceWatcher {
             tracing::warn!("{}: {reason} The differences are stored as inferred events.", scope.name());
             scope.publish_span(Notice::Gap, relist.since.as_ref().and_then(Position::known_time), reason).await;
         }
-        let synced = self.restater.publish_synced(scope, queue).await;
+        let synced = self.republisher.publish_synced(scope, queue).await;
         let replaced = queue.checkpoint.take().filter(|replaced| replaced.stream == stream);
         let checkpoint = Checkpoint {
             earlier: replaced.map(|replaced| replaced.earlier).unwrap_or_default(),
@@ -235,7 +235,7 @@ impl ResourceWatcher {
             resumable: true,
             list: queue.list,
             checked: queue.list.floor,
-            oldest: self.restater.oldest(queue),
+            oldest: self.republisher.oldest(queue),
             newest: synced,
         };
         self.late_events = Some(LateEventDetector::start(&self.scope, &checkpoint));
@@ -280,7 +280,7 @@ impl ResourceWatcher {
                 scope.shared.health.set(&scope.name(), Health::Watching);
                 first.map(Ok)
             } else {
-                self.restater.restate_until(&scope, &mut self.queue, stream.next(&scope)).await
+                self.republisher.republish_until(&scope, &mut self.queue, stream.next(&scope)).await
             };
             let at = |version: &str| Position { version: version.to_owned(), time: Timestamp::now() };
             match seen {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, value::RawValue};
 use wakeline_kubernetes::ESCAPED_KEY;
 use wakeline_redaction::{Digest, Redaction, Rules, Tree};
-use wakeline_schemas::{ChangeData, Object, ObjectRef, Resource, text::push_pointer};
+use wakeline_schemas::{ChangeData, Object, ObjectRef, Resource, escaping::push_pointer};
 
 use super::{
     managed_fields::Managers,
@@ -61,7 +61,7 @@ impl Snapshot {
         Self { data, reference, uid, version, redactions, managed_fields }
     }
 
-    /// A state that the log holds, to be restated.
+    /// A state that the log holds, to be republished.
     pub fn of(ChangeData { object, redacted, omitted, .. }: ChangeData) -> Self {
         Self {
             data: ChangeData { object: text_of(&object), patch: None, redacted, omitted },

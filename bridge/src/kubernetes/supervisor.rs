@@ -16,8 +16,8 @@ use wakeline_service::{Backoff, Part, metrics::Gauge};
 use super::{
     cache::BodyCache,
     resource_watcher,
-    scope::Shared,
     unwatched::LoggedResources,
+    watch_scope::Shared,
     watch_set::{WatchSet, resolve_watches},
 };
 use crate::source::{Context, Term};

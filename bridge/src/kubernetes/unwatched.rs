@@ -13,7 +13,7 @@ use wakeline_kubernetes::Catalog;
 use wakeline_schemas::{GroupKind, Notice, Resource, Span, Topic};
 use wakeline_service::retry;
 
-use super::{checkpoint::Checkpoint, index, scope::Shared};
+use super::{checkpoint::Checkpoint, index, watch_scope::Shared};
 
 /// The resources that the log may hold objects of.
 pub struct LoggedResources(BTreeMap<GroupKind, Resource>);

@@ -8,10 +8,11 @@ use kube::client::Body;
 use serde::Deserialize;
 use tokio::time::Instant;
 use wakeline_kubernetes::{ApiError, LARGEST_ANSWER, escape_reserved_key, parse};
-use wakeline_schemas::text::url_part;
+use wakeline_schemas::escaping::url_part;
 
 use super::{
-    burst_delay::BurstDelay, decide::Trigger, raw_json::RawObject, scope::Scope, snapshot::Snapshot, watch_set::Watch,
+    burst_delay::BurstDelay, classify_change::Trigger, raw_json::RawObject, snapshot::Snapshot, watch_scope::Scope,
+    watch_set::Watch,
 };
 
 /// How far past its timeout a watch may stay silent.

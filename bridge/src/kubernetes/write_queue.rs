@@ -15,9 +15,9 @@ use wakeline_schemas::Notice;
 use super::{
     changes::{Job, Stored, store},
     checkpoint::{Checkpoint, List, Position},
-    decide::{Trigger, next_step},
+    classify_change::{Trigger, next_step},
     index::{self, Entry, Index},
-    scope::Scope,
+    watch_scope::Scope,
 };
 
 const MOST_OBJECTS: usize = 1024;

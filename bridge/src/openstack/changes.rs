@@ -10,16 +10,16 @@ use wakeline_schemas::{CloudChange, CloudData, Envelope, Event, Topic, token};
 use wakeline_service::{metrics::Counter, retry};
 
 use super::{
-    decide::{self, ResourceState},
+    classify_change::{self, ResourceState},
     index::{Index, digest},
     observation::Observation,
-    shared::Shared,
+    system_events::Shared,
 };
 
 static EVENTS: Counter<2> = Counter::new("openstack_events", "OpenStack events stored", ["service", "action"]);
 
 /// Leaves time for changes when much is expiring.
-const RESTATED_AT_ONCE: usize = 2000;
+const REPUBLISHED_AT_ONCE: usize = 2000;
 
 /// How a notification arrived. A poll has the default.
 #[derive(Clone, Copy, Default)]
@@ -42,8 +42,8 @@ pub async fn store(shared: &Shared<'_>, index: &mut Index<'_>, mut seen: Observa
 }
 
 /// Publishes `listed` for each live resource whose last event the log will soon drop.
-pub async fn restate_expiring(shared: &Shared<'_>, index: &mut Index<'_>) {
-    let expiring = shared.writer.expiring(index.live()).into_iter().take(RESTATED_AT_ONCE);
+pub async fn republish_expiring(shared: &Shared<'_>, index: &mut Index<'_>) {
+    let expiring = shared.writer.expiring(index.live()).into_iter().take(REPUBLISHED_AT_ONCE);
     for topic in expiring.map(|(topic, _)| topic.clone()).collect::<Vec<_>>() {
         shared.writer.write(topic, None, &mut ResourceComparison { index, last: None, observed: None }).await;
     }
@@ -52,7 +52,7 @@ pub async fn restate_expiring(shared: &Shared<'_>, index: &mut Index<'_>) {
 struct ResourceComparison<'a, 'i> {
     index: &'a mut Index<'i>,
     last: Option<Event>,
-    /// `None` restates the last state.
+    /// `None` republishes the last state.
     observed: Option<(Observation, Delivery)>,
 }
 
@@ -64,14 +64,14 @@ impl Comparison for ResourceComparison<'_, '_> {
     async fn append_changes(&mut self, topic: &mut TopicWriter<'_>) -> Result<(), LogError> {
         let index = &mut *self.index;
         let previous = index.state_as_of(self.last.as_ref()).await?;
-        let Some((seen, delivery)) = &mut self.observed else { return restate(index, topic, previous).await };
+        let Some((seen, delivery)) = &mut self.observed else { return republish(index, topic, previous).await };
         let sent = seen.notification.is_some().then_some(seen.time);
         let may_be_stored = sent.is_some() && (delivery.is_repeated || topic.is_retry());
         let decided = if may_be_stored && is_in_log(index.log, &topic.topic, seen).await? {
             None
         } else {
             seen.changed_secrets = index.changed_secrets(&topic.topic, seen);
-            decide::decide(previous.as_ref(), seen, &index.settings.redact_metadata)
+            classify_change::classify(previous.as_ref(), seen, &index.settings.redact_metadata)
         };
         match decided {
             Some((CloudChange::Noted, _)) if delivery.is_duplicate => {}
@@ -87,7 +87,7 @@ impl Comparison for ResourceComparison<'_, '_> {
     }
 }
 
-async fn restate(
+async fn republish(
     index: &mut Index<'_>,
     topic: &mut TopicWriter<'_>,
     previous: Option<ResourceState>,
@@ -96,7 +96,7 @@ async fn restate(
         index.remove(&topic.topic);
         return Ok(());
     };
-    let (data, _) = decide::redact_again(data, &index.settings.redact_metadata);
+    let (data, _) = classify_change::redact_again(data, &index.settings.redact_metadata);
     append(index, topic, &(CloudChange::Listed, CloudData { patch: None, notification: None, ..data }), None).await
 }
 

@@ -1,4 +1,4 @@
-//! The one loop that stores a cloud's events: notifications first, then lists, and restated state at each period.
+//! The one loop that stores a cloud's events: notifications first, then lists, and republished state at each period.
 
 use tokio::{
     sync::mpsc::UnboundedReceiver,
@@ -15,7 +15,7 @@ use super::{
     lost_events, notification,
     polling::{Comparer, ListToCompare},
     queue_reader::Acker,
-    shared::{Feed, Shared},
+    system_events::{Feed, Shared},
 };
 
 /// Never returns.
@@ -27,15 +27,15 @@ pub async fn run(
 ) {
     let mut messages = Deduplicator::<Acker>::default();
     let mut comparer = Comparer::default();
-    let mut next_restate = Instant::now();
+    let mut next_republish = Instant::now();
     let mut newest = None;
     let report = |error: LogError| report_outage(&error.to_string());
     loop {
-        if Instant::now() >= next_restate {
-            restate_synced(shared, &index).await.unwrap_or_else(report);
-            changes::restate_expiring(shared, &mut index).await;
+        if Instant::now() >= next_republish {
+            republish_synced(shared, &index).await.unwrap_or_else(report);
+            changes::republish_expiring(shared, &mut index).await;
             lost_events::save_newest(shared, &mut newest).await.unwrap_or_else(report);
-            next_restate = Instant::now() + shared.writer.check_period();
+            next_republish = Instant::now() + shared.writer.check_period();
         }
         while let Ok((body, acker)) = deliveries.try_recv() {
             messages.push(notification::read(&body), acker);
@@ -58,12 +58,12 @@ pub async fn run(
                 comparer.compare(shared, &mut index, list).await.unwrap_or_else(report);
                 done.send(comparer.has_unconfirmed(resource)).ok();
             }
-            () = sleep_until(messages.deadline().unwrap_or(next_restate).min(next_restate)) => {}
+            () = sleep_until(messages.deadline().unwrap_or(next_republish).min(next_republish)) => {}
         }
     }
 }
 
-async fn restate_synced(shared: &Shared<'_>, index: &Index<'_>) -> Result<(), LogError> {
+async fn republish_synced(shared: &Shared<'_>, index: &Index<'_>) -> Result<(), LogError> {
     if shared.settings.has_broker() && shared.health.is_watching(&shared.health_name("notifications")) {
         let synced = Synced { objects: index.live().count() as u64, ..Synced::default() };
         shared.publish_synced(Feed::Notifications, shared.last_synced(Feed::Notifications).await?, synced).await?;

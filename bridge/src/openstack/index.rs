@@ -14,7 +14,7 @@ use wakeline_schemas::{CloudChange, CloudData, Event, Subject, Topic, token};
 use wakeline_settings::OpenstackSettings;
 
 use super::{
-    decide::{self, ResourceState},
+    classify_change::{self, ResourceState},
     observation::Observation,
 };
 
@@ -100,7 +100,7 @@ impl<'a> Index<'a> {
             let known = self.state(&topic).await?.map(|(_, data)| digest(&data));
             self.live.entry(topic.clone()).and_modify(|entry| entry.digest = known);
         }
-        let found = digest(&decide::describe(None, observation, &self.settings.redact_metadata));
+        let found = digest(&classify_change::describe(None, observation, &self.settings.redact_metadata));
         let is_up_to_date = self.live.get(&topic).is_some_and(|entry| entry.digest == Some(found))
             && self.changed_secrets(&topic, observation).is_empty();
         if is_up_to_date {
@@ -112,7 +112,7 @@ impl<'a> Index<'a> {
     /// The pointers of the redacted values that differ from those last seen.
     pub fn changed_secrets(&self, topic: &Topic, observation: &Observation) -> Vec<String> {
         let Some(known) = self.secrets.get(topic) else { return Vec::new() };
-        let found = decide::secrets(observation, &self.settings.redact_metadata).into_iter();
+        let found = classify_change::secrets(observation, &self.settings.redact_metadata).into_iter();
         let changed = found.filter(|found| known.get(&found.pointer).is_some_and(|known| *known != found.digest));
         changed.map(|found| found.pointer).collect()
     }
@@ -122,7 +122,7 @@ impl<'a> Index<'a> {
             self.secrets.remove(topic);
             return;
         }
-        for found in decide::secrets(observation, &self.settings.redact_metadata) {
+        for found in classify_change::secrets(observation, &self.settings.redact_metadata) {
             self.secrets.entry(topic.clone()).or_default().insert(found.pointer, found.digest);
         }
     }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use wakeline_bus::log::LogError;
 use wakeline_schemas::Notice;
 
-use super::shared::{Feed, Shared};
+use super::system_events::{Feed, Shared};
 
 /// The sequence of the cloud's newest event, and when NATS stored it.
 pub type Newest = Option<(u64, Timestamp)>;

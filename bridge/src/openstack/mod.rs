@@ -1,24 +1,24 @@
 //! The OpenStack source.
 //!
 //! On the leader, [`queue_reader`] receives notifications and [`polling`] fetches lists. The [`event_loop`] turns both
-//! into [`observation`]s and stores their [`changes`], in order. [`decide`] derives each event from the resource's
+//! into [`observation`]s and stores their [`changes`], in order. [`classify_change`] derives each event from the resource's
 //! last state in the log, so notifications and polls agree. A message is acknowledged only once its event is stored.
 
 mod amqp;
 mod changes;
-mod decide;
+mod classify_change;
 mod deduplicate;
 mod event_loop;
 mod fields;
 mod index;
-mod lists;
+mod list_resources;
 mod lost_events;
 mod notification;
 mod nova;
 mod observation;
 mod polling;
 mod queue_reader;
-mod shared;
+mod system_events;
 #[cfg(test)]
 mod tests;
 mod unreported_deletions;
@@ -31,7 +31,7 @@ use wakeline_openstack::Cloud;
 use wakeline_service::retry;
 use wakeline_settings::{OpenstackSettings, Settings};
 
-use self::{index::Index, shared::Shared};
+use self::{index::Index, system_events::Shared};
 use crate::source::{Context, Source, Term};
 
 pub fn source(settings: &Settings) -> Option<Box<dyn Source + '_>> {

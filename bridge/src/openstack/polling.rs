@@ -16,9 +16,9 @@ use wakeline_settings::Polled;
 use super::{
     changes::{self, Delivery},
     index::Index,
-    lists::{self, List, api_of},
+    list_resources::{self, List, api_of},
     observation::{Observation, Reported},
-    shared::{Feed, Shared},
+    system_events::{Feed, Shared},
 };
 
 /// A few resources that cannot be read must not hide other deletions, and an outage must not hold up the loop.
@@ -32,7 +32,7 @@ pub async fn poll(shared: &Shared<'_>, resource: Polled, pause: Duration, lists:
     let name = shared.health_name(api_of(resource).1);
     shared.health.set(&name, Health::Syncing);
     loop {
-        match lists::fetch(&shared.cloud, resource, shared.settings.all_projects).await {
+        match list_resources::fetch(&shared.cloud, resource, shared.settings.all_projects).await {
             Ok(list) => {
                 let (done, compared) = oneshot::channel();
                 lists.send((list, done)).ok();

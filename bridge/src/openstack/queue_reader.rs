@@ -15,7 +15,7 @@ use wakeline_service::Backoff;
 
 use super::{
     amqp::{Broker, BrokerError, NOT_FOUND, TIMEOUT, address},
-    shared::{Feed, Shared},
+    system_events::{Feed, Shared},
 };
 
 const PREFETCH: u16 = 256;

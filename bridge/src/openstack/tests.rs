@@ -1,4 +1,4 @@
-//! The captured messages of a real cloud, through the parsers and `decide`.
+//! The captured messages of a real cloud, through the parsers and `classify`.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use wakeline_schemas::{CloudChange, Topic};
 
 use super::{
-    decide::{ResourceState, decide},
+    classify_change::{ResourceState, classify},
     deduplicate::{Deduplicator, Role},
     fields::Kind,
     notification::read,
@@ -34,7 +34,7 @@ async fn events(bodies: &[String], at_once: bool) -> Vec<ResourceState> {
                 continue;
             };
             for observation in parsed.observations.iter().filter(|_| role != Role::Duplicate) {
-                let event = decide(states.get(&observation.topic("c")), observation, &[]).unwrap();
+                let event = classify(states.get(&observation.topic("c")), observation, &[]).unwrap();
                 match event.0 {
                     CloudChange::Noted if role == Role::LateDuplicate => continue,
                     CloudChange::Noted => {}
@@ -133,7 +133,7 @@ fn a_message_mangled_anywhere_still_gives_an_observation() {
         let observations = read(message.to_string().as_bytes()).observations;
         assert!(!observations.is_empty());
         for observation in observations {
-            let (change, data) = decide(None, &observation, &[]).unwrap();
+            let (change, data) = classify(None, &observation, &[]).unwrap();
             assert_eq!(data.topic("c").subject(change).to_string().parse(), Ok(observation.topic("c").subject(change)));
             assert!(!json!(data).to_string().contains("gAAAAA"));
         }
@@ -147,7 +147,7 @@ fn a_message_mangled_anywhere_still_gives_an_observation() {
 fn cinders_groups_are_resources_of_their_own_and_other_services_are_not_neutron() {
     let filed = |event_type: &str, payload: Value| {
         let body = json!({"event_type": event_type, "payload": payload}).to_string();
-        let (change, data) = decide(None, &read(body.as_bytes()).observations[0], &[]).unwrap();
+        let (change, data) = classify(None, &read(body.as_bytes()).observations[0], &[]).unwrap();
         format!("{} {} {} {} {} {change}", data.service, data.resource, data.project(), data.id(), data.object["name"])
     };
     for resource in ["group", "group_snapshot", "consistencygroup", "cgsnapshot"] {
@@ -167,15 +167,15 @@ fn polled(fields: Value) -> Observation {
 
 #[test]
 fn a_notification_older_than_a_poll_changes_nothing() {
-    let state = decide(None, &polled(json!({"status": "SHUTOFF"})), &[]).unwrap();
+    let state = classify(None, &polled(json!({"status": "SHUTOFF"})), &[]).unwrap();
     let mut late = Observation {
         reported: Reported::Updated,
         notification: Some(Default::default()),
         ..polled(json!({"status": "ACTIVE"}))
     };
-    assert_eq!(decide(Some(&state), &late, &[]).unwrap().0, CloudChange::Updated);
+    assert_eq!(classify(Some(&state), &late, &[]).unwrap().0, CloudChange::Updated);
     late.time -= jiff::SignedDuration::from_secs(5);
-    let (change, data) = decide(Some(&state), &late, &[]).unwrap();
+    let (change, data) = classify(Some(&state), &late, &[]).unwrap();
     assert_eq!((change, data.object), (CloudChange::Noted, state.1.object));
 }
 
@@ -183,7 +183,7 @@ fn a_notification_older_than_a_poll_changes_nothing() {
 fn metadata_is_redacted_by_name_and_by_setting() {
     let metadata = json!({"db_password": "x", "Team-A": "x", "role": "web", "wakeline-pool-uid": "u"});
     let (_, data) =
-        decide(None, &polled(json!({"metadata": metadata})), &["team*".into(), "wakeline*".into()]).unwrap();
+        classify(None, &polled(json!({"metadata": metadata})), &["team*".into(), "wakeline*".into()]).unwrap();
     assert_eq!(
         data.object["metadata"],
         json!({"db_password": "", "Team-A": "", "role": "web", "wakeline-pool-uid": "u"})

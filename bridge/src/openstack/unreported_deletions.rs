@@ -7,9 +7,9 @@ use wakeline_openstack::{Cloud, CloudError};
 use wakeline_settings::Polled;
 
 use super::{
-    lists::{self, List, api_of},
+    list_resources::{self, List, api_of},
     polling::ListToCompare,
-    shared::Shared,
+    system_events::Shared,
 };
 
 const PERIOD: Duration = Duration::from_secs(300);
@@ -49,8 +49,8 @@ pub async fn look_for(shared: &Shared<'_>, resource: Polled, lists: mpsc::Unboun
 
 /// Notifications cover every project, so the list does too where the login may see them.
 async fn widest_list(cloud: &Cloud, resource: Polled) -> Result<List, CloudError> {
-    let mut list = match lists::fetch(cloud, resource, true).await {
-        Err(error) if error.code() == Some(403) => return lists::fetch(cloud, resource, false).await,
+    let mut list = match list_resources::fetch(cloud, resource, true).await {
+        Err(error) if error.code() == Some(403) => return list_resources::fetch(cloud, resource, false).await,
         list => list?,
     };
     // Neutron and Cinder silently hide other projects, even from a login that Nova shows them to.

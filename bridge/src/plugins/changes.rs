@@ -78,7 +78,7 @@ impl<'a> NodePlugins<'a> {
             self.update(self.known.get(&topic).map(|known| known.plugin.clone()), plugin).await?;
         }
         if self.catching_up || Instant::now() >= self.next_heartbeat {
-            self.heartbeat_and_restate().await?;
+            self.heartbeat_and_republish().await?;
         }
         self.catching_up = false;
         Ok(())
@@ -161,7 +161,7 @@ impl<'a> NodePlugins<'a> {
         if self.writer.log().head(&self.subjects).await? > self.newest { Err(LogError::Fenced) } else { Ok(()) }
     }
 
-    async fn heartbeat_and_restate(&mut self) -> Result<(), LogError> {
+    async fn heartbeat_and_republish(&mut self) -> Result<(), LogError> {
         let log = self.writer.log();
         let LogState { retention, first_sequence, .. } = self.writer.refresh().await?;
         self.check_for_late_events().await?;
@@ -174,7 +174,7 @@ impl<'a> NodePlugins<'a> {
         for (plugin, _) in self.writer.expiring(present.map(|known| (known.plugin.clone(), known.stored))) {
             self.append(PluginChange::Listed, plugin).await?;
         }
-        if self.catching_up || self.writer.must_restate(self.synced) {
+        if self.catching_up || self.writer.must_republish(self.synced) {
             let topic = Topic::system(self.cluster, PLUGIN_AGENT, &self.node);
             let synced = Synced { node: Some(self.node.clone()), objects, ..Synced::default() };
             let sequence = self.writer.publish(log.notice(&topic, Notice::Synced, None, synced)).await?;

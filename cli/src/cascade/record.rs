@@ -12,7 +12,7 @@ use wakeline_history::describe;
 use wakeline_kubernetes::Cluster;
 use wakeline_runtime::Function;
 use wakeline_schemas::{
-    Action, Cause, Change, Envelope, Event, Object, Outcome, OutcomeData, Topic, text::shortened, token,
+    Action, Cause, Change, Envelope, Event, Object, Outcome, OutcomeData, Topic, escaping::shortened, token,
 };
 use wakeline_settings::Settings;
 
@@ -123,7 +123,7 @@ impl Recorder {
         let id = token::digest(format!("{subject} {} {}", object.uid(), Timestamp::now()));
         let mut envelope = Envelope::of_outcome(&subject, id, data, self.cluster_uid.clone());
         envelope.causationid = self.cause.as_ref().map(|cause| cause.id.clone());
-        let stored = log.publish(&log.prepare(subject, envelope, Fence::Id, None)).await;
+        let stored = log.publish(log.prepare(subject, envelope, Fence::Id, None)).await;
         stored.map(drop).context("this NATS user may lack the right to publish outcomes")
     }
 }

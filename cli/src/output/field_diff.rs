@@ -6,7 +6,7 @@ use wakeline_history::{
     describe::{MOVED, REDACTED_CHANGED},
     field_changes::{Edit, Field, line_diff},
 };
-use wakeline_schemas::text::shortened;
+use wakeline_schemas::escaping::shortened;
 
 const MAX_VALUE_CHARS: usize = 400;
 

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 pub use wakeline_history::describe::count;
 use wakeline_history::{Limitation, describe};
-use wakeline_schemas::text::{is_unprintable, printable};
+use wakeline_schemas::escaping::{is_unprintable, printable};
 
 const MAX_LIMITATIONS: usize = 12;
 

@@ -6,7 +6,7 @@
 use std::fmt::Write;
 
 use serde_json::Value;
-use wakeline_schemas::text::is_unprintable;
+use wakeline_schemas::escaping::is_unprintable;
 
 const KEYWORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
 /// Parsers look only 1,024 characters ahead for a key's colon.

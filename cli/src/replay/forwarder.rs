@@ -8,7 +8,7 @@ use wakeline_history::{
     Query, describe,
     resend::{RouteCounts, families_of, through_routes},
 };
-use wakeline_schemas::{Event, text::shortened};
+use wakeline_schemas::{Event, escaping::shortened};
 use wakeline_settings::Settings;
 
 use super::resend::Destination;

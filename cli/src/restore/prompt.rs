@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcsetattr};
 use wakeline_history::restore::Prompt;
-use wakeline_schemas::text::printable;
+use wakeline_schemas::escaping::printable;
 
 /// Turns the echo on again, also when Ctrl-C ends the command.
 struct NoEcho(Termios);

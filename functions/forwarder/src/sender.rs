@@ -12,7 +12,7 @@ use wakeline_bus::{
     consumers::{Consumer, OrderedHandler, Replica, RouteDeadLetters, Session, Verdict, Worker, deliver_in_order},
     log::{Fence, Log, LogError, Message},
 };
-use wakeline_schemas::{Cause, Data, Envelope, Event, Outcome, OutcomeData, Retry, Target, Topic, Unfit, token};
+use wakeline_schemas::{Cause, Data, DecodeError, Envelope, Event, Outcome, OutcomeData, Retry, Target, Topic, token};
 use wakeline_service::{
     Program,
     http::{self, Delivery},
@@ -61,8 +61,8 @@ impl OrderedHandler for Sender<'_> {
     async fn handle(&self, message: &Message, failures: &mut u32, session: &Session<'_>) -> Verdict {
         let event = match retry(|| self.consumer.log.open(message)).await {
             Ok(event) => event,
-            Err(Unfit::Unknown) => return Verdict::Done,
-            Err(Unfit::BodyLost) if let Ok(event) = message.decode() => {
+            Err(DecodeError::Unknown) => return Verdict::Done,
+            Err(DecodeError::BodyLost) if let Ok(event) = message.decode() => {
                 return self.give_up(&event, "its oversize body is no longer in the log").await;
             }
             // Junk is no event of any route. It is counted, and `wakeline tail` names it.
@@ -212,7 +212,7 @@ impl<'a> Sender<'a> {
         envelope.causationid = event.map(|event| event.id.clone());
         envelope.traceparent = event.and_then(|event| event.traceparent.clone());
         let publication = log.prepare(subject, envelope, Fence::Id, None);
-        retry(|| log.publish(&publication)).await;
+        retry(|| log.publish(publication.clone())).await;
     }
 
     fn target(&self) -> Target {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use wakeline_sdk::{prelude::*, schemas::text::push_pointer};
+use wakeline_sdk::{prelude::*, schemas::escaping::push_pointer};
 
 /// Cluster API's own label. Its value is empty, as Cluster API writes it.
 pub const INTERRUPTIBLE: &str = "cluster.x-k8s.io/interruptible";

@@ -35,7 +35,7 @@ struct Taint {
 
 impl Rule {
     pub fn reads_status(&self) -> bool {
-        self.when.as_ref().is_some_and(|when| when.to_string().contains("status"))
+        self.when.as_ref().is_some_and(|when| when.may_read("status"))
     }
 
     fn matches(&self, node: &Value) -> Result<bool, ConditionError> {

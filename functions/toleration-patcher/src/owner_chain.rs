@@ -1,6 +1,6 @@
 //! Follows controller references from a Pod up to its top owner, and back down.
 
-use wakeline_sdk::{prelude::*, schemas::text::pointer_steps, workloads};
+use wakeline_sdk::{prelude::*, schemas::escaping::pointer_steps, workloads};
 
 use crate::{TolerationPatcher, patches};
 

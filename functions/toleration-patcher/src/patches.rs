@@ -1,6 +1,6 @@
 //! Edits a list of tolerations. The list is atomic, so each patch holds all of it, guarded by the object's version.
 
-use wakeline_sdk::{prelude::*, schemas::text::push_pointer, workloads};
+use wakeline_sdk::{prelude::*, schemas::escaping::push_pointer, workloads};
 
 use crate::{
     placement::{Placement, place},

@@ -3,7 +3,7 @@
 mod candidates;
 pub mod matcher;
 
-use wakeline_schemas::{AuditData, Data, Envelope, Event, text::attribute};
+use wakeline_schemas::{AuditData, Data, Envelope, Event, escaping::attribute};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]

@@ -83,7 +83,7 @@ impl Log {
     pub async fn adopt_cluster(&self, name: &str, uid: &str) -> Result<(), LogError> {
         let reason = "The cluster was rebuilt, and adopted under its old name.".to_owned();
         let span = Span { from: None, to: Timestamp::now(), reason, namespace: None };
-        self.publish(&self.notice(&Topic::system(name, BRIDGE, ""), Notice::Gap, Some(uid), span)).await.map(drop)
+        self.publish(self.notice(&Topic::system(name, BRIDGE, ""), Notice::Gap, Some(uid), span)).await.map(drop)
     }
 
     /// Records that a node's plugin agent is running, or with `false`, that it is stopping.

@@ -1,14 +1,13 @@
 //! The Kubernetes API as bytes in and out, so that any kind works and nothing is parsed twice.
 
-mod answer;
 mod catalog;
 mod identity;
 mod kubeconfig;
 mod metadata;
+mod parse_response;
 
 use std::{sync::Arc, time::Duration};
 
-pub use answer::{ESCAPED_KEY, escape_reserved_key, parse};
 use bytes::Bytes;
 pub use catalog::{Catalog, Unresolved};
 use futures::FutureExt;
@@ -17,9 +16,10 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 pub use identity::IdentityError;
 use kube::client::Body;
 pub use kubeconfig::KubeconfigError;
+pub use parse_response::{ESCAPED_KEY, escape_reserved_key, parse};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use wakeline_schemas::text::shortened;
+use wakeline_schemas::escaping::shortened;
 use wakeline_service::metrics::Counter;
 
 static API_REQUESTS: Counter<1> = Counter::new("api_requests", "Requests to Kubernetes", ["method"]);

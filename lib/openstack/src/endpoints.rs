@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use super::{CloudError, Entry, Service, entry::is_version};
+use super::{CloudError, RegionConfig, Service, region_config::is_version};
 
 /// The region and the address of each endpoint that the entry allows, the best first.
-pub fn in_catalog<'a>(catalog: &'a Value, entry: &Entry, service: Service) -> Vec<(&'a str, &'a str)> {
-    let setting = |key: &str| entry.of_service(service, &[key]).and_then(Value::as_str);
+pub fn in_catalog<'a>(catalog: &'a Value, config: &RegionConfig, service: Service) -> Vec<(&'a str, &'a str)> {
+    let setting = |key: &str| config.of_service(service, &[key]).and_then(Value::as_str);
     let types = setting("service_type").map_or(service.catalog_types().to_vec(), |kind| vec![kind]);
     let has_name = |listed: &Value| setting("service_name").zip(listed["name"].as_str()).is_none_or(|(a, b)| a == b);
     let mut found = Vec::new();
@@ -14,7 +14,7 @@ pub fn in_catalog<'a>(catalog: &'a Value, entry: &Entry, service: Service) -> Ve
         let services =
             catalog.as_array().into_iter().flatten().filter(|listed| listed["type"] == kind && has_name(listed));
         let endpoints: Vec<&Value> = services.filter_map(|listed| listed["endpoints"].as_array()).flatten().collect();
-        for interface in entry.interfaces(service) {
+        for interface in config.interfaces(service) {
             for &endpoint in endpoints.iter().filter(|endpoint| endpoint["interface"] == interface) {
                 let region = endpoint["region_id"].as_str().or(endpoint["region"].as_str()).unwrap_or_default();
                 found.extend(endpoint["url"].as_str().map(|url| (region, url)));
@@ -27,17 +27,17 @@ pub fn in_catalog<'a>(catalog: &'a Value, entry: &Entry, service: Service) -> Ve
 /// The entry's own address for the service, or else the catalog's.
 pub fn address(
     catalog: &Value,
-    entry: &Entry,
+    config: &RegionConfig,
     service: Service,
     region: &str,
     project: &str,
 ) -> Result<String, CloudError> {
-    if let Some(own) = entry.of_service(service, &["endpoint_override", "endpoint"]).and_then(Value::as_str) {
-        let url = entry.fill("…_endpoint_override", own)?;
+    if let Some(own) = config.of_service(service, &["endpoint_override", "endpoint"]).and_then(Value::as_str) {
+        let url = config.fill("…_endpoint_override", own)?;
         return Ok(url.replace("%(project_id)s", project).replace("%(tenant_id)s", project));
     }
-    let region = entry.of_service(service, &["region_name"]).and_then(Value::as_str).unwrap_or(region);
-    let endpoints = in_catalog(catalog, entry, service);
+    let region = config.of_service(service, &["region_name"]).and_then(Value::as_str).unwrap_or(region);
+    let endpoints = in_catalog(catalog, config, service);
     let found = endpoints.iter().find(|(listed, _)| region.is_empty() || *listed == region);
     found.map(|(_, url)| (*url).to_owned()).ok_or(CloudError::NoService(service.name()))
 }

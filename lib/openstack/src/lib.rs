@@ -1,28 +1,28 @@
 //! The OpenStack APIs as JSON in and out. No error holds text from a request or an answer.
 
 mod api_error;
-mod clouds;
+mod config_files;
 mod endpoints;
-mod entry;
-mod files;
 mod login;
+mod merge_config;
 mod profiles;
 mod reader;
+mod region_config;
 mod yaml;
 
 use std::{sync::Arc, time::Duration};
 
 pub use api_error::ApiMessage;
-pub use clouds::Definition;
-pub use entry::Entry;
 pub use http::Method;
 use http::{HeaderMap, header};
 use jiff::Timestamp;
 pub use login::Login;
+pub use merge_config::Definition;
 pub use reader::{CloudReader, Scope};
+pub use region_config::RegionConfig;
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
-use wakeline_schemas::text::url_part;
+use wakeline_schemas::escaping::url_part;
 use wakeline_service::metrics::Counter;
 
 static REQUESTS: Counter<2> = Counter::new("openstack_requests", "Requests to OpenStack", ["service", "method"]);
@@ -168,8 +168,8 @@ impl Cloud {
     /// Finds what is wrong with the files and variables, without connecting.
     pub fn check(&self) -> Result<(), CloudError> {
         let definition = Definition::find(self.name.as_deref(), &self.variables)?;
-        let Some(entry) = definition.resolve_offline(self.region.as_deref())? else { return Ok(()) };
-        entry.auth_url().and(entry.credentials()).and(entry.tls()).map(drop)
+        let Some(config) = definition.resolve_offline(self.region.as_deref())? else { return Ok(()) };
+        config.auth_url().and(config.credentials()).and(config.tls()).map(drop)
     }
 
     pub async fn login(&self) -> Result<Arc<Login>, CloudError> {
@@ -177,8 +177,8 @@ impl Cloud {
         if let Some((_, login)) = held.as_ref().filter(|(until, _)| Instant::now() < *until) {
             return login.clone();
         }
-        let entry = Definition::find(self.name.as_deref(), &self.variables)?.resolve(self.region.as_deref()).await?;
-        let login = Login::new(entry).await.map(Arc::new);
+        let config = Definition::find(self.name.as_deref(), &self.variables)?.resolve(self.region.as_deref()).await?;
+        let login = Login::new(config).await.map(Arc::new);
         let until = match &login {
             Ok(login) => login.renew_at,
             Err(CloudError::Login(_)) => Instant::now() + PAUSE_AFTER_REFUSED_LOGIN,

@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::{sync::OnceCell, time::Instant};
 use wakeline_settings::read_text;
 
-use super::{CloudError, Entry, Service, TIMEOUT, answer, endpoints};
+use super::{CloudError, RegionConfig, Service, TIMEOUT, answer, endpoints};
 
 pub struct Login {
     http: Client,
@@ -21,17 +21,17 @@ pub struct Login {
     pub(super) renew_at: Instant,
     pub project: String,
     pub region: String,
-    entry: Entry,
+    config: RegionConfig,
     catalog: Value,
     /// By service.
     roots: [OnceCell<String>; 4],
 }
 
 impl Login {
-    pub(super) async fn new(entry: Entry) -> Result<Self, CloudError> {
-        let url = entry.auth_url()?;
-        let credentials = entry.credentials()?;
-        let http = client(&entry).map_err(|error| match error.downcast::<CloudError>() {
+    pub(super) async fn new(config: RegionConfig) -> Result<Self, CloudError> {
+        let url = config.auth_url()?;
+        let credentials = config.credentials()?;
+        let http = client(&config).map_err(|error| match error.downcast::<CloudError>() {
             Ok(error) => error,
             Err(error) => CloudError::login(format!("{error:#}")),
         })?;
@@ -60,8 +60,8 @@ impl Login {
             token: secret.clone(),
             renew_at: Instant::now() + life.unwrap_or(TIMEOUT) / 4 * 3,
             project: project.to_owned(),
-            region: entry.region().unwrap_or_default(),
-            entry,
+            region: config.region().unwrap_or_default(),
+            config,
             catalog: token["catalog"].clone(),
             roots: Default::default(),
         };
@@ -71,14 +71,14 @@ impl Login {
     }
 
     fn settle_region(&mut self) -> Result<(), CloudError> {
-        let listed = endpoints::in_catalog(&self.catalog, &self.entry, Service::Compute);
+        let listed = endpoints::in_catalog(&self.catalog, &self.config, Service::Compute);
         let regions: BTreeSet<&str> = listed.into_iter().map(|(region, _)| region).collect();
         let regions = Vec::from_iter(regions);
         match regions.as_slice() {
             [only] if self.region.is_empty() => self.region = (*only).to_owned(),
             _ if regions.is_empty() || regions.contains(&self.region.as_str()) => {}
             _ if !self.region.is_empty()
-                && self.entry.of_service(Service::Compute, &["region_name", "endpoint_override"]).is_some() => {}
+                && self.config.of_service(Service::Compute, &["region_name", "endpoint_override"]).is_some() => {}
             _ => return Err(CloudError::login(format!("set the region to one of {}", regions.join(", ")))),
         }
         Ok(())
@@ -94,7 +94,7 @@ impl Login {
     }
 
     async fn find_root(&self, service: Service) -> Result<String, CloudError> {
-        let address = endpoints::address(&self.catalog, &self.entry, service, &self.region, &self.project)?;
+        let address = endpoints::address(&self.catalog, &self.config, service, &self.region, &self.project)?;
         let (root, listed) = endpoints::roots(&address, service);
         let Some(listed) = listed else { return Ok(root) };
         // Settled before any other request, whose 404 would be taken for a deletion.
@@ -107,11 +107,11 @@ impl Login {
     }
 }
 
-fn client(entry: &Entry) -> anyhow::Result<Client> {
-    let tls = entry.tls()?;
+fn client(config: &RegionConfig) -> anyhow::Result<Client> {
+    let tls = config.tls()?;
     // A redirect would carry the token to wherever it leads.
     let builder = Client::builder().timeout(TIMEOUT).redirect(Policy::none()).user_agent("wakeline");
-    if entry.verifies {
+    if config.verifies {
         return Ok(builder.tls_backend_preconfigured(wakeline_service::tls::client(&tls)?).build()?);
     }
     let mut builder = builder.tls_danger_accept_invalid_certs(true);

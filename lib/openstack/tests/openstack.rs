@@ -12,18 +12,18 @@ use axum::{
     routing::{get, post},
 };
 use serde_json::{Value, json};
-use wakeline_openstack::{Cloud, CloudError, Definition, Entry, Method, Service, Variables};
+use wakeline_openstack::{Cloud, CloudError, Definition, Method, RegionConfig, Service, Variables};
 
 fn variables(pairs: &[(&str, &str)]) -> Variables {
     pairs.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect()
 }
 
-fn find(cloud: Option<&str>, variables: &Variables) -> Result<Entry, CloudError> {
+fn find(cloud: Option<&str>, variables: &Variables) -> Result<RegionConfig, CloudError> {
     Ok(Definition::find(cloud, variables)?.resolve_offline(None)?.expect("no profile is fetched"))
 }
 
 /// The cloud with these keys.
-fn read(keys: &str) -> Result<Entry, CloudError> {
+fn read(keys: &str) -> Result<RegionConfig, CloudError> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, format!("clouds: {{a: {{{keys}}}}}")).unwrap();
     find(Some("a"), &variables(&[("OS_CLIENT_CONFIG_FILE", file.path().to_str().unwrap())]))

@@ -9,7 +9,7 @@ use std::{collections::BTreeSet, error::Error, fs, path::PathBuf};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use wakeline_redaction::Rules;
-use wakeline_schemas::text::push_pointer;
+use wakeline_schemas::escaping::push_pointer;
 
 #[derive(Debug, Default)]
 struct Counts {

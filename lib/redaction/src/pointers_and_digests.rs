@@ -5,7 +5,7 @@ use std::{
     sync::LazyLock,
 };
 
-use wakeline_schemas::text::push_pointer;
+use wakeline_schemas::escaping::push_pointer;
 
 use crate::{
     json_tree::{Content, Tree},

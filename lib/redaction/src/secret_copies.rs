@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use memchr::memmem::Finder;
-use wakeline_schemas::text::url_part;
+use wakeline_schemas::escaping::url_part;
 
 use crate::{
     MARKER,

@@ -9,7 +9,7 @@ use serde::{
     de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
 };
 use smart_default::SmartDefault;
-use wakeline_schemas::text::pointer_steps;
+use wakeline_schemas::escaping::pointer_steps;
 
 use super::{AuditSettings, Condition, DnsLabel, OpenstackSettings, Period, Selector, Size};
 use crate::text_setting;

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use smart_default::SmartDefault;
 use wakeline_schemas::token;
 
-use super::{Rate, Settings, SettingsError, explain, values::is_http};
+use super::{Rate, Settings, SettingsError, errors, values::is_http};
 
 /// The function that has a consumer for each of its routes.
 pub const FORWARDER: &str = "forwarder";
@@ -47,7 +47,7 @@ pub struct FunctionTable {
 impl FunctionTable {
     pub fn new(name: &str, table: Map<String, Value>) -> Result<Self, SettingsError> {
         let (runtime, own) = table.into_iter().partition(|(key, _)| RUNTIME_KEYS.contains(&key.as_str()));
-        let runtime: RuntimeSettings = explain::extract(&format!("functions.{name}"), Value::Object(runtime))?;
+        let runtime: RuntimeSettings = errors::extract(&format!("functions.{name}"), Value::Object(runtime))?;
         if runtime.attempts == 0 || !(1..=1024).contains(&runtime.concurrency) {
             let remedy = "`attempts` must be 1 or more, and `concurrency` 1 to 1024";
             return Err(SettingsError::at(format!("functions.{name}"), remedy));
@@ -97,7 +97,7 @@ impl FunctionTable {
 
     /// The function's own settings.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, SettingsError> {
-        explain::extract(&format!("functions.{}", self.name), Value::Object(self.own.clone()))
+        errors::extract(&format!("functions.{}", self.name), Value::Object(self.own.clone()))
     }
 
     /// Changes when the function's own settings do, whatever their order or the file's format.
@@ -129,7 +129,7 @@ impl Settings {
                 None if table.runtime.external => {}
                 None => {
                     let known = built_in.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
-                    let unknown = explain::unknown("function", &table.name, known);
+                    let unknown = errors::unknown("function", &table.name, known);
                     return Err(SettingsError::at(path, format!("{unknown} For your own, add `external = true`.")));
                 }
             }
@@ -146,7 +146,7 @@ fn check_keys(value: &Value, schema: &Value, root: &Value, path: &str) -> Result
             let path = format!("{path}.{key}");
             match known.get(key) {
                 Some(schema) => check_keys(field, schema, root, &path),
-                None => Err(SettingsError::at(path, explain::unknown("key", key, known.keys().map(String::as_str)))),
+                None => Err(SettingsError::at(path, errors::unknown("key", key, known.keys().map(String::as_str)))),
             }
         }),
         (Value::Array(items), _) => items

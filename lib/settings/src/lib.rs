@@ -2,7 +2,7 @@
 
 mod bridge;
 mod condition;
-mod explain;
+mod errors;
 mod files;
 mod functions;
 pub mod labels;
@@ -18,7 +18,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 pub use bridge::{BridgeSettings, FieldPath, Redaction, ResourceName, WatchRule};
 pub use condition::{Condition, ConditionError, EventCondition};
-pub use explain::{SettingsError, nearest};
+pub use errors::{SettingsError, nearest};
 pub use files::{read_document, read_text, read_yaml};
 pub use functions::{DRY_RUN_SUFFIX, FORWARDER, FunctionTable, RuntimeSettings};
 pub use listeners::{AuditSettings, HttpSettings, UiSettings};

@@ -9,7 +9,7 @@ use smart_default::SmartDefault;
 use url::Url;
 use wakeline_schemas::Sensitive;
 
-use super::{DnsLabel, Period, Secret, Settings, SettingsError, explain, read_text};
+use super::{DnsLabel, Period, Secret, Settings, SettingsError, errors, read_text};
 use crate::transport_url;
 
 const WORKERS: &str = "openstack-workers";
@@ -168,7 +168,7 @@ impl Settings {
             absent => {
                 let login = json!({"cloud": table.get("cloud"), "region": table.get("region"),
                     "name": table.get("name"), "resources": ["servers"]});
-                let source: OpenstackSettings = explain::extract(&format!("functions.{WORKERS}"), login)?;
+                let source: OpenstackSettings = errors::extract(&format!("functions.{WORKERS}"), login)?;
                 if source.name().parse::<DnsLabel>().is_err() {
                     let remedy = "set `cloud`, and also `name` unless that is a DNS label such as `prod-1`";
                     return Err(SettingsError::at(format!("functions.{WORKERS}"), remedy));

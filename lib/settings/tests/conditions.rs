@@ -87,3 +87,19 @@ fn a_field_of_null_is_missing() {
     assert_eq!(holds("object.a['b'] == 1", json!({"a": null})), Ok(false));
     assert_eq!("object.spec.n == 1".parse::<EventCondition>().unwrap().holds(&json!({"data": {}})), Ok(false));
 }
+
+#[test]
+fn a_condition_reads_the_fields_that_it_selects_and_not_those_that_it_mentions() {
+    for (text, reads_status) in [
+        ("object.status.phase == 'Running'", true),
+        ("has(object.status)", true),
+        ("object.?status.hasValue()", true),
+        ("object['status'].phase == 'Running'", true),
+        ("object['sta' + 'tus'].phase == 'Running'", true),
+        ("object.spec.taints.exists(taint, taint.key == object.status.phase)", true),
+        ("object.metadata.labels['status'] == 'status'", false),
+        ("object.?spec.hasValue() && object['spec'].status == 1", false),
+    ] {
+        assert_eq!(text.parse::<wakeline_settings::Condition>().unwrap().may_read("status"), reads_status, "{text}");
+    }
+}

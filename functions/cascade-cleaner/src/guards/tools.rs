@@ -1,6 +1,6 @@
 //! Recognises what a deployment tool owns. The tool would create it again, or report drift.
 
-use wakeline_sdk::{prelude::*, schemas::text::shortened};
+use wakeline_sdk::{prelude::*, schemas::escaping::shortened};
 
 use crate::json::labels_and_annotations;
 

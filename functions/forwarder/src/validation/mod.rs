@@ -13,7 +13,7 @@ use std::fmt;
 
 use reqwest::header::HeaderName;
 pub use sources::Sources;
-use wakeline_schemas::text::printable;
+use wakeline_schemas::escaping::printable;
 
 use crate::route::{Route, Text};
 

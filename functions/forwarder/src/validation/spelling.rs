@@ -1,6 +1,6 @@
 //! Checks a subject against the grammar and the known kinds, and works out the one that was meant.
 
-use wakeline_schemas::{Family, GroupKind, OPENSTACK, Resource, json_schema, text::printable, token};
+use wakeline_schemas::{Family, GroupKind, OPENSTACK, Resource, escaping::printable, json_schema, token};
 use wakeline_settings::{FORWARDER, nearest};
 
 use super::{Sources, closest, literal};

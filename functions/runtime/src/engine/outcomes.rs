@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde_json::json;
 use wakeline_bus::log::{Fence, LogError, Message, Publication};
 use wakeline_schemas::{
-    Action, Cause, Envelope, Event, Outcome, OutcomeData, Target, Topic, Unfit,
-    text::{printable, shortened},
+    Action, Cause, DecodeError, Envelope, Event, Outcome, OutcomeData, Target, Topic,
+    escaping::{printable, shortened},
     token,
 };
 use wakeline_service::{metrics::Counter, spans::Span};
@@ -87,7 +87,7 @@ impl Engine {
     }
 
     pub(super) async fn publish(&self, outcome: &Publication, content: OutcomeContent<'_>) -> Result<(), LogError> {
-        let sequence = self.log().publish(outcome).await?;
+        let sequence = self.log().publish(outcome.clone()).await?;
         let function = self.function.name();
         let what = outcome.subject.last.as_str();
         OUTCOMES.add([function, what], 1);
@@ -140,8 +140,8 @@ impl Engine {
         self.publish(&letter, content).await
     }
 
-    pub(super) async fn reject_unreadable(&self, message: &Message, unfit: &Unfit) -> Verdict {
-        if *unfit == Unfit::Unknown {
+    pub(super) async fn reject_unreadable(&self, message: &Message, unfit: &DecodeError) -> Verdict {
+        if *unfit == DecodeError::Unknown {
             return Verdict::Done;
         }
         let reason = format!("The message cannot be read: {unfit}.");

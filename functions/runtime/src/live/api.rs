@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use tokio::{sync::Mutex, time::Instant};
 use wakeline_kubernetes::{ApiError, Catalog, Cluster, KubeconfigError, escape_reserved_key, parse};
-use wakeline_schemas::{Action, GroupKind, Object, Resource, Step, crds, text::url_part};
+use wakeline_schemas::{Action, GroupKind, Object, Resource, Step, crds, escaping::url_part};
 use wakeline_settings::KubernetesSettings;
 
 use crate::{Error, LiveRead, Result, view::Detail};

@@ -7,7 +7,7 @@
 use http::Method;
 use serde_json::{Map, Value, json};
 use wakeline_kubernetes::Cluster;
-use wakeline_schemas::{Object, SharedFields, text::pointer_steps};
+use wakeline_schemas::{Object, SharedFields, escaping::pointer_steps};
 
 use super::api::Api;
 use crate::{Error, Result};

@@ -4,7 +4,7 @@ use serde_json::Value;
 use wakeline_schemas::{
     ChangeData, Object, PatchOp,
     diff::undo,
-    text::{pointer_steps, push_pointer},
+    escaping::{pointer_steps, push_pointer},
 };
 
 use super::{Manifest, remove};

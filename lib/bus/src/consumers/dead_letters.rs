@@ -75,7 +75,7 @@ impl DeadLetter {
         let retry = Retry { target: self.data.target.clone(), cause: self.data.cause.clone() };
         let topic =
             Topic::system(&self.topic.origin, &self.data.function, self.data.target.as_route().unwrap_or_default());
-        log.publish(&log.notice(&topic, Notice::Retry, self.cluster_uid.as_deref(), retry)).await.map(drop)
+        log.publish(log.notice(&topic, Notice::Retry, self.cluster_uid.as_deref(), retry)).await.map(drop)
     }
 
     /// Publishes its `resolved` outcome.
@@ -84,7 +84,7 @@ impl DeadLetter {
         let data = OutcomeData { reason: reason.to_owned(), actions: Vec::new(), ..self.data.clone() };
         let id = token::digest(format!("{subject} {}", self.sequence));
         let envelope = Envelope::of_outcome(&subject, id, data, self.cluster_uid.clone());
-        log.publish(&log.prepare(subject, envelope, Fence::Id, None)).await.map(drop)
+        log.publish(log.prepare(subject, envelope, Fence::Id, None)).await.map(drop)
     }
 
     /// A reader of each subject's last message misses its `resolved` if that of an earlier dead letter landed later.

@@ -131,7 +131,7 @@ impl Consumer {
     /// Asks the function to sweep all existing objects. `settings` is the hash of those that it is for.
     pub async fn request_resync(&self, settings: &str, reason: &str) -> Result<(), LogError> {
         let resync = Resync { settings: settings.to_owned(), reason: reason.to_owned() };
-        self.log.publish(&self.log.notice(&self.topic(), Notice::Resync, None, resync)).await.map(drop)
+        self.log.publish(self.log.notice(&self.topic(), Notice::Resync, None, resync)).await.map(drop)
     }
 
     /// Announces that the events since `from` are not handled. A function then starts from the present state.
@@ -157,7 +157,7 @@ impl Consumer {
         } else {
             tracing::warn!("{self}: {reason}");
         }
-        self.log.publish(&self.log.notice(&self.topic(), Notice::Gap, None, span)).await.map(drop)
+        self.log.publish(self.log.notice(&self.topic(), Notice::Gap, None, span)).await.map(drop)
     }
 
     /// The filter for one kind of its `sys` events.

@@ -3,7 +3,7 @@
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use jiff::Timestamp;
-use wakeline_schemas::{Cause, Event, Subject, Unfit};
+use wakeline_schemas::{Cause, DecodeError, Event, Subject};
 
 #[derive(Clone, Debug)]
 pub struct Message {
@@ -22,16 +22,16 @@ impl Message {
     }
 
     /// Its subject, unless that or the headers show that it is no event.
-    pub fn checked_subject(&self) -> Result<Subject, Unfit> {
+    pub fn checked_subject(&self) -> Result<Subject, DecodeError> {
         // Publish permissions do not cover reply subjects, so a direct get can land a stored body on any subject.
         if self.header("Nats-Stream").is_some() {
-            return Err(Unfit::Reply);
+            return Err(DecodeError::Reply);
         }
         self.subject.parse()
     }
 
     /// The event as it was published. [`super::Log::open`] also fetches an oversize body.
-    pub fn decode(&self) -> Result<Event, Unfit> {
+    pub fn decode(&self) -> Result<Event, DecodeError> {
         Event::decode(self.sequence, self.checked_subject()?, &self.payload)
     }
 

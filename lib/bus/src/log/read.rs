@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use async_nats::jetstream::{message::StreamMessage, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wakeline_schemas::{Event, Topic, Unfit};
+use wakeline_schemas::{DecodeError, Event, Topic};
 use wakeline_service::metrics::Counter;
 
 use super::{Log, LogError, Message, Start, message::timestamp};
@@ -110,26 +110,26 @@ impl Log {
     }
 
     /// Reads a message as an event, with its whole `data`. The outer error is an outage, the inner a bad message.
-    pub async fn open(&self, message: &Message) -> Result<Result<Event, Unfit>, LogError> {
+    pub async fn open(&self, message: &Message) -> Result<Result<Event, DecodeError>, LogError> {
         let mut event = match message.decode() {
             Ok(event) => event,
-            unfit => return Ok(unfit),
+            error => return Ok(error),
         };
         if let Some(reference) = &event.envelope.dataref {
-            let Some(data) = Box::pin(self.body(reference)).await? else { return Ok(Err(Unfit::BodyLost)) };
+            let Some(data) = Box::pin(self.body(reference)).await? else { return Ok(Err(DecodeError::BodyLost)) };
             return Ok(event.restore_data(&data).map(|()| event));
         }
         Ok(Ok(event))
     }
 
-    /// Like [`Self::open`], for readers that only count and pass over what is unfit.
+    /// Like [`Self::open`], for readers that only count and pass over what is no event.
     pub async fn open_or_set_aside(&self, message: &Message) -> Result<Option<Event>, LogError> {
         let opened = self.open(message).await?;
-        if let Err(unfit) = &opened
-            && *unfit != Unfit::Unknown
+        if let Err(error) = &opened
+            && *error != DecodeError::Unknown
         {
             SET_ASIDE.add([], 1);
-            tracing::debug!(sequence = message.sequence, "set a message aside: {unfit}");
+            tracing::debug!(sequence = message.sequence, "set a message aside: {error}");
         }
         Ok(opened.ok())
     }

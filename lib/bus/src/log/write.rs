@@ -5,7 +5,9 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
-use wakeline_schemas::{CONTENT_TYPE, Envelope, Family, Notice, Subject, Topic, WHOLE_BODY, text::attribute, token};
+use wakeline_schemas::{
+    CONTENT_TYPE, Envelope, Family, Notice, Subject, Topic, WHOLE_BODY, escaping::attribute, token,
+};
 
 use super::{Log, LogError, REQUEST_TIMEOUT};
 
@@ -87,12 +89,7 @@ impl Log {
     }
 
     /// Stores it and gives its sequence.
-    pub async fn publish(&self, publication: &Publication) -> Result<u64, LogError> {
-        self.publish_once(publication.clone()).await
-    }
-
-    /// The same, for a publication that is not tried again.
-    pub async fn publish_once(&self, publication: Publication) -> Result<u64, LogError> {
+    pub async fn publish(&self, publication: Publication) -> Result<u64, LogError> {
         if let Some((name, body)) = &publication.body {
             // Boxed, or every publish would carry the room that this one takes.
             Box::pin(self.put_body(name, body)).await?;

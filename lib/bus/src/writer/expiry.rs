@@ -1,4 +1,4 @@
-//! Finds the events that the log will soon drop. If one is the last of a live object, its source must restate it.
+//! Finds the events that the log will soon drop. If one is the last of a live object, its source must republish it.
 
 use jiff::Timestamp;
 
@@ -18,7 +18,7 @@ impl StoredAt {
 }
 
 impl Writer {
-    /// Of the last events of live objects, those to restate now, oldest first.
+    /// Of the last events of live objects, those to republish now, oldest first.
     pub fn expiring<K>(&self, last_events: impl Iterator<Item = (K, StoredAt)>) -> Vec<(K, StoredAt)> {
         let is_expiring = self.expiry_test();
         let mut expiring: Vec<_> = last_events.filter(|(_, stored)| is_expiring(*stored)).collect();
@@ -27,7 +27,7 @@ impl Writer {
     }
 
     /// Whether an event that the log must always hold, such as `synced`, is missing or expiring.
-    pub fn must_restate(&self, last: Option<StoredAt>) -> bool {
+    pub fn must_republish(&self, last: Option<StoredAt>) -> bool {
         last.is_none_or(self.expiry_test())
     }
 

@@ -90,7 +90,7 @@ impl Writer {
         if let Some(lease) = &self.lease {
             lease.confirmed().await;
         }
-        self.log.publish_once(publication).await
+        self.log.publish(publication).await
     }
 }
 

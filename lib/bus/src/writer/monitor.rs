@@ -10,7 +10,7 @@ use crate::log::{ConnectError, LogError, LogState};
 const CHECK_EVERY: Duration = Duration::from_secs(3);
 
 impl Writer {
-    /// How often the stream's state should be read, and expiring events be restated.
+    /// How often the stream's state should be read, and expiring events be republished.
     pub fn check_period(&self) -> Duration {
         self.log_state.borrow().retention.map_or(CHECK_EVERY, |retention| CHECK_EVERY.min(retention / 20))
     }

@@ -11,7 +11,7 @@ use super::{
     context,
     functions::{self, children},
 };
-use crate::explain::unknown;
+use crate::errors::unknown;
 
 pub const NEEDS_TIMESTAMP: &str =
     "a time is text until it is converted: write `timestamp(event.time).getHours(…)` or the like";
@@ -66,6 +66,21 @@ pub fn names(expression: &mut IdedExpr, variables: &[&str], bound: &mut Vec<Stri
     children(expression).into_iter().try_for_each(|inner| names(inner, variables, bound))?;
     bound.truncate(outer);
     Ok(())
+}
+
+/// Whether it names this field of `object`, or uses `object` as a whole.
+pub fn may_read(expression: &mut IdedExpr, field: &str) -> bool {
+    let is_object = |operand: &IdedExpr| matches!(&operand.expr, Expr::Ident(name) if name == "object");
+    match &expression.expr {
+        Expr::Select(select) if is_object(&select.operand) => select.field == field,
+        Expr::Call(call)
+            if let ("_?._" | "_[_]" | "_[?_]", [operand, key]) = (call.func_name.as_str(), &call.args[..])
+                && let (true, Expr::Literal(LiteralValue::String(key))) = (is_object(operand), &key.expr) =>
+        {
+            key.inner() == field
+        }
+        _ => is_object(expression) || children(expression).into_iter().any(|inner| may_read(inner, field)),
+    }
 }
 
 fn evaluate(expr: Expr) -> cel::ResolveResult {

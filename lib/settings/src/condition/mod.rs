@@ -78,6 +78,11 @@ impl Condition {
         self.holds_for(&[("object", object)])
     }
 
+    /// Whether its answer can depend on this top-level field of the object.
+    pub fn may_read(&self, field: &str) -> bool {
+        check::may_read(&mut IdedExpr::clone(&self.program), field)
+    }
+
     fn holds_for(&self, variables: &[(&str, &Value)]) -> Result<bool, ConditionError> {
         let problem = match self.evaluate(variables) {
             Ok(cel::Value::Bool(holds)) => return Ok(holds),

@@ -14,7 +14,7 @@ pub enum Trigger {
     InList(Change),
     /// Not in a complete list.
     NotInList,
-    /// Its last event, at this sequence, must be restated before retention drops it.
+    /// Its last event, at this sequence, must be republished before retention drops it.
     Expiring(u64),
 }
 
@@ -36,7 +36,7 @@ pub struct Step {
     pub change: Change,
     pub inferred: bool,
     /// Whether its object is that of the previous event, since there is no other.
-    pub restates_previous: bool,
+    pub republishes_previous: bool,
     pub version: Version,
     pub metadata_only: bool,
 }
@@ -50,23 +50,23 @@ pub fn next_step(known: &Entry, seen: &Observation, floor: u64) -> Option<Step> 
     let Observation { version, metadata_only, .. } = *seen;
     let publish = |change| {
         let inferred = from_list && change != Change::Listed;
-        Some(Step { change, inferred, restates_previous: false, version, metadata_only })
+        Some(Step { change, inferred, republishes_previous: false, version, metadata_only })
     };
-    let restate = |change, version| {
+    let republish = |change, version| {
         let inferred = change == Change::Deleted;
-        Some(Step { change, inferred, restates_previous: true, version, metadata_only: known.metadata_only })
+        Some(Step { change, inferred, republishes_previous: true, version, metadata_only: known.metadata_only })
     };
     let passes = seen.passes.unwrap_or(known.present);
     match seen.trigger {
         Trigger::Expiring(sequence) if known.present && known.sequence == sequence => {
-            restate(Change::Listed, known.version)
+            republish(Change::Listed, known.version)
         }
         Trigger::Expiring(_) => None,
         _ if known.sequence > floor && known.version.covers(seen.version) => None,
 
-        Trigger::NotInList if known.present => restate(Change::Deleted, seen.version),
+        Trigger::NotInList if known.present => republish(Change::Deleted, seen.version),
         Trigger::NotInList => None,
-        _ if known.present && seen.uid != Some(known.uid) => restate(Change::Deleted, seen.version.just_before()),
+        _ if known.present && seen.uid != Some(known.uid) => republish(Change::Deleted, seen.version.just_before()),
 
         Trigger::Deleted if known.present || passes => publish(Change::Deleted),
         _ if known.present && !passes => publish(Change::Left),
@@ -168,7 +168,7 @@ mod tests {
     }
 
     #[test]
-    fn expiry_restates_only_an_event_that_is_still_the_last() {
+    fn expiry_republishes_only_an_event_that_is_still_the_last() {
         assert_eq!(steps(known(150, 5, true), Trigger::Expiring(150), 0, 1, true), [(Listed, false)]);
         assert_eq!(steps(known(151, 5, true), Trigger::Expiring(150), 0, 1, true), []);
     }

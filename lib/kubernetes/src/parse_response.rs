@@ -13,11 +13,11 @@ pub const ESCAPED_KEY: &str = "_serde_json::private::RawValue";
 /// could stall a watch or a list so. This renames the key.
 pub fn escape_reserved_key(json: &[u8]) -> Cow<'_, [u8]> {
     static RESERVED: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""$serde_json::private::RawValue":"#));
-    let mut escape_reserved_key = Cow::Borrowed(json);
+    let mut escaped = Cow::Borrowed(json);
     for quote in RESERVED.find_iter(json).filter(|at| matches!(json[..*at].last(), Some(b'{' | b','))) {
-        escape_reserved_key.to_mut()[quote + 1..][..ESCAPED_KEY.len()].copy_from_slice(ESCAPED_KEY.as_bytes());
+        escaped.to_mut()[quote + 1..][..ESCAPED_KEY.len()].copy_from_slice(ESCAPED_KEY.as_bytes());
     }
-    escape_reserved_key
+    escaped
 }
 
 /// The error gives no text from the answer, since it may be a Secret.

@@ -7,7 +7,7 @@ use figment::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use wakeline_schemas::text::{printable, shortened};
+use wakeline_schemas::escaping::{printable, shortened};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {problem}")]

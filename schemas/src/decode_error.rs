@@ -2,7 +2,7 @@
 
 /// Why a message is set aside. No variant quotes the message, which anyone may have written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unfit {
+pub enum DecodeError {
     /// Probably from a later release. Readers pass over it in silence.
     #[error("its subject has a first or last token that this release does not know")]
     Unknown,
@@ -18,13 +18,13 @@ pub enum Unfit {
     BodyLost,
 }
 
-impl Unfit {
+impl DecodeError {
     pub(crate) fn unless_all(checks: impl IntoIterator<Item = (&'static str, bool)>) -> Result<(), Self> {
         checks.into_iter().find(|(_, holds)| !holds).map_or(Ok(()), |(attribute, _)| Err(Self::Mismatch(attribute)))
     }
 }
 
-impl From<serde_json::Error> for Unfit {
+impl From<serde_json::Error> for DecodeError {
     fn from(error: serde_json::Error) -> Self {
         Self::Malformed { line: error.line(), column: error.column() }
     }

@@ -6,18 +6,18 @@ use serde_json::{Map, Value, json};
 use wakeline_schemas::Sensitive;
 use wakeline_settings::ClientTls;
 
-use super::{CloudError, Service, Variables, files::expand_home};
+use super::{CloudError, Service, Variables, config_files::expand_home};
 
 /// One cloud's keys, with those of `auth` among the others.
 #[derive(Debug)]
-pub struct Entry {
+pub struct RegionConfig {
     keys: Sensitive<Map<String, Value>>,
     variables: Sensitive<Variables>,
     /// Whether servers' certificates are checked.
     pub verifies: bool,
 }
 
-impl Entry {
+impl RegionConfig {
     pub(super) fn new(keys: &Value, variables: Variables) -> Self {
         // `verify: "false"` and `insecure: 1` leave it on in the client too.
         let is_insecure = keys["verify"] == false

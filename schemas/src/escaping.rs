@@ -1,4 +1,4 @@
-//! Keeps other people's text harmless in attributes, headers and terminals.
+//! Escapes text for event attributes, URLs, terminals and JSON Pointers, and cuts it to length.
 
 use std::borrow::Cow;
 

@@ -10,7 +10,11 @@ use super::observation::{Observation, Reported};
 pub type ResourceState = (CloudChange, CloudData);
 
 /// `None` where a poll finds nothing new.
-pub fn decide(previous: Option<&ResourceState>, observation: &Observation, hidden: &[String]) -> Option<ResourceState> {
+pub fn classify(
+    previous: Option<&ResourceState>,
+    observation: &Observation,
+    hidden: &[String],
+) -> Option<ResourceState> {
     let was = previous.map(|(change, _)| *change);
     let (previous, blanking) = previous.map(|(_, data)| redact_again(data.clone(), hidden)).unzip();
     let previous = previous.as_ref();
@@ -137,22 +141,22 @@ mod tests {
     fn names_descriptions_and_tags_are_redacted() {
         let fields =
             json!({"name": "u:hunter2@tcp(db)", "description": "for db, password=hunter2", "tags": ["token=hunter2"]});
-        let (_, data) = decide(None, &port(fields), &[]).unwrap();
+        let (_, data) = classify(None, &port(fields), &[]).unwrap();
         assert_eq!(data.object["description"], "for db, password=[redacted]");
         assert_eq!(data.redacted, ["/description", "/name", "/tags/0"]);
         let state = (CloudChange::Listed, data);
-        let (_, later) = decide(Some(&state), &port(json!({"name": "db"})), &[]).unwrap();
+        let (_, later) = classify(Some(&state), &port(json!({"name": "db"})), &[]).unwrap();
         assert_eq!(later.redacted, ["/description", "/tags/0"]);
     }
 
     #[test]
-    fn a_state_that_was_stored_in_the_clear_is_not_restated() {
-        let (change, mut data) = decide(None, &port(json!({})), &[]).unwrap();
+    fn a_state_that_was_stored_in_the_clear_is_not_republished() {
+        let (change, mut data) = classify(None, &port(json!({})), &[]).unwrap();
         data.object = json!({"id": "i", "description": "password=hunter2"}).into();
         let state = (change, data);
         for reported in [Reported::Found, Reported::Deleted, Reported::Nothing] {
             for fields in [json!({}), json!({"description": "none"})] {
-                let (_, data) = decide(Some(&state), &Observation { reported, ..port(fields) }, &[]).unwrap();
+                let (_, data) = classify(Some(&state), &Observation { reported, ..port(fields) }, &[]).unwrap();
                 assert!(!json!(data).to_string().contains("hunter2"), "{data:?}");
             }
         }
@@ -161,11 +165,11 @@ mod tests {
     #[test]
     fn a_changed_secret_is_an_update() {
         let [old, mut new] = ["password=one", "password=two"].map(|text| port(json!({"description": text})));
-        let state = decide(None, &old, &[]).unwrap();
+        let state = classify(None, &old, &[]).unwrap();
         assert_ne!(secrets(&old, &[])[0].digest, secrets(&new, &[])[0].digest);
-        assert_eq!(decide(Some(&state), &new, &[]), None);
+        assert_eq!(classify(Some(&state), &new, &[]), None);
         new.changed_secrets = vec!["/description".to_owned()];
-        let (change, data) = decide(Some(&state), &new, &[]).unwrap();
+        let (change, data) = classify(Some(&state), &new, &[]).unwrap();
         let shown = json!({"op": "replace", "path": "/description", "value": "password=[redacted]", "old": "password=[redacted]"});
         assert_eq!((change, json!(data.patch)), (CloudChange::Updated, json!([shown])));
     }

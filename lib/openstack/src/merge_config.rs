@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use wakeline_settings::nearest;
 
 use super::{
-    CloudError, Entry, Variables, files,
+    CloudError, RegionConfig, Variables, config_files,
     profiles::{self, Profile},
 };
 
@@ -66,46 +66,48 @@ impl Definition {
         overrides.retain(|key, _| OVERRIDES.contains(&key.as_str()));
         let profile = match own["profile"].as_str().or(own["cloud"].as_str()) {
             None => Profile::Keys(Value::Null),
-            Some(profile) => match &files::read_first("clouds-public", None, &variables)?["public-clouds"][profile] {
-                Value::Null => Profile::built_in(profile)?,
-                keys => Profile::Keys(keys.clone()),
-            },
+            Some(profile) => {
+                match &config_files::read_first("clouds-public", None, &variables)?["public-clouds"][profile] {
+                    Value::Null => Profile::built_in(profile)?,
+                    keys => Profile::Keys(keys.clone()),
+                }
+            }
         };
         Ok(Self { own, profile, overrides, variables })
     }
 
     /// `region` comes before `OS_REGION_NAME`. `None` where the profile must be fetched from its vendor.
-    pub fn resolve_offline(&self, region: Option<&str>) -> Result<Option<Entry>, CloudError> {
+    pub fn resolve_offline(&self, region: Option<&str>) -> Result<Option<RegionConfig>, CloudError> {
         match &self.profile {
             Profile::Published(_) => Ok(None),
             Profile::Keys(keys) => self.over(keys, region).map(Some),
             Profile::Unknown(name) => {
-                let entry = self.over(&Value::Null, region)?;
-                if entry.text(&["auth_url"]).is_none() {
+                let config = self.over(&Value::Null, region)?;
+                if config.text(&["auth_url"]).is_none() {
                     let remedy = "check its spelling, add it to clouds-public.yaml, or set `auth_url`";
                     return Err(CloudError::login(format!("there is no profile {name:?}: {remedy}")));
                 }
-                Ok(Some(entry))
+                Ok(Some(config))
             }
         }
     }
 
-    pub async fn resolve(&self, region: Option<&str>) -> Result<Entry, CloudError> {
-        if let Some(entry) = self.resolve_offline(region)? {
-            return Ok(entry);
+    pub async fn resolve(&self, region: Option<&str>) -> Result<RegionConfig, CloudError> {
+        if let Some(config) = self.resolve_offline(region)? {
+            return Ok(config);
         }
         let Profile::Published(url) = &self.profile else { unreachable!("any other is resolved offline") };
         self.over(&profiles::fetch(url).await?, region)
     }
 
-    fn over(&self, profile: &Value, region: Option<&str>) -> Result<Entry, CloudError> {
+    fn over(&self, profile: &Value, region: Option<&str>) -> Result<RegionConfig, CloudError> {
         let mut keys = normalized(profile);
         let (region, values) = self.choose_region(&keys, region)?;
         for layer in [&self.own, &normalized(&values), &self.overrides.clone().into(), &json!({"region_name": region})]
         {
             merge(&mut keys, layer);
         }
-        Ok(Entry::new(&keys, self.variables.clone()))
+        Ok(RegionConfig::new(&keys, self.variables.clone()))
     }
 
     /// Its name, which is empty where nothing says, and its `values`.
@@ -171,7 +173,7 @@ fn keys_of(variables: &Variables) -> Map<String, Value> {
 fn from_files(name: Option<&str>, name_of_variables: &str, variables: &Variables) -> Result<Option<Value>, CloudError> {
     let mut clouds = Map::new();
     for (stem, variable) in [("clouds", "OS_CLIENT_CONFIG_FILE"), ("secure", "OS_CLIENT_SECURE_FILE")] {
-        let file = files::read_first(stem, Some(variable), variables)?;
+        let file = config_files::read_first(stem, Some(variable), variables)?;
         for (name, keys) in file["clouds"].as_object().into_iter().flatten().filter(|(_, keys)| keys.is_object()) {
             merge(clouds.entry(name).or_insert(Value::Null), &normalized(keys));
         }
@@ -180,7 +182,8 @@ fn from_files(name: Option<&str>, name_of_variables: &str, variables: &Variables
     if clouds.contains_key(name) || name == name_of_variables {
         return Ok(clouds.remove(name));
     }
-    let absent = variables.get("OS_CLIENT_CONFIG_FILE").filter(|file| !files::expand_home(file, variables).is_file());
+    let absent =
+        variables.get("OS_CLIENT_CONFIG_FILE").filter(|file| !config_files::expand_home(file, variables).is_file());
     Err(CloudError::login(match (absent, nearest(name, clouds.keys().map(String::as_str))) {
         (_, Some(meant)) => format!("clouds.yaml has no cloud {name:?}; did you mean {meant:?}?"),
         (Some(file), None) => {

@@ -48,8 +48,8 @@ impl Shared<'_> {
 
     /// Does nothing while `last` is far from expiring.
     pub async fn publish_synced(&self, feed: Feed, last: Option<Event>, synced: Synced) -> Result<(), LogError> {
-        if self.writer.must_restate(last.map(|last| StoredAt { sequence: last.sequence, time: last.time })) {
-            self.log.publish_once(self.log.notice(&self.topic(feed), Notice::Synced, None, synced)).await?;
+        if self.writer.must_republish(last.map(|last| StoredAt { sequence: last.sequence, time: last.time })) {
+            self.log.publish(self.log.notice(&self.topic(feed), Notice::Synced, None, synced)).await?;
         }
         Ok(())
     }
@@ -63,6 +63,6 @@ impl Shared<'_> {
         reason: &str,
     ) -> Result<(), LogError> {
         let span = Span { from, to: Timestamp::now(), reason: reason.to_owned(), namespace: None };
-        self.log.publish_once(self.log.notice(&self.topic(feed), what, None, span)).await.map(drop)
+        self.log.publish(self.log.notice(&self.topic(feed), what, None, span)).await.map(drop)
     }
 }

@@ -5,22 +5,22 @@ use std::collections::VecDeque;
 use tokio::sync::watch;
 use wakeline_bus::{log::LogState, writer::StoredAt};
 
-use super::{changes::Job, decide::Trigger, index::Version, scope::Scope, write_queue::WriteQueue};
+use super::{changes::Job, classify_change::Trigger, index::Version, watch_scope::Scope, write_queue::WriteQueue};
 
-pub struct Restater {
+pub struct Republisher {
     log: watch::Receiver<LogState>,
     /// The last `synced`.
     synced: Option<StoredAt>,
     due: VecDeque<(Box<str>, u64)>,
 }
 
-impl Restater {
+impl Republisher {
     pub fn new(scope: &Scope, synced: Option<StoredAt>) -> Self {
         Self { log: scope.shared.writer.log_state(), synced, due: VecDeque::new() }
     }
 
-    /// Restates what is due while the queue has room. Gives `other`'s result, or `None` if other work ended first.
-    pub async fn restate_until<T>(
+    /// Republishes what is due while the queue has room. Gives `other`'s result, or `None` if other work ended first.
+    pub async fn republish_until<T>(
         &mut self,
         scope: &Scope,
         queue: &mut WriteQueue,
@@ -49,7 +49,7 @@ impl Restater {
         let writer = &scope.shared.writer;
         let expiring = writer.expiring(queue.index.iter().map(|(key, entry)| (key, entry.stored_at())));
         self.due = expiring.into_iter().map(|(key, stored)| (key.clone(), stored.sequence)).collect();
-        if writer.must_restate(self.synced) {
+        if writer.must_republish(self.synced) {
             self.publish_synced(scope, queue).await;
         }
         let oldest = self.oldest(queue);
