@@ -118,9 +118,7 @@ impl<D> Envelope<D> {
         envelope.datacontenttype = Some("application/json".to_owned());
         envelope.dataschema = Some(schema_id(&envelope.r#type));
         envelope.partitionkey = Some(subject.topic.key.clone());
-        if !subject.topic.is_of_a_cloud() {
-            envelope.cluster = Some(subject.topic.origin.clone());
-        }
+        envelope.cluster = (!subject.topic.is_of_a_cloud()).then(|| subject.topic.origin.clone());
         envelope
     }
 

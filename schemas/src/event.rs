@@ -1,7 +1,6 @@
 //! Reads a stored message as an event, and says why when it is none.
 
-use std::ops::Deref;
-
+use derive_more::Deref;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -31,11 +30,12 @@ pub enum Data {
 }
 
 /// A stored event whose attributes fit its subject. It derefs to those attributes.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deref)]
 pub struct Event {
     /// Its place in the log.
     pub sequence: u64,
     pub subject: Subject,
+    #[deref]
     pub envelope: Envelope<Data>,
 }
 
@@ -119,10 +119,8 @@ impl Event {
 
     /// The object of a Kubernetes event; for a deletion, as it last was.
     pub fn object(&self) -> Option<&Object> {
-        match &self.envelope.data {
-            Data::Change(data) => Some(&data.object),
-            _ => None,
-        }
+        let Data::Change(data) = &self.data else { return None };
+        Some(&data.object)
     }
 
     /// The object, unless this event says that it is gone or no longer watched.
@@ -131,17 +129,13 @@ impl Event {
     }
 
     pub fn cloud(&self) -> Option<(CloudChange, &CloudData)> {
-        match &self.envelope.data {
-            Data::Cloud(data) => Some((self.subject.last.parse().ok()?, data)),
-            _ => None,
-        }
+        let Data::Cloud(data) = &self.data else { return None };
+        Some((self.subject.last.parse().ok()?, data))
     }
 
     pub fn audit(&self) -> Option<(Verb, &AuditData)> {
-        match &self.envelope.data {
-            Data::Audit(data) => Some((self.subject.last.parse().ok()?, data)),
-            _ => None,
-        }
+        let Data::Audit(data) = &self.data else { return None };
+        Some((self.subject.last.parse().ok()?, data))
     }
 
     /// What changed, if this is an update of a Kubernetes object or a cloud's resource.
@@ -154,17 +148,13 @@ impl Event {
     }
 
     pub fn plugin(&self) -> Option<&PluginData> {
-        match &self.envelope.data {
-            Data::Plugin(data) => Some(data),
-            _ => None,
-        }
+        let Data::Plugin(data) = &self.data else { return None };
+        Some(data)
     }
 
     pub fn outcome(&self) -> Option<(Outcome, &OutcomeData)> {
-        match &self.envelope.data {
-            Data::Outcome(data) => Some((self.subject.last.parse().ok()?, data)),
-            _ => None,
-        }
+        let Data::Outcome(data) = &self.data else { return None };
+        Some((self.subject.last.parse().ok()?, data))
     }
 
     /// Whether it was worked out from a list, not watched.
@@ -216,12 +206,4 @@ fn data_from_attributes<D>(envelope: &Envelope<D>) -> Value {
     ];
     let metadata: Value = names.into_iter().filter_map(|(field, attribute)| Some((field, text(attribute)?))).collect();
     json!({"object": {"apiVersion": text(&envelope.apiversion), "kind": text(&envelope.kind), "metadata": metadata}})
-}
-
-impl Deref for Event {
-    type Target = Envelope<Data>;
-
-    fn deref(&self) -> &Envelope<Data> {
-        &self.envelope
-    }
 }

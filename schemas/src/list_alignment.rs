@@ -113,8 +113,10 @@ impl<'a> Matching<'a> {
         matching
     }
 
-    fn unmatched(&self) -> [Vec<usize>; 2] {
-        [&self.in_new, &self.in_old].map(|side| (self.start..side.len()).filter(|at| side[*at].is_none()).collect())
+    /// The unmatched items of each list, if both have some.
+    fn unmatched(&self) -> Option<[Vec<usize>; 2]> {
+        let of = |side: &[Option<usize>]| Vec::from_iter((self.start..side.len()).filter(|at| side[*at].is_none()));
+        Some([of(&self.in_new), of(&self.in_old)]).filter(|sides| !sides.iter().any(Vec::is_empty))
     }
 
     fn join(&mut self, was: usize, is: usize) {
@@ -124,10 +126,7 @@ impl<'a> Matching<'a> {
 
     /// Matches items with equal marks, in their order.
     fn match_by<Mark: Hash + Eq>(&mut self, mark: impl Fn(&'a Value) -> Option<Mark>) {
-        let [old, new] = self.unmatched();
-        if old.is_empty() || new.is_empty() {
-            return;
-        }
+        let Some([old, new]) = self.unmatched() else { return };
         let mut waiting = HashMap::<Mark, Vec<usize>>::new();
         for was in old.into_iter().rev() {
             mark(&self.old[was]).into_iter().for_each(|mark| waiting.entry(mark).or_default().push(was));
@@ -141,10 +140,7 @@ impl<'a> Matching<'a> {
 
     /// Matches items that share a mark which no other unmatched item has.
     fn match_sole<Marks: IntoIterator<Item: Hash + Eq>>(&mut self, marks: impl Fn(&'a Value) -> Marks) {
-        let [old, new] = self.unmatched();
-        if old.is_empty() || new.is_empty() {
-            return;
-        }
+        let Some([old, new]) = self.unmatched() else { return };
         let owners = |items: &'a [Value], indices: &[usize]| {
             let mut owners = HashMap::with_capacity(indices.len());
             for index in indices {

@@ -1,7 +1,8 @@
 //! Kubernetes objects as plain JSON, and the names that identify them.
 
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{fmt, sync::Arc};
 
+use derive_more::{Deref, From};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -95,7 +96,9 @@ pub struct Owner {
 
 /// A Kubernetes object, with `apiVersion` and `kind`.
 // Cheap to clone. Index it like JSON: a missing field reads as null.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, Deref, From)]
+#[deref(forward)]
+#[from(Value)]
 #[serde(transparent)]
 pub struct Object(#[schemars(with = "serde_json::Map<String, Value>")] Arc<Value>);
 
@@ -187,19 +190,5 @@ impl Object {
 
     fn metadata(&self, field: &str) -> Option<&str> {
         self["metadata"][field].as_str().filter(|text| !text.is_empty())
-    }
-}
-
-impl From<Value> for Object {
-    fn from(value: Value) -> Self {
-        Self(Arc::new(value))
-    }
-}
-
-impl Deref for Object {
-    type Target = Value;
-
-    fn deref(&self) -> &Value {
-        &self.0
     }
 }

@@ -1,7 +1,5 @@
 //! `fn` events: what a function is about to do, did, would do, or declined to do.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -58,7 +56,8 @@ impl Cause {
 }
 
 /// What an outcome is about.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, derive_more::Display)]
+#[display("{object}")]
 #[serde(rename_all = "camelCase")]
 pub struct Target {
     #[serde(flatten)]
@@ -96,12 +95,6 @@ impl From<&Object> for Target {
     fn from(object: &Object) -> Self {
         let uid = Some(object.uid().to_owned()).filter(|uid| !uid.is_empty());
         Self { object: object.reference(), uid, kubeconfig: None }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.object.fmt(f)
     }
 }
 

@@ -36,7 +36,8 @@ impl Family {
 }
 
 /// A subject without its last token: everything that is said about one object.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Display)]
+#[display("{family}.{origin}.{key}")]
 pub struct Topic {
     pub family: Family,
     /// The cluster or cloud.
@@ -85,14 +86,9 @@ impl Topic {
     }
 }
 
-impl fmt::Display for Topic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.family, self.origin, self.key)
-    }
-}
-
 /// Where one event is stored.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("{topic}.{last}")]
 pub struct Subject {
     pub topic: Topic,
     /// The action, outcome or notice. Kept as text, since later releases may add some.
@@ -140,12 +136,6 @@ impl Subject {
             }
         }
         others.next().is_none()
-    }
-}
-
-impl fmt::Display for Subject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.topic, self.last)
     }
 }
 

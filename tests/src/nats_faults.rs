@@ -29,9 +29,14 @@ pub fn refuse_file_writes(process: u32) {
 impl Nats {
     /// All servers must be running.
     pub async fn copy_log(&self, jetstream: &jetstream::Context) -> LogCopy {
+        self.copy_streams(jetstream, &[]).await
+    }
+
+    /// The same, with the files of these other streams. For a single server.
+    pub async fn copy_streams(&self, jetstream: &jetstream::Context, others: &[&str]) -> LogCopy {
         let info = eventually("the log answers", async || jetstream.get_stream("WAKELINE").await).await;
         let group = info.cached_info().cluster.as_ref().and_then(|cluster| cluster.raft_group.as_ref());
-        let parts = ["$G/streams/WAKELINE/msgs".to_owned()].into_iter();
+        let parts = ["WAKELINE"].iter().chain(others).map(|stream| format!("$G/streams/{stream}/msgs"));
         let parts: Vec<String> = parts.chain(group.map(|group| format!("$SYS/_js_/{group}"))).collect();
         let stores = (0..self.count()).map(|index| self.store(index).join("jetstream"));
         let originals: Vec<PathBuf> = stores.flat_map(|store| parts.iter().map(move |part| store.join(part))).collect();

@@ -334,3 +334,29 @@ async fn notifications_that_nats_lost_after_acknowledging_them_give_a_gap() {
     .await;
     setup.probe("later").await;
 }
+
+#[tokio::test]
+async fn a_power_failure_of_both_nats_and_the_bridge_gives_a_gap_and_a_graceful_restart_gives_none() {
+    const GAPS: &str = "sys.demo.openstack._.gap";
+    let broker = RabbitMq::shared();
+    let mut setup = Setup::new(&broker, &broker.url(), "").await;
+    setup.declare_all().await;
+    let bridge = setup.bridge();
+    setup.probe("first").await;
+    assert!(bridge.terminate().await.success());
+    setup.rig.nats.stop().await;
+    setup.rig.nats.start_stopped();
+    let bridge = setup.bridge();
+    setup.probe("kept").await;
+    assert_eq!(setup.rig.events(GAPS).await.len(), 0);
+
+    let copy = setup.rig.nats.copy_streams(&setup.rig.jetstream, &["KV_WAKELINE_state"]).await;
+    setup.probe("lost").await;
+    until("the broker has nothing left", async || setup.client.inspect(&setup.queue()).await == Some((0, 1))).await;
+    drop(bridge);
+    setup.rig.nats.lose_events_since(&copy);
+    let _bridge = setup.bridge();
+    setup.probe("later").await;
+    let gaps = setup.rig.events(GAPS).await;
+    assert!(matches!(&gaps[..], [gap] if gap.reason().contains("may have lost the newest events")), "{gaps:?}");
+}

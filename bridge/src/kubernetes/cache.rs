@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use hashlink::LinkedHashMap;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use wakeline_redaction::Digest;
 
@@ -17,9 +17,11 @@ use super::{
 pub struct BodyCache {
     capacity: usize,
     lru: Mutex<Lru>,
-    /// Never evicted: the log cannot give them back.
-    pub digests: Digests,
+    /// By uid, of the objects that have a redacted value. Never evicted: the log cannot give them back.
+    digests: Mutex<HashMap<u64, Digests>>,
 }
+
+type Digests = (Version, Box<[Digest]>);
 
 pub struct Body {
     pub object: Box<RawValue>,
@@ -34,18 +36,14 @@ struct Lru {
 
 impl BodyCache {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, lru: Mutex::default(), digests: Digests::default() }
-    }
-
-    fn locked(&self) -> MutexGuard<'_, Lru> {
-        self.lru.lock()
+        Self { capacity, lru: Mutex::default(), digests: Mutex::default() }
     }
 
     pub fn put(&self, sequence: u64, object: &RawValue, fingerprints: Fingerprints) {
         if object.get().len() > self.capacity / 8 {
             return;
         }
-        let mut lru = self.locked();
+        let mut lru = self.lru.lock();
         lru.bytes += object.get().len();
         lru.objects.insert(sequence, Body { object: object.to_owned(), fingerprints });
         while lru.bytes > self.capacity
@@ -57,40 +55,27 @@ impl BodyCache {
 
     /// Removes it too: an event is the previous one only once.
     pub fn take(&self, sequence: u64) -> Option<Body> {
-        let mut lru = self.locked();
+        let mut lru = self.lru.lock();
         let body = lru.objects.remove(&sequence)?;
         lru.bytes -= body.object.get().len();
         Some(body)
     }
 
-    pub fn clear(&self) {
-        *self.locked() = Lru::default();
-    }
-}
-
-type ByUid = HashMap<u64, (Version, Box<[Digest]>)>;
-
-/// Holds only objects with a redacted value.
-#[derive(Default)]
-pub struct Digests(Mutex<ByUid>);
-
-impl Digests {
-    fn locked(&self) -> MutexGuard<'_, ByUid> {
-        self.0.lock()
-    }
-
-    /// Keeps those of the state that `entry` stands for.
-    pub fn put(&self, entry: &Entry, snapshot: &Snapshot) {
+    /// Keeps the digests of the state that `entry` stands for.
+    pub fn put_digests(&self, entry: &Entry, snapshot: &Snapshot) {
         if entry.present && !snapshot.redactions.is_empty() {
-            self.locked().insert(entry.uid, (entry.version, snapshot.digests()));
+            self.digests.lock().insert(entry.uid, (entry.version, snapshot.digests()));
         } else {
-            self.locked().remove(&entry.uid);
+            self.digests.lock().remove(&entry.uid);
         }
     }
 
-    pub fn get(&self, entry: &Entry) -> Option<Box<[Digest]>> {
-        let by_uid = self.locked();
-        let (version, digests) = by_uid.get(&entry.uid)?;
-        (*version == entry.version).then(|| digests.clone())
+    pub fn digests(&self, entry: &Entry) -> Option<Box<[Digest]>> {
+        let by_uid = self.digests.lock();
+        by_uid.get(&entry.uid).filter(|(version, _)| *version == entry.version).map(|(_, digests)| digests.clone())
+    }
+
+    pub fn clear(&self) {
+        *self.lru.lock() = Lru::default();
     }
 }

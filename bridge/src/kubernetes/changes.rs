@@ -20,9 +20,8 @@ use super::{
     filter::Extent,
     index::{EXTENT_HEADER, Entry, LIST_HEADER, UID_HEADER, VERSION_HEADER, Version},
     managed_fields::{Fingerprints, Write},
-    previous_digests,
     raw_json::{diff_text, text_of},
-    redacted_patch::{conceal_old, hidden_changes},
+    redacted_patch::{conceal_old, hidden_changes, previous_digests},
     snapshot::Snapshot,
     watch_scope::Scope,
 };
@@ -52,6 +51,10 @@ impl Job {
         };
         scope.report_condition(&snapshot.reference, failure.filter(|_| trigger != Trigger::Deleted));
         Self { key: snapshot.reference.key().into(), observation, snapshot: Some(snapshot), seen_at: Timestamp::now() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.snapshot.as_ref().map_or(0, |snapshot| snapshot.data.object.get().len())
     }
 
     /// For an object that only the log knows.
@@ -144,8 +147,7 @@ impl ObjectComparison<'_> {
         }
         // A difference between two lists may be the work of many.
         let manager = manager.filter(|_| !step.inferred).map(attribute);
-        let origin = Origin { cluster_uid: shared.cluster_uid.clone(), manager };
-        let publication = self.prepare(topic, step, snapshot, patch, origin);
+        let publication = self.prepare(topic, step, snapshot, patch, shared.cluster_uid.clone(), manager);
         self.set_stored(topic.append(publication).await?, step, snapshot);
         // What is only listed is rarely updated, and would evict what is.
         if step.change.is_present() && step.change != Change::Listed {
@@ -161,9 +163,9 @@ impl ObjectComparison<'_> {
             return changes;
         }
         conceal_old(&mut changes, &snapshot.data.redacted);
-        let digests = match self.scope.shared.cache.digests.get(&self.known) {
+        let digests = match self.scope.shared.cache.digests(&self.known) {
             None if hidden_changes(snapshot, &[], &changes).is_empty() => None,
-            None => Box::pin(previous_digests::fetch(self.scope, &self.known, snapshot, !step.inferred)).await,
+            None => Box::pin(previous_digests(self.scope, &self.known, snapshot, !step.inferred)).await,
             held => held,
         };
         let hidden = digests.map(|digests| hidden_changes(snapshot, &digests, &changes));
@@ -174,7 +176,8 @@ impl ObjectComparison<'_> {
     async fn republish(&mut self, topic: &mut TopicWriter<'_>, step: Step) -> Result<(), LogError> {
         let (previous, _, cluster_uid) = self.previous(&topic.topic).await?;
         let snapshot = Snapshot::of(previous);
-        let publication = self.prepare(topic, step, &snapshot, None, Origin { cluster_uid, manager: None });
+        // It keeps its cluster's uid, so that after a rebuild no function takes its deletion for one in the new cluster.
+        let publication = self.prepare(topic, step, &snapshot, None, cluster_uid, None);
         self.set_stored(topic.append(publication).await?, step, &snapshot);
         Ok(())
     }
@@ -188,7 +191,7 @@ impl ObjectComparison<'_> {
         self.previous = None;
         // A state that is republished keeps its digests.
         if !(step.republishes_previous && step.change.is_present()) {
-            self.scope.shared.cache.digests.put(&self.known, snapshot);
+            self.scope.shared.cache.put_digests(&self.known, snapshot);
         }
     }
 
@@ -221,7 +224,8 @@ impl ObjectComparison<'_> {
         step: Step,
         snapshot: &Snapshot,
         patch: Option<Vec<PatchOp>>,
-        origin: Origin,
+        cluster_uid: Option<String>,
+        manager: Option<String>,
     ) -> Publication {
         let ChangeData { object, redacted, omitted, .. } = &snapshot.data;
         let data = ChangeData { object, patch, redacted: redacted.clone(), omitted: omitted.clone() };
@@ -231,8 +235,8 @@ impl ObjectComparison<'_> {
         let mut envelope = Envelope::new(&subject, id.into_text(), self.job.seen_at, data)
             .about(&snapshot.reference, Some(&snapshot.uid));
         envelope.resourceversion = Some(attribute(&snapshot.version));
-        envelope.clusteruid = origin.cluster_uid;
-        envelope.manager = origin.manager;
+        envelope.clusteruid = cluster_uid;
+        envelope.manager = manager;
         envelope.traceparent = Some(begin_trace(&subject));
         envelope.inferred = step.inferred.then(|| "true".to_owned());
         let uid = envelope.uid.clone().unwrap_or_default();
@@ -256,13 +260,6 @@ struct Previous {
     blanking: Vec<PatchOp>,
     /// If it left out other fields than the next event does, the two differ where nobody wrote.
     has_same_fields: bool,
-}
-
-struct Origin {
-    /// An object of a cluster that was since rebuilt keeps that cluster's uid when it is republished, so that no
-    /// function takes its deletion for one in the new cluster.
-    cluster_uid: Option<String>,
-    manager: Option<String>,
 }
 
 fn touches_only_status(patch: &[PatchOp]) -> bool {

@@ -19,48 +19,37 @@ pub enum Extent {
 }
 
 /// An entry of `bridge.watch`, or what a function needs. An object must meet all its conditions.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, derive_more::Deref)]
 pub struct Rule {
-    namespaces: Vec<String>,
+    /// As `synced` and checkpoints show it.
+    #[deref]
+    written: WatchFilter,
     selector: Option<Selector>,
     when: Option<Condition>,
-    annotation: Option<String>,
-    metadata_only: bool,
 }
 
 impl From<&WatchRule> for Rule {
     fn from(rule: &WatchRule) -> Self {
-        Self {
+        let selector = rule.selector.clone().filter(|selector| !selector.is_empty());
+        let written = WatchFilter {
             namespaces: rule.namespaces.iter().map(ToString::to_string).collect(),
-            selector: rule.selector.clone().filter(|selector| !selector.is_empty()),
-            when: rule.when.clone(),
-            ..Self::default()
-        }
+            selector: selector.as_ref().map(ToString::to_string),
+            when: rule.when.as_ref().map(ToString::to_string),
+            ..WatchFilter::default()
+        };
+        Self { written, selector, when: rule.when.clone() }
     }
 }
 
 impl From<&Need> for Rule {
     fn from(need: &Need) -> Self {
-        Self {
-            namespaces: need.namespaces.clone(),
-            annotation: need.annotation.clone(),
-            metadata_only: need.metadata_only,
-            ..Self::default()
-        }
+        let Need { namespaces, annotation, metadata_only, .. } = need.clone();
+        let written = WatchFilter { namespaces, annotation, metadata_only, ..WatchFilter::default() };
+        Self { written, ..Self::default() }
     }
 }
 
 impl Rule {
-    fn describe(&self) -> WatchFilter {
-        WatchFilter {
-            namespaces: self.namespaces.clone(),
-            selector: self.selector.as_ref().map(ToString::to_string),
-            when: self.when.as_ref().map(ToString::to_string),
-            annotation: self.annotation.clone(),
-            metadata_only: self.metadata_only,
-        }
-    }
-
     fn covers_namespace(&self, namespace: Option<&str>) -> bool {
         self.namespaces.is_empty() || self.namespaces.iter().any(|name| namespace == Some(name))
     }
@@ -81,13 +70,13 @@ impl Filter {
 
     pub fn add(&mut self, mut rule: Rule) {
         if !self.namespaced {
-            rule.namespaces.clear();
+            rule.written.namespaces.clear();
         }
         self.rules.push(rule);
     }
 
     /// Whether it surely passes all that a function's rule would.
-    pub fn covers(&self, need: &Rule) -> bool {
+    pub fn covers(&self, need: &WatchFilter) -> bool {
         let covers_in = |namespace: Option<&str>| {
             self.rules.iter().any(|rule| {
                 rule.covers_namespace(namespace)
@@ -126,7 +115,8 @@ impl Filter {
     /// Whether an object can come to pass, or cease to, by being edited.
     pub fn depends_on_content(&self) -> bool {
         let looks_inside = |rule: &Rule| rule.selector.is_some() || rule.when.is_some() || rule.annotation.is_some();
-        !self.covers(&Rule { metadata_only: true, ..Rule::default() }) && self.rules.iter().any(looks_inside)
+        !self.covers(&WatchFilter { metadata_only: true, ..WatchFilter::default() })
+            && self.rules.iter().any(looks_inside)
     }
 
     /// The only namespaces in which anything can pass; empty if there is no such bound.
@@ -139,6 +129,7 @@ impl Filter {
 
     /// Empty when everything passes whole.
     pub fn describe(&self) -> Vec<WatchFilter> {
-        if self.covers(&Rule::default()) { Vec::new() } else { self.rules.iter().map(Rule::describe).collect() }
+        let passes_all = self.covers(&WatchFilter::default());
+        if passes_all { Vec::new() } else { self.rules.iter().map(|rule| rule.written.clone()).collect() }
     }
 }

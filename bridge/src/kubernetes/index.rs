@@ -83,11 +83,6 @@ impl Entry {
         hash(&attribute(uid))
     }
 
-    fn from_headers(message: &Message, subject: &Subject) -> Option<Self> {
-        let change = subject.last.parse().ok()?;
-        Some(Self::of_message(message, change, message.header(UID_HEADER)?, message.header(VERSION_HEADER)?))
-    }
-
     /// From the end of a topic, with the event found there.
     pub fn from_latest(latest: Latest) -> (Self, Option<Event>) {
         let entry = latest.found.as_ref().and_then(|(message, event)| {
@@ -111,9 +106,11 @@ pub async fn load(log: &Log, subjects: &str) -> Result<(Index, u64), LogError> {
     let mut cursor = log.cursor([subjects], Start::LastOfEach).headers_only();
     while let Some(message) = cursor.next_stored().await? {
         let Ok(subject) = message.subject.parse::<Subject>() else { continue };
-        match Entry::from_headers(&message, &subject).filter(|_| message.checked_subject().is_ok()) {
-            Some(entry) => put(&mut index, &subject.topic.key, entry),
-            None => drop(unreadable.insert(subject.topic)),
+        match (subject.last.parse(), message.header(UID_HEADER), message.header(VERSION_HEADER)) {
+            (Ok(change), Some(uid), Some(version)) if message.checked_subject().is_ok() => {
+                put(&mut index, &subject.topic.key, Entry::of_message(&message, change, uid, version));
+            }
+            _ => drop(unreadable.insert(subject.topic)),
         }
     }
     for topic in unreadable {

@@ -1,7 +1,6 @@
 //! Lists a resource and stores how it differs from the log.
 
 use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
 use wakeline_kubernetes::{ApiError, LARGEST_ANSWER, escape_reserved_key, parse};
 use wakeline_schemas::{Change, escaping::url_part};
 
@@ -10,7 +9,7 @@ use super::{
     checkpoint::{Position, Relist},
     classify_change::Trigger,
     index::Version,
-    raw_json::RawObject,
+    raw_json::Page,
     snapshot::Snapshot,
     watch_scope::Scope,
     write_queue::WriteQueue,
@@ -37,21 +36,6 @@ fn action_for_new(relist: &Relist, scope: &Scope, object: &Snapshot) -> Change {
     } else {
         Change::Created
     }
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: PageMetadata,
-    #[serde(borrow)]
-    items: Option<Vec<RawObject<'a>>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMetadata {
-    resource_version: String,
-    #[serde(default)]
-    r#continue: String,
 }
 
 /// The server's present resourceVersion for a scope.

@@ -16,7 +16,6 @@ mod index;
 mod late_events;
 mod listing;
 mod managed_fields;
-mod previous_digests;
 mod raw_json;
 mod redacted_patch;
 mod republish_expiring;

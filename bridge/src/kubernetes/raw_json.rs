@@ -26,6 +26,22 @@ impl Borrow<str> for Key<'_> {
     }
 }
 
+/// One answer to a list request.
+#[derive(Deserialize)]
+pub struct Page<'a> {
+    pub metadata: PageMetadata,
+    #[serde(borrow)]
+    pub items: Option<Vec<RawObject<'a>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PageMetadata {
+    pub resource_version: String,
+    #[serde(default)]
+    pub r#continue: String,
+}
+
 pub fn parse<'a, T: Deserialize<'a>>(raw: &'a RawValue) -> Option<T> {
     serde_json::from_str(raw.get()).ok()
 }

@@ -1,11 +1,41 @@
 //! What redaction adds to a patch: that a hidden value changed, and that no `old` shows one.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
+use tokio::sync::Semaphore;
+use wakeline_kubernetes::{escape_reserved_key, parse};
 use wakeline_redaction::{Digest, MARKER, restated};
-use wakeline_schemas::PatchOp;
+use wakeline_schemas::{PatchOp, escaping::url_part};
 
-use super::snapshot::Snapshot;
+use super::{
+    index::{Entry, Version},
+    raw_json::Page,
+    snapshot::Snapshot,
+    watch_scope::Scope,
+};
+
+/// An event waits no longer than this for the API server.
+const TIMEOUT: Duration = Duration::from_secs(2);
+static REQUESTS: Semaphore = Semaphore::const_new(8);
+
+/// The digests of the state that `known` stands for, as after a restart. The API server keeps only a few minutes of history.
+pub async fn previous_digests(scope: &Scope, known: &Entry, next: &Snapshot, watched: bool) -> Option<Box<[Digest]>> {
+    // The version just before a watched change is recent, however old the state was.
+    let version = if watched { Version::of(&next.version).just_before() } else { known.version };
+    let path = scope.watch.resource.path(next.reference.namespace.as_deref());
+    let name = url_part(&next.reference.name);
+    let query =
+        format!("fieldSelector=metadata.name%3D{name}&resourceVersionMatch=Exact&resourceVersion={}", version.0);
+    let request = async {
+        let _permit = REQUESTS.acquire().await.ok()?;
+        scope.shared.cluster.get_bytes(&format!("{path}?{query}")).await.ok()
+    };
+    let body = tokio::time::timeout(TIMEOUT, request).await.ok()??;
+    let body = escape_reserved_key(&body);
+    let previous =
+        Snapshot::read(parse::<Page>(&body).ok()?.items?.pop()?, &scope.watch.resource, &scope.watch.redaction);
+    (Version::of(&previous.version) == known.version).then(|| previous.digests())
+}
 
 /// A `replace` for each redacted value that changed, unless `visible` shows that already. `previous` is sorted.
 pub fn hidden_changes(snapshot: &Snapshot, previous: &[Digest], visible: &[PatchOp]) -> Vec<PatchOp> {

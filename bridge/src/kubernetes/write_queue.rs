@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    future::pending,
     pin::pin,
     sync::Arc,
     time::Duration,
@@ -76,7 +77,7 @@ impl WriteQueue {
     pub async fn submit(&mut self, job: Job, position: Option<Position>) {
         let job_id = self.first_job_id + self.slots.len() as u64;
         self.slots.push_back(Slot { done: false, position });
-        self.bytes += weight(&job);
+        self.bytes += job.bytes();
         let known = self.index.get(&job.key).copied().unwrap_or_default();
         match self.waiting.get_mut(&job.key) {
             Some(queue) => queue.push_back((job_id, job)),
@@ -89,7 +90,7 @@ impl WriteQueue {
             }
         }
         while self.running.len() >= MOST_OBJECTS || self.slots.len() >= MOST_JOBS || self.bytes >= MOST_BYTES {
-            self.make_progress().await;
+            self.progress_or(pending::<()>()).await;
         }
     }
 
@@ -128,14 +129,10 @@ impl WriteQueue {
         None
     }
 
-    async fn make_progress(&mut self) {
-        self.progress_or(std::future::pending::<()>()).await;
-    }
-
     /// Returns once everything submitted is stored.
     pub async fn flush(&mut self) {
         while !self.running.is_empty() {
-            self.make_progress().await;
+            self.progress_or(pending::<()>()).await;
         }
     }
 
@@ -186,7 +183,7 @@ impl WriteQueue {
     fn complete(&mut self, job_id: u64, job: &Job, entry: Entry) {
         let listed = matches!(job.observation.trigger, Trigger::InList(_));
         index::put(&mut self.index, &job.key, Entry { listed, ..entry });
-        self.bytes -= weight(job);
+        self.bytes -= job.bytes();
         self.slots[(job_id - self.first_job_id) as usize].done = true;
         while let Some(slot) = self.slots.pop_front_if(|slot| slot.done) {
             self.first_job_id += 1;
@@ -199,8 +196,4 @@ impl WriteQueue {
             checkpoint.position = position;
         }
     }
-}
-
-fn weight(job: &Job) -> usize {
-    job.snapshot.as_ref().map_or(0, |snapshot| snapshot.data.object.get().len())
 }

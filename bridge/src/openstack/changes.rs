@@ -3,17 +3,17 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use wakeline_bus::{
-    log::{Latest, Log, LogError, Start},
+    log::{Latest, Log, Result, Start},
     writer::{Comparison, TopicWriter},
 };
 use wakeline_schemas::{CloudChange, CloudData, Envelope, Event, Topic, token};
 use wakeline_service::{metrics::Counter, retry};
 
 use super::{
+    Shared,
     classify_change::{self, ResourceState},
     index::{Index, digest},
     observation::Observation,
-    system_events::Shared,
 };
 
 static EVENTS: Counter<2> = Counter::new("openstack_events", "OpenStack events stored", ["service", "action"]);
@@ -21,22 +21,14 @@ static EVENTS: Counter<2> = Counter::new("openstack_events", "OpenStack events s
 /// Leaves time for changes when much is expiring.
 const REPUBLISHED_AT_ONCE: usize = 2000;
 
-/// How a notification arrived. A poll has the default.
-#[derive(Clone, Copy, Default)]
-pub struct Delivery {
-    /// The broker has delivered it before, so it may be in the log.
-    pub is_repeated: bool,
-    /// Its copy in Nova's other format is in the log, so it is stored only if it changes the resource.
-    pub is_duplicate: bool,
-}
-
 /// Returns once the observation is stored, or known to need no event. Gives its topic.
-pub async fn store(shared: &Shared<'_>, index: &mut Index<'_>, mut seen: Observation, delivery: Delivery) -> Topic {
+pub async fn store(index: &mut Index<'_>, mut seen: Observation) -> Topic {
+    let shared = index.shared;
     if seen.project.is_empty() && !seen.id.is_empty() {
         seen.project = retry(|| project_of(shared, &seen)).await;
     }
     let topic = seen.topic(shared.settings.name());
-    let mut comparison = ResourceComparison { index, last: None, observed: Some((seen, delivery)) };
+    let mut comparison = ResourceComparison { index, last: None, observed: Some(seen) };
     shared.writer.write(topic.clone(), None, &mut comparison).await;
     topic
 }
@@ -53,7 +45,7 @@ struct ResourceComparison<'a, 'i> {
     index: &'a mut Index<'i>,
     last: Option<Event>,
     /// `None` republishes the last state.
-    observed: Option<(Observation, Delivery)>,
+    observed: Option<Observation>,
 }
 
 impl Comparison for ResourceComparison<'_, '_> {
@@ -61,20 +53,20 @@ impl Comparison for ResourceComparison<'_, '_> {
         self.last = latest.event();
     }
 
-    async fn append_changes(&mut self, topic: &mut TopicWriter<'_>) -> Result<(), LogError> {
+    async fn append_changes(&mut self, topic: &mut TopicWriter<'_>) -> Result<()> {
         let index = &mut *self.index;
         let previous = index.state_as_of(self.last.as_ref()).await?;
-        let Some((seen, delivery)) = &mut self.observed else { return republish(index, topic, previous).await };
+        let Some(seen) = &mut self.observed else { return republish(index, topic, previous).await };
         let sent = seen.notification.is_some().then_some(seen.time);
-        let may_be_stored = sent.is_some() && (delivery.is_repeated || topic.is_retry());
-        let decided = if may_be_stored && is_in_log(index.log, &topic.topic, seen).await? {
+        let may_be_stored = sent.is_some() && (seen.is_repeated || topic.is_retry());
+        let decided = if may_be_stored && is_in_log(index.shared.log, &topic.topic, seen).await? {
             None
         } else {
             seen.changed_secrets = index.changed_secrets(&topic.topic, seen);
-            classify_change::classify(previous.as_ref(), seen, &index.settings.redact_metadata)
+            classify_change::classify(previous.as_ref(), seen, &index.shared.settings.redact_metadata)
         };
         match decided {
-            Some((CloudChange::Noted, _)) if delivery.is_duplicate => {}
+            Some((CloudChange::Noted, _)) if seen.is_duplicate => {}
             Some(state) => {
                 append(index, topic, &state, sent).await?;
                 if state.0 != CloudChange::Noted {
@@ -87,16 +79,12 @@ impl Comparison for ResourceComparison<'_, '_> {
     }
 }
 
-async fn republish(
-    index: &mut Index<'_>,
-    topic: &mut TopicWriter<'_>,
-    previous: Option<ResourceState>,
-) -> Result<(), LogError> {
+async fn republish(index: &mut Index<'_>, topic: &mut TopicWriter<'_>, previous: Option<ResourceState>) -> Result<()> {
     let Some((_, data)) = previous.filter(|(change, _)| *change != CloudChange::Deleted) else {
         index.remove(&topic.topic);
         return Ok(());
     };
-    let (data, _) = classify_change::redact_again(data, &index.settings.redact_metadata);
+    let (data, _) = classify_change::redact_again(data, &index.shared.settings.redact_metadata);
     append(index, topic, &(CloudChange::Listed, CloudData { patch: None, notification: None, ..data }), None).await
 }
 
@@ -106,7 +94,7 @@ async fn append(
     topic: &mut TopicWriter<'_>,
     state @ (change, data): &ResourceState,
     sent: Option<Timestamp>,
-) -> Result<(), LogError> {
+) -> Result<()> {
     let subject = topic.topic.subject(change);
     let occasion = data.notification.as_ref().map_or_else(|| json!(topic.fence()), |notification| json!(notification));
     let id = token::digest(format!("{subject} {occasion} {}", digest(data)));
@@ -121,7 +109,7 @@ async fn append(
 }
 
 /// Whether the topic has an event of the observation's notification.
-async fn is_in_log(log: &Log, topic: &Topic, seen: &Observation) -> Result<bool, LogError> {
+async fn is_in_log(log: &Log, topic: &Topic, seen: &Observation) -> Result<bool> {
     // Some topics, such as a service's logins, are long. The margin is for the cloud's clock.
     let since = seen.time.min(Timestamp::now()).checked_sub(SignedDuration::from_mins(15));
     let mut cursor = log.cursor([topic.filter()], since.map_or(Start::First, Start::Time));
@@ -135,7 +123,7 @@ async fn is_in_log(log: &Log, topic: &Topic, seen: &Observation) -> Result<bool,
 }
 
 /// Some messages name a resource without its project.
-async fn project_of(shared: &Shared<'_>, seen: &Observation) -> Result<String, LogError> {
+async fn project_of(shared: &Shared<'_>, seen: &Observation) -> Result<String> {
     let [resource, id] = [&seen.kind.resource, &seen.id].map(|name| token::escape(name));
     let filter = format!("openstack.{}.{}.{resource}.*.{id}.*", shared.settings.name(), seen.kind.service);
     let last = shared.log.latest(&filter).await?.event();

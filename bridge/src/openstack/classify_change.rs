@@ -71,7 +71,7 @@ pub fn describe(earlier: Option<&CloudData>, observation: &Observation, hidden: 
     object.insert("id".to_owned(), observation.id.as_str().into());
     object.insert("project_id".to_owned(), Some(observation.project.as_str()).filter(|id| !id.is_empty()).into());
     let mut object = Value::Object(object);
-    let mut redacted = redact(&mut object, hidden);
+    let mut redacted = redaction_rules(&object, hidden).apply_to_value(&mut object);
     // A field that this observation lacks is as it was.
     let is_kept =
         |pointer: &&String| pointer.split('/').nth(1).is_some_and(|name| !observation.fields.contains_key(name));
@@ -93,7 +93,7 @@ pub fn describe(earlier: Option<&CloudData>, observation: &Observation, hidden: 
 /// A stored state under today's redaction, and the patch that takes it there.
 pub fn redact_again(mut data: CloudData, hidden: &[String]) -> (CloudData, Vec<PatchOp>) {
     let mut object = data.object.into_value();
-    let pointers = redact(&mut object, hidden);
+    let pointers = redaction_rules(&object, hidden).apply_to_value(&mut object);
     let patch = pointers.iter().filter_map(|pointer| restated(&object, pointer)).collect();
     data.object = object.into();
     data.redacted.extend(pointers);
@@ -107,10 +107,6 @@ pub fn secrets(observation: &Observation, hidden: &[String]) -> Vec<Redaction> {
     let fields = Value::Object(observation.fields.clone());
     let json = fields.to_string();
     Tree::parse(&json).map(|mut tree| redaction_rules(&fields, hidden).apply(&mut tree)).unwrap_or_default()
-}
-
-fn redact(object: &mut Value, hidden: &[String]) -> Vec<String> {
-    redaction_rules(object, hidden).apply_to_value(object)
 }
 
 fn redaction_rules(object: &Value, hidden: &[String]) -> Rules {

@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use hashlink::LruCache;
+use smart_default::SmartDefault;
 use tokio::time::Instant;
 
 use super::notification::Parsed;
@@ -11,11 +12,14 @@ use super::notification::Parsed;
 const PAIR_WAIT: Duration = Duration::from_secs(2);
 
 /// `T` is what acknowledges a message.
+#[derive(SmartDefault)]
 pub struct Deduplicator<T> {
     waiting: VecDeque<Waiting<T>>,
     /// A cloud with only the legacy format is not kept waiting again.
+    #[default(true)]
     expects_pairs: bool,
     /// Whether it was the legacy copy, for each message that was passed on without its other copy.
+    #[default(LruCache::new(1024))]
     unpaired: LruCache<String, bool>,
 }
 
@@ -33,12 +37,6 @@ pub enum Role {
     Duplicate,
     /// The other copy was stored already, so it matters only if it adds something.
     LateDuplicate,
-}
-
-impl<T> Default for Deduplicator<T> {
-    fn default() -> Self {
-        Self { waiting: VecDeque::new(), expects_pairs: true, unpaired: LruCache::new(1024) }
-    }
 }
 
 impl<T> Deduplicator<T> {

@@ -9,32 +9,32 @@ use wakeline_schemas::Synced;
 use wakeline_service::report_outage;
 
 use super::{
-    changes::{self, Delivery},
+    Shared, changes,
     deduplicate::{Deduplicator, Role},
     index::Index,
     lost_events, notification,
     polling::{Comparer, ListToCompare},
     queue_reader::Acker,
-    system_events::{Feed, Shared},
+    system_events::Feed,
 };
 
 /// Never returns.
 pub async fn run(
-    shared: &Shared<'_>,
     mut index: Index<'_>,
     mut deliveries: UnboundedReceiver<(Vec<u8>, Acker)>,
     mut lists: UnboundedReceiver<ListToCompare>,
 ) {
+    let shared = index.shared;
     let mut messages = Deduplicator::<Acker>::default();
     let mut comparer = Comparer::default();
     let mut next_republish = Instant::now();
-    let mut newest = None;
+    let mut saved = None;
     let report = |error: LogError| report_outage(&error.to_string());
     loop {
         if Instant::now() >= next_republish {
             republish_synced(shared, &index).await.unwrap_or_else(report);
             changes::republish_expiring(shared, &mut index).await;
-            lost_events::save_newest(shared, &mut newest).await.unwrap_or_else(report);
+            lost_events::save(shared, &mut saved, true).await.unwrap_or_else(report);
             next_republish = Instant::now() + shared.writer.check_period();
         }
         while let Ok((body, acker)) = deliveries.try_recv() {
@@ -42,9 +42,10 @@ pub async fn run(
         }
         if let Some((parsed, acker, role)) = messages.pop() {
             if acker.is_valid() {
-                let delivery = Delivery { is_repeated: acker.redelivered, is_duplicate: role == Role::LateDuplicate };
-                for observation in parsed.observations.into_iter().filter(|_| role != Role::Duplicate) {
-                    comparer.notified(&changes::store(shared, &mut index, observation, delivery).await);
+                for mut observation in parsed.observations.into_iter().filter(|_| role != Role::Duplicate) {
+                    observation.is_repeated = acker.redelivered;
+                    observation.is_duplicate = role == Role::LateDuplicate;
+                    comparer.notified(&changes::store(&mut index, observation).await);
                 }
                 acker.acknowledge().await;
             }
@@ -55,7 +56,7 @@ pub async fn run(
             Some((body, acker)) = deliveries.recv() => messages.push(notification::read(&body), acker),
             Some((list, done)) = lists.recv(), if messages.deadline().is_none() => {
                 let resource = list.resource;
-                comparer.compare(shared, &mut index, list).await.unwrap_or_else(report);
+                comparer.compare(&mut index, list).await.unwrap_or_else(report);
                 done.send(comparer.has_unconfirmed(resource)).ok();
             }
             () = sleep_until(messages.deadline().unwrap_or(next_republish).min(next_republish)) => {}

@@ -6,21 +6,20 @@ use jiff::Timestamp;
 use serde_json::Value;
 use strum::VariantArray;
 use wakeline_bus::{
-    log::{Log, LogError, Start},
+    log::{LogError, Start},
     writer::StoredAt,
 };
 use wakeline_redaction::Digest;
 use wakeline_schemas::{CloudChange, CloudData, Event, Subject, Topic, token};
-use wakeline_settings::OpenstackSettings;
 
 use super::{
+    Shared,
     classify_change::{self, ResourceState},
     observation::Observation,
 };
 
 pub struct Index<'a> {
-    pub log: &'a Log,
-    pub settings: &'a OpenstackSettings,
+    pub shared: &'a Shared<'a>,
     live: HashMap<Topic, Entry>,
     /// The digests of the redacted values last seen of live resources, by pointer.
     secrets: HashMap<Topic, HashMap<String, Digest>>,
@@ -41,8 +40,8 @@ pub fn digest(data: &CloudData) -> String {
 }
 
 impl<'a> Index<'a> {
-    pub async fn load(log: &'a Log, settings: &'a OpenstackSettings) -> Result<Self, LogError> {
-        let mut index = Self { log, settings, live: HashMap::new(), secrets: HashMap::new(), indexed: 0 };
+    pub async fn load(shared: &'a Shared<'a>) -> Result<Self, LogError> {
+        let mut index = Self { shared, live: HashMap::new(), secrets: HashMap::new(), indexed: 0 };
         index.catch_up().await?;
         Ok(index)
     }
@@ -50,7 +49,8 @@ impl<'a> Index<'a> {
     /// Reads what others have stored: an event from the previous leader can arrive long after a takeover.
     pub async fn catch_up(&mut self) -> Result<(), LogError> {
         let start = if self.indexed == 0 { Start::LastOfEach } else { Start::Sequence(self.indexed + 1) };
-        let mut cursor = self.log.cursor([format!("openstack.{}.>", self.settings.name())], start).headers_only();
+        let Shared { log, settings, .. } = self.shared;
+        let mut cursor = log.cursor([format!("openstack.{}.>", settings.name())], start).headers_only();
         while let Some(message) = cursor.next_stored().await? {
             let Ok(Subject { topic, last }) = message.checked_subject() else { continue };
             if self.live.get(&topic).is_some_and(|known| known.stored.sequence >= message.sequence) {
@@ -95,12 +95,12 @@ impl<'a> Index<'a> {
 
     /// Whether the log has exactly what a poll found.
     pub async fn is_up_to_date(&mut self, observation: &Observation) -> Result<bool, LogError> {
-        let topic = observation.topic(self.settings.name());
+        let topic = observation.topic(self.shared.settings.name());
         if self.live.get(&topic).is_some_and(|entry| entry.digest.is_none()) {
             let known = self.state(&topic).await?.map(|(_, data)| digest(&data));
             self.live.entry(topic.clone()).and_modify(|entry| entry.digest = known);
         }
-        let found = digest(&classify_change::describe(None, observation, &self.settings.redact_metadata));
+        let found = digest(&classify_change::describe(None, observation, &self.shared.settings.redact_metadata));
         let is_up_to_date = self.live.get(&topic).is_some_and(|entry| entry.digest == Some(found))
             && self.changed_secrets(&topic, observation).is_empty();
         if is_up_to_date {
@@ -112,7 +112,7 @@ impl<'a> Index<'a> {
     /// The pointers of the redacted values that differ from those last seen.
     pub fn changed_secrets(&self, topic: &Topic, observation: &Observation) -> Vec<String> {
         let Some(known) = self.secrets.get(topic) else { return Vec::new() };
-        let found = classify_change::secrets(observation, &self.settings.redact_metadata).into_iter();
+        let found = classify_change::secrets(observation, &self.shared.settings.redact_metadata).into_iter();
         let changed = found.filter(|found| known.get(&found.pointer).is_some_and(|known| *known != found.digest));
         changed.map(|found| found.pointer).collect()
     }
@@ -122,14 +122,14 @@ impl<'a> Index<'a> {
             self.secrets.remove(topic);
             return;
         }
-        for found in classify_change::secrets(observation, &self.settings.redact_metadata) {
+        for found in classify_change::secrets(observation, &self.shared.settings.redact_metadata) {
             self.secrets.entry(topic.clone()).or_default().insert(found.pointer, found.digest);
         }
     }
 
     /// Reads a resource's state from the log.
     pub async fn state(&self, topic: &Topic) -> Result<Option<ResourceState>, LogError> {
-        self.state_as_of(self.log.latest(&topic.filter()).await?.event().as_ref()).await
+        self.state_as_of(self.shared.log.latest(&topic.filter()).await?.event().as_ref()).await
     }
 
     /// The state in a topic's `last` event. A `noted` holds none, so then it is that of the last other event.
@@ -140,10 +140,8 @@ impl<'a> Index<'a> {
             return Ok(state(last));
         }
         let mut events = Vec::new();
-        for change in CloudChange::VARIANTS {
-            if *change != CloudChange::Noted {
-                events.extend(self.log.latest(&last.topic().subject(change).to_string()).await?.event());
-            }
+        for change in CloudChange::VARIANTS.iter().filter(|change| **change != CloudChange::Noted) {
+            events.extend(self.shared.log.latest(&last.topic().subject(change).to_string()).await?.event());
         }
         Ok(events.iter().max_by_key(|event| event.sequence).and_then(state))
     }

@@ -26,16 +26,58 @@ mod unreported_deletions;
 use async_trait::async_trait;
 use futures::{FutureExt, future::join_all};
 use tokio::sync::mpsc;
-use wakeline_bus::sources::cloud_scope;
+use wakeline_bus::{log::Log, sources::cloud_scope, writer::Writer};
 use wakeline_openstack::Cloud;
 use wakeline_service::retry;
 use wakeline_settings::{OpenstackSettings, Settings};
 
-use self::{index::Index, system_events::Shared};
-use crate::source::{Context, Source, Term};
+use self::index::Index;
+use crate::{
+    health::HealthBoard,
+    source::{Context, Source, Term},
+};
 
 pub fn source(settings: &Settings) -> Option<Box<dyn Source + '_>> {
     Some(Box::new(Openstack(settings.bridge.openstack.as_ref()?)))
+}
+
+/// What the source's tasks share, for one term of its lease.
+pub struct Shared<'a> {
+    pub writer: &'a Writer,
+    pub log: &'a Log,
+    pub health: &'a HealthBoard,
+    pub settings: &'a OpenstackSettings,
+    pub cloud: Cloud,
+}
+
+impl Shared<'_> {
+    /// Never returns.
+    async fn follow(&self, brokers: usize) {
+        let index = retry(|| Index::load(self)).await;
+        let (deliver, deliveries) = mpsc::unbounded_channel();
+        let (compare, lists) = mpsc::unbounded_channel();
+        let mut tasks = Vec::new();
+        for position in 0..brokers {
+            tasks.push(queue_reader::follow(self, position, deliver.clone()).boxed_local());
+        }
+        if let Some(pause) = self.settings.polling() {
+            let poll = |resource: &_| polling::poll(self, *resource, pause.0, compare.clone()).boxed_local();
+            tasks.extend(self.settings.resources.iter().map(poll));
+        } else if unreported_deletions::can_be_found(self) {
+            let look_for = |kind: &_| unreported_deletions::look_for(self, *kind, compare.clone()).boxed_local();
+            tasks.extend(self.settings.resources.iter().map(look_for));
+        }
+        tasks.push(event_loop::run(index, deliveries, lists).boxed_local());
+        join_all(tasks).await;
+    }
+
+    pub fn health_name(&self, part: &str) -> String {
+        format!("{} {part}", self.settings.name())
+    }
+
+    pub fn checkpoint_key(&self, part: &str) -> String {
+        format!("checkpoint.{}.{part}", cloud_scope(self.settings.name()))
+    }
 }
 
 struct Openstack<'a>(&'a OpenstackSettings);
@@ -61,9 +103,14 @@ impl Source for Openstack<'_> {
     async fn run(&self, context: Context<'_>) -> anyhow::Result<()> {
         self.check().await?;
         let brokers = self.0.brokers()?.len();
-        let work = async |term: &Term, ()| {
-            // Stopping at any moment is safe: what was not acknowledged is delivered again.
-            context.program.stop.run_until_cancelled(self.follow(term, brokers)).await;
+        let work = async |Term { writer, health, follows_loss }: &Term, ()| {
+            let shared = Shared { writer, log: writer.log(), health, settings: self.0, cloud: self.cloud() };
+            let stop = &context.program.stop;
+            if stop.run_until_cancelled(retry(|| lost_events::report(&shared, *follows_loss))).await.is_some() {
+                // Stopping at any moment is safe: what was not acknowledged is delivered again.
+                stop.run_until_cancelled(shared.follow(brokers)).await;
+                lost_events::save(&shared, &mut None, false).await.ok();
+            }
             Ok(())
         };
         context.lead(&cloud_scope(self.0.name()), async || Ok(Some(())), work).await
@@ -73,28 +120,5 @@ impl Source for Openstack<'_> {
 impl Openstack<'_> {
     fn cloud(&self) -> Cloud {
         Cloud::new(self.0.cloud.as_deref(), self.0.region.as_deref())
-    }
-
-    /// Never returns.
-    async fn follow(&self, Term { writer, health, follows_loss }: &Term, brokers: usize) {
-        let settings = self.0;
-        let shared = &Shared { writer, log: writer.log(), health, settings, cloud: self.cloud() };
-        retry(|| lost_events::report(shared, *follows_loss)).await;
-        let index = retry(|| Index::load(shared.log, settings)).await;
-        let (deliver, deliveries) = mpsc::unbounded_channel();
-        let (compare, lists) = mpsc::unbounded_channel();
-        let mut tasks = Vec::new();
-        for position in 0..brokers {
-            tasks.push(queue_reader::follow(shared, position, deliver.clone()).boxed_local());
-        }
-        if let Some(pause) = settings.polling() {
-            let poll = |resource: &_| polling::poll(shared, *resource, pause.0, compare.clone()).boxed_local();
-            tasks.extend(settings.resources.iter().map(poll));
-        } else if unreported_deletions::can_be_found(shared) {
-            let look_for = |kind: &_| unreported_deletions::look_for(shared, *kind, compare.clone()).boxed_local();
-            tasks.extend(settings.resources.iter().map(look_for));
-        }
-        tasks.push(event_loop::run(shared, index, deliveries, lists).boxed_local());
-        join_all(tasks).await;
     }
 }

@@ -20,6 +20,10 @@ pub struct Observation {
     pub time: Timestamp,
     /// Absent for a poll.
     pub notification: Option<Notification>,
+    /// The broker has delivered it before, so it may be in the log.
+    pub is_repeated: bool,
+    /// Its copy in Nova's other format is in the log, so it is stored only if it changes the resource.
+    pub is_duplicate: bool,
     /// The pointers of the redacted values that differ from those last seen.
     pub changed_secrets: Vec<String>,
 }

@@ -8,17 +8,17 @@ use std::{
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
-use wakeline_bus::{log::LogError, sources::Health};
+use wakeline_bus::{log::Result, sources::Health};
 use wakeline_openstack::CloudError;
 use wakeline_schemas::{Data, Notice, Synced, Topic, token};
 use wakeline_settings::Polled;
 
 use super::{
-    changes::{self, Delivery},
+    Shared, changes,
     index::Index,
     list_resources::{self, List, api_of},
     observation::{Observation, Reported},
-    system_events::{Feed, Shared},
+    system_events::Feed,
 };
 
 /// A few resources that cannot be read must not hide other deletions, and an outage must not hold up the loop.
@@ -70,12 +70,8 @@ impl Comparer {
         self.unconfirmed.get(&resource).is_some_and(|topics| !topics.is_empty())
     }
 
-    pub async fn compare(
-        &mut self,
-        shared: &Shared<'_>,
-        index: &mut Index<'_>,
-        mut list: List,
-    ) -> Result<(), LogError> {
+    pub async fn compare(&mut self, index: &mut Index<'_>, mut list: List) -> Result<()> {
+        let shared = index.shared;
         let (_, collection, kind) = api_of(list.resource);
         let cloud = shared.settings.name();
         let has_broker = shared.settings.has_broker();
@@ -88,9 +84,7 @@ impl Comparer {
         let unconfirmed = self.unconfirmed.entry(list.resource).or_default();
         let mut is_confirmed = |topic: &Topic| {
             let confirmed = !has_broker || earlier.contains(topic);
-            if !confirmed {
-                unconfirmed.insert(topic.clone());
-            }
+            unconfirmed.extend((!confirmed).then(|| topic.clone()));
             confirmed
         };
 
@@ -108,7 +102,7 @@ impl Comparer {
             if observation.reported == Reported::Listed
                 || (!is_awaited && !index.is_up_to_date(&observation).await? && is_confirmed(&topic))
             {
-                changes::store(shared, index, observation, Delivery::default()).await;
+                changes::store(index, observation).await;
             }
         }
 
@@ -117,7 +111,7 @@ impl Comparer {
         let is_missing = |topic: &Topic| topic.key.starts_with(&scope) && !listed.contains(topic);
         let live = index.live().map(|(topic, _)| topic);
         let missing = live.filter(|topic| is_missing(topic) && is_confirmed(topic)).cloned().collect();
-        let error = store_deletions(shared, index, &list, missing).await?;
+        let error = store_deletions(index, &list, missing).await?;
         if only_deletions {
             if let Some(error) = error {
                 tracing::warn!("cannot confirm a deletion among the {collection}: {error}; trying again");
@@ -137,7 +131,7 @@ impl Comparer {
     }
 
     /// Publishes `gap` if several polls in a row were not made.
-    async fn report_pause(&self, shared: &Shared<'_>, collection: &'static str) -> Result<(), LogError> {
+    async fn report_pause(&self, shared: &Shared<'_>, collection: &'static str) -> Result<()> {
         let last = shared.log.state_bucket().get::<Timestamp>(&shared.checkpoint_key(collection)).await?.value;
         let usual = shared.settings.polling().map_or(Duration::ZERO, |pause| pause.0 * 3) + Duration::from_secs(5);
         if last.is_none_or(|last| last + usual < Timestamp::now()) {
@@ -148,18 +142,13 @@ impl Comparer {
 }
 
 /// Confirms and stores the deletion of each resource that `list` lacks. Gives the last error of those requests.
-async fn store_deletions(
-    shared: &Shared<'_>,
-    index: &mut Index<'_>,
-    list: &List,
-    missing: Vec<Topic>,
-) -> Result<Option<CloudError>, LogError> {
+async fn store_deletions(index: &mut Index<'_>, list: &List, missing: Vec<Topic>) -> Result<Option<CloudError>> {
     let (service, collection, kind) = api_of(list.resource);
     let mut errors = Vec::new();
     for topic in missing {
         let Some((_, last)) = index.state(&topic).await? else { continue };
         // A list is read page by page while things move, so only the resource's own 404 proves that it is gone.
-        match shared.cloud.find(service, collection, last.id()).await {
+        match index.shared.cloud.find(service, collection, last.id()).await {
             Ok(Some(_)) => {}
             Ok(None) => {
                 let gone = Observation::new(kind.clone(), &json!(last.project()), &json!(last.id()), Reported::Deleted);
@@ -169,7 +158,7 @@ async fn store_deletions(
                     Polled::Ports | Polled::Floatingips => json!({}),
                 };
                 let gone = Observation { time: list.began, ..gone.with(&status) };
-                changes::store(shared, index, gone, Delivery::default()).await;
+                changes::store(index, gone).await;
             }
             Err(error) => errors.push(error),
         }

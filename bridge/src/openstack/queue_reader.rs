@@ -14,8 +14,9 @@ use wakeline_schemas::{Notice, token};
 use wakeline_service::Backoff;
 
 use super::{
+    Shared,
     amqp::{Broker, BrokerError, NOT_FOUND, TIMEOUT, address},
-    system_events::{Feed, Shared},
+    system_events::Feed,
 };
 
 const PREFETCH: u16 = 256;

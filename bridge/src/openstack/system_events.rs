@@ -1,24 +1,10 @@
-//! What the tasks of the OpenStack source share, and the `sys` events that they publish.
+//! Publishes a cloud's `synced`, `resumed` and `gap` events.
 
 use jiff::Timestamp;
-use wakeline_bus::{
-    log::{Log, LogError},
-    sources::cloud_scope,
-    writer::{StoredAt, Writer},
-};
-use wakeline_openstack::Cloud;
+use wakeline_bus::{log::Result, writer::StoredAt};
 use wakeline_schemas::{Event, Notice, OPENSTACK, Span, Synced, Topic};
-use wakeline_settings::OpenstackSettings;
 
-use crate::health::HealthBoard;
-
-pub struct Shared<'a> {
-    pub writer: &'a Writer,
-    pub log: &'a Log,
-    pub health: &'a HealthBoard,
-    pub settings: &'a OpenstackSettings,
-    pub cloud: Cloud,
-}
+use super::Shared;
 
 /// What a `sys` event is about.
 #[derive(Clone, Copy)]
@@ -29,25 +15,17 @@ pub enum Feed {
 }
 
 impl Shared<'_> {
-    pub fn health_name(&self, part: &str) -> String {
-        format!("{} {part}", self.settings.name())
-    }
-
-    pub fn checkpoint_key(&self, part: &str) -> String {
-        format!("checkpoint.{}.{part}", cloud_scope(self.settings.name()))
-    }
-
     fn topic(&self, feed: Feed) -> Topic {
         let collection = if let Feed::Polls(collection) = feed { collection } else { "" };
         Topic::system(self.settings.name(), OPENSTACK, collection)
     }
 
-    pub async fn last_synced(&self, feed: Feed) -> Result<Option<Event>, LogError> {
+    pub async fn last_synced(&self, feed: Feed) -> Result<Option<Event>> {
         Ok(self.log.latest(&self.topic(feed).subject(Notice::Synced).to_string()).await?.event())
     }
 
     /// Does nothing while `last` is far from expiring.
-    pub async fn publish_synced(&self, feed: Feed, last: Option<Event>, synced: Synced) -> Result<(), LogError> {
+    pub async fn publish_synced(&self, feed: Feed, last: Option<Event>, synced: Synced) -> Result<()> {
         if self.writer.must_republish(last.map(|last| StoredAt { sequence: last.sequence, time: last.time })) {
             self.log.publish(self.log.notice(&self.topic(feed), Notice::Synced, None, synced)).await?;
         }
@@ -55,13 +33,7 @@ impl Shared<'_> {
     }
 
     /// Publishes a `gap` or `resumed` that ends now.
-    pub async fn publish_span(
-        &self,
-        feed: Feed,
-        what: Notice,
-        from: Option<Timestamp>,
-        reason: &str,
-    ) -> Result<(), LogError> {
+    pub async fn publish_span(&self, feed: Feed, what: Notice, from: Option<Timestamp>, reason: &str) -> Result<()> {
         let span = Span { from, to: Timestamp::now(), reason: reason.to_owned(), namespace: None };
         self.log.publish(self.log.notice(&self.topic(feed), what, None, span)).await.map(drop)
     }

@@ -7,9 +7,9 @@ use wakeline_openstack::{Cloud, CloudError};
 use wakeline_settings::Polled;
 
 use super::{
+    Shared,
     list_resources::{self, List, api_of},
     polling::ListToCompare,
-    system_events::Shared,
 };
 
 const PERIOD: Duration = Duration::from_secs(300);

@@ -16,7 +16,7 @@ use wakeline_bus::{log::LogError, writer::Writer};
 use wakeline_service::Backoff;
 use wakeline_settings::Period;
 
-use self::{changes::NodePlugins, observer::Observer};
+use self::{changes::NodePlugins, observer::Observed};
 use crate::source::{Context, Source};
 
 pub const PROGRAM: &str = "wakeline-plugin-agent";
@@ -55,11 +55,11 @@ impl Source for Agent {
     async fn run(&self, context: Context<'_>) -> anyhow::Result<()> {
         let Context { program, log, .. } = context;
         let reporting = async {
-            let mut observer = Observer::new(self.registry.clone(), self.probe_every.0);
+            let mut sockets = Vec::new();
             let mut backoff = Backoff::default();
             loop {
                 // After any error the log and the sockets are read again, and the differences count as inferred.
-                let Err(error) = self.report(&context, &mut observer).await;
+                let Err(error) = self.report(&context, &mut sockets).await;
                 if let Some(LogError::NoStream(_)) = error.downcast_ref() {
                     log.create_missing().await.ok();
                 }
@@ -73,13 +73,14 @@ impl Source for Agent {
 }
 
 impl Agent {
-    async fn report(&self, context: &Context<'_>, observer: &mut Observer) -> anyhow::Result<Infallible> {
+    async fn report(&self, context: &Context<'_>, sockets: &mut Vec<Observed>) -> anyhow::Result<Infallible> {
         let writer = Writer::open(context.log, None).await?;
         let cluster = &context.program.settings.cluster;
         let mut plugins = NodePlugins::load(&writer, cluster, &self.node.to_lowercase()).await?;
         loop {
-            let sockets = observer.look().await.with_context(|| format!("cannot read {}", self.registry.display()))?;
-            plugins.reconcile(&sockets).await?;
+            let looked = observer::look(&self.registry, self.probe_every.0, sockets).await;
+            looked.with_context(|| format!("cannot read {}", self.registry.display()))?;
+            plugins.reconcile(sockets).await?;
             context.ready.set(true);
             tokio::time::sleep(SCAN_EVERY).await;
         }

@@ -1,6 +1,6 @@
 //! Keeps track of each socket and whether it answers.
 
-use std::{collections::HashMap, io, path::PathBuf, time::Duration};
+use std::{io, path::Path, time::Duration};
 
 use tokio::time::Instant;
 
@@ -25,30 +25,15 @@ pub struct Observed {
     probed_at: Option<Instant>,
 }
 
-pub struct Observer {
-    registry: PathBuf,
-    probe_every: Duration,
-    sockets: HashMap<Socket, Observed>,
-}
-
-impl Observer {
-    pub fn new(registry: PathBuf, probe_every: Duration) -> Self {
-        Self { registry, probe_every, sockets: HashMap::new() }
-    }
-
-    /// Scans, and probes the sockets that are new, doubtful or due.
-    pub async fn look(&mut self) -> io::Result<Vec<Observed>> {
-        let found = scan(&self.registry)?;
-        let mut earlier = std::mem::take(&mut self.sockets);
-        let looks = found.into_iter().map(|socket| {
-            let known = earlier.remove(&socket);
-            let new = || Observed { socket, info: None, problem: None, settled: false, failures: 0, probed_at: None };
-            known.unwrap_or_else(new).probed_if_due(self.probe_every)
-        });
-        let observed = futures::future::join_all(looks).await;
-        self.sockets = observed.iter().map(|observed| (observed.socket.clone(), observed.clone())).collect();
-        Ok(observed)
-    }
+/// Scans, and probes the sockets that are new, doubtful or due. `sockets` holds the last look, and then this one.
+pub async fn look(registry: &Path, probe_every: Duration, sockets: &mut Vec<Observed>) -> io::Result<()> {
+    let looks = scan(registry)?.into_iter().map(|socket| {
+        let known = sockets.iter().find(|observed| observed.socket == socket).cloned();
+        let new = || Observed { socket, info: None, problem: None, settled: false, failures: 0, probed_at: None };
+        known.unwrap_or_else(new).probed_if_due(probe_every)
+    });
+    *sockets = futures::future::join_all(looks).await;
+    Ok(())
 }
 
 impl Observed {

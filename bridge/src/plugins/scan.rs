@@ -1,8 +1,7 @@
 //! Finds the sockets that the kubelet would find.
 
 use std::{
-    fs::{self, Metadata},
-    io,
+    fs, io,
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
     time::SystemTime,
@@ -11,7 +10,7 @@ use std::{
 const DEVICE_PLUGINS: &str = "device-plugins";
 const KUBELET_SOCKET: &str = "kubelet.sock";
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Socket {
     pub path: PathBuf,
     /// The path from the kubelet's root, which is the same however that is mounted.
@@ -51,16 +50,13 @@ pub fn scan(registry: &Path) -> io::Result<Vec<Socket>> {
                 // The kubelet does not watch a hidden folder, but does walk it as it starts.
                 let overlooked = hidden || (in_hidden && kubelet_started.is_none_or(|started| made > started));
                 if !(overlooked || (is_device_plugin && file == KUBELET_SOCKET)) {
-                    sockets.push(Socket { path, name, id: identity(&socket), is_device_plugin, made });
+                    let id = format!("{}-{}.{:09}", socket.ino(), socket.mtime(), socket.mtime_nsec());
+                    sockets.push(Socket { path, name, id, is_device_plugin, made });
                 }
             }
         }
     }
     Ok(sockets)
-}
-
-fn identity(socket: &Metadata) -> String {
-    format!("{}-{}.{:09}", socket.ino(), socket.mtime(), socket.mtime_nsec())
 }
 
 #[cfg(test)]

@@ -1,14 +1,17 @@
-//! A lease in a key-value bucket. It saves work and narrows races; it is the log's fence that makes writes safe.
+//! Leader election by a lease in a key-value bucket.
+//!
+//! It saves work and narrows races; it is the log's fence that makes writes safe.
 
 use std::time::Duration;
 
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
+use wakeline_service::{Backoff, Part, report_outage};
 
 use crate::log::{Bucket, LEASE_TTL, Log, LogError};
 
 const RENEW_EVERY: Duration = Duration::from_millis(1500);
-pub(crate) const POLL_EVERY: Duration = Duration::from_millis(500);
+const POLL_EVERY: Duration = Duration::from_millis(500);
 /// The holder stops trusting its lease this long before the server drops it.
 const MARGIN: Duration = Duration::from_secs(1);
 
@@ -73,7 +76,7 @@ impl Lease {
     /// Takes the lease, unless another replica holds it.
     pub async fn try_acquire(log: &Log, key: &str) -> Result<Option<Self>, LogError> {
         // The same in every attempt on a connection, so that a claim whose answer was lost is recognised.
-        let holder = log.client_name().to_owned();
+        let holder = log.client_name.to_string();
         let claim = Claim { bucket: log.lease_bucket(), key: key.to_owned(), holder };
         let until = match claim.take_or_renew().await {
             Ok(Some(hold)) => hold.until,
@@ -83,6 +86,60 @@ impl Lease {
         let (sender, hold) = watch::channel(Hold { until, is_unbroken: true });
         let renewer = AbortOnDropHandle::new(tokio::spawn(claim.clone().renew(sender)));
         Ok(Some(Self { claim, guard: LeaseGuard { hold }, renewer }))
+    }
+
+    /// Waits for the lease. A replica that stands by is `ready`.
+    ///
+    /// `precondition` runs before the first attempt, and again after a wait. `Ok(None)` from it means that this replica
+    /// cannot lead yet, and an error that it never can. Its value is given back with the lease.
+    pub async fn campaign<T>(
+        log: &Log,
+        key: &str,
+        ready: &Part,
+        precondition: impl AsyncFn() -> anyhow::Result<Option<T>>,
+    ) -> anyhow::Result<(Self, T)> {
+        let mut backoff = Backoff::default();
+        loop {
+            log.create_missing_with_retry().await?;
+            if let Some(checked) = precondition().await? {
+                let acquired = match Self::try_acquire(log, key).await {
+                    Ok(Some(lease)) => return Ok((lease, checked)),
+                    Ok(None) => Self::stand_by(log, key, ready).await,
+                    Err(error) => Err(error),
+                };
+                if let Ok(lease) = acquired.inspect_err(|error| report_outage(&error.to_string()))
+                    && let Some(checked) = precondition().await?
+                {
+                    return Ok((lease, checked));
+                }
+            }
+            backoff.wait().await;
+        }
+    }
+
+    async fn stand_by(log: &Log, key: &str, ready: &Part) -> Result<Self, LogError> {
+        tracing::info!(lease = key, "standing by: another replica is active");
+        ready.set(true);
+        loop {
+            if let Some(lease) = Self::try_acquire(log, key).await? {
+                return Ok(lease);
+            }
+            tokio::time::sleep(POLL_EVERY).await;
+        }
+    }
+
+    /// Runs `work` until it ends or another replica holds the lease, and then releases the lease.
+    pub async fn lead(self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+        let guard = self.guard();
+        let result = tokio::select! {
+            result = work => result,
+            () = guard.lost() => {
+                tracing::warn!("another replica has taken over");
+                Ok(())
+            }
+        };
+        self.release().await;
+        result
     }
 
     /// Who holds the lease now.

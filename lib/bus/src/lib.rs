@@ -1,7 +1,6 @@
 //! Wakeline on NATS: the log, the fenced writer, consumers and leader election.
 
 pub mod consumers;
-mod election;
 mod lease;
 pub mod log;
 pub mod sources;

@@ -32,16 +32,11 @@ fn suggest(nearest: &Option<String>) -> String {
 pub struct Catalog {
     core: Vec<Resource>,
     groups: Vec<Resource>,
-    rest: Rest,
-    etag: Option<header::HeaderValue>,
-}
-
-/// What discovery says of the named groups, besides their resources that can be watched.
-#[derive(Clone, Debug, Default)]
-struct Rest {
+    /// Like the next two, of the named groups only.
     unwatchable: Vec<Resource>,
-    groups: BTreeSet<String>,
+    group_names: BTreeSet<String>,
     stale_groups: BTreeSet<String>,
+    etag: Option<header::HeaderValue>,
 }
 
 impl Catalog {
@@ -69,7 +64,8 @@ impl Catalog {
     pub async fn refresh(&mut self, cluster: &Cluster) -> Result<(), ApiError> {
         let request = |path: &str| Request::get(path).header(header::ACCEPT, AGGREGATED);
         if self.core.is_empty() {
-            self.core = resources(&collect(cluster.send(request("/api"), Vec::new()).await?.into_body()).await?)?.0;
+            self.core =
+                resources(&collect(cluster.send(request("/api"), Vec::new()).await?.into_body()).await?)?.groups;
         }
         if self.core.is_empty() {
             return Err(ApiError::Unreachable("it lacks aggregated discovery; Wakeline needs Kubernetes 1.31".into()));
@@ -78,8 +74,9 @@ impl Catalog {
             self.etag.iter().fold(request("/apis"), |request, etag| request.header(header::IF_NONE_MATCH, etag));
         let (head, body) = cluster.send(request, Vec::new()).await?.into_parts();
         if head.status != StatusCode::NOT_MODIFIED {
-            (self.groups, self.rest) = resources(&collect(body).await?)?;
-            self.etag = head.headers.get(header::ETAG).cloned();
+            let found = resources(&collect(body).await?)?;
+            *self =
+                Self { core: std::mem::take(&mut self.core), etag: head.headers.get(header::ETAG).cloned(), ..found };
         }
         Ok(())
     }
@@ -100,21 +97,21 @@ impl Catalog {
 
     /// Like [`Self::kind`], and also one that cannot be watched, as some of an aggregated API.
     pub fn readable(&self, kind: &GroupKind) -> Option<&Resource> {
-        self.kind(kind).or_else(|| self.rest.unwatchable.iter().find(|resource| resource.group_kind() == *kind))
+        self.kind(kind).or_else(|| self.unwatchable.iter().find(|resource| resource.group_kind() == *kind))
     }
 
     /// Whether the server of this group did not answer discovery, so that its resources may be missing here.
     pub fn is_stale(&self, group: &str) -> bool {
-        self.rest.stale_groups.contains(group)
+        self.stale_groups.contains(group)
     }
 
     pub fn stale_groups(&self) -> impl Iterator<Item = &str> {
-        self.rest.stale_groups.iter().map(String::as_str)
+        self.stale_groups.iter().map(String::as_str)
     }
 
     /// Whether discovery names this group at all.
     pub fn has_group(&self, group: &str) -> bool {
-        self.rest.groups.contains(group) || self.all().any(|resource| resource.group == group)
+        self.group_names.contains(group) || self.all().any(|resource| resource.group == group)
     }
 
     /// A kind in the version that an object has.
@@ -188,29 +185,28 @@ fn choose<'a>(name: &ResourceName, mut found: Vec<&'a Resource>) -> Result<&'a R
     }
 }
 
-/// Those that can be watched, and the rest.
-fn resources(discovery: &[u8]) -> Result<(Vec<Resource>, Rest), ApiError> {
-    let mut watchable = Vec::new();
-    let mut rest = Rest::default();
+/// Puts even the core group in `groups`.
+fn resources(discovery: &[u8]) -> Result<Catalog, ApiError> {
+    let mut catalog = Catalog::default();
     for group in parse::<APIGroupDiscoveryList>(discovery)?.items {
         let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
         for version in group.versions {
             if version.freshness.as_deref() == Some("Stale") {
-                rest.stale_groups.insert(name.clone());
+                catalog.stale_groups.insert(name.clone());
             }
             for found in version.resources {
                 let allows = |wanted: &str| found.verbs.iter().any(|verb| verb == wanted);
                 let list = match (allows("watch"), allows("get")) {
-                    (true, _) => &mut watchable,
-                    (false, true) => &mut rest.unwatchable,
+                    (true, _) => &mut catalog.groups,
+                    (false, true) => &mut catalog.unwatchable,
                     (false, false) => continue,
                 };
                 list.extend(resource(&name, version.version.as_deref(), found));
             }
         }
-        rest.groups.insert(name);
+        catalog.group_names.insert(name);
     }
-    Ok((watchable, rest))
+    Ok(catalog)
 }
 
 fn resource(group: &str, version: Option<&str>, found: APIResourceDiscovery) -> Option<Resource> {

@@ -3,7 +3,6 @@
 mod catalog;
 mod identity;
 mod kubeconfig;
-mod metadata;
 mod parse_response;
 
 use std::{sync::Arc, time::Duration};
@@ -74,10 +73,7 @@ impl ApiError {
     }
 
     pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Status { code, .. } => Some(*code),
-            Self::Unreachable(_) | Self::TooLarge { .. } => None,
-        }
+        if let Self::Status { code, .. } = self { Some(*code) } else { None }
     }
 
     /// Whether the fault lies with the server or the way to it, and not with this request.
@@ -136,6 +132,12 @@ impl Cluster {
         collect_at_most(self.stream(path).await?, limit).await
     }
 
+    /// The list at `path`, with only the `metadata` of each item. An aggregated API may give whole objects all the same.
+    pub async fn list_metadata(&self, path: &str) -> Result<Bytes, ApiError> {
+        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+        collect(self.send(Request::get(path).header(header::ACCEPT, accept), Vec::new()).await?.into_body()).await
+    }
+
     /// Starts a GET and gives its body as it comes.
     pub async fn stream(&self, path: &str) -> Result<Body, ApiError> {
         Ok(self.send(Request::get(path), Vec::new()).await?.into_body())
@@ -144,17 +146,6 @@ impl Cluster {
     /// Sends `body` as JSON; with PATCH, as a merge patch.
     pub async fn write(&self, method: Method, path: &str, body: &Value) -> Result<Value, ApiError> {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        self.write_as(method, content_type, path, body).await
-    }
-
-    /// Like [`Self::write`] with this content type, such as `application/apply-patch+yaml`.
-    pub async fn write_as(
-        &self,
-        method: Method,
-        content_type: &str,
-        path: &str,
-        body: &Value,
-    ) -> Result<Value, ApiError> {
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
         let response = self.send(request, body.to_string().into_bytes()).await?;
         parse(&escape_reserved_key(&collect(response.into_body()).await?))

@@ -23,7 +23,7 @@ pub use region_config::RegionConfig;
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 use wakeline_schemas::escaping::url_part;
-use wakeline_service::metrics::Counter;
+use wakeline_service::{http::retry_after, metrics::Counter};
 
 static REQUESTS: Counter<2> = Counter::new("openstack_requests", "Requests to OpenStack", ["service", "method"]);
 
@@ -33,7 +33,6 @@ const PAUSE_AFTER_REFUSED_LOGIN: Duration = Duration::from_secs(30);
 /// A read waits out a `Retry-After` up to this long, so that a list need not begin again.
 const SHORT_PAUSE: Duration = Duration::from_secs(15);
 const PAUSES_PER_READ: u32 = 3;
-const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 const PAGE: &str = "500";
 
 /// The process's environment variables.
@@ -154,11 +153,7 @@ impl Cloud {
         static CLIENTS: parking_lot::Mutex<Vec<Arc<Cloud>>> = parking_lot::Mutex::new(Vec::new());
         let mut clients = CLIENTS.lock();
         let known = clients.iter().find(|cloud| cloud.name.as_deref() == name && cloud.region.as_deref() == region);
-        known.cloned().unwrap_or_else(|| {
-            let cloud = Arc::new(Self::new(name, region));
-            clients.push(cloud.clone());
-            cloud
-        })
+        known.cloned().unwrap_or_else(|| clients.push_mut(Arc::new(Self::new(name, region))).clone())
     }
 
     pub fn with_variables(name: Option<&str>, region: Option<&str>, variables: Variables) -> Self {
@@ -256,10 +251,8 @@ impl Cloud {
                     tokio::time::sleep(pause).await;
                 }
                 Err(CloudError::Status { code: 401, .. }) if !std::mem::replace(&mut renewed, true) => {
-                    self.login
-                        .lock()
-                        .await
-                        .take_if(|(_, held)| held.as_ref().is_ok_and(|held| Arc::ptr_eq(held, &login)));
+                    let mut held = self.login.lock().await;
+                    held.take_if(|(_, held)| held.as_ref().is_ok_and(|held| Arc::ptr_eq(held, &login)));
                 }
                 // A read asks for nothing that could be wrong; the service has lost its database or a cell.
                 Err(CloudError::Status { code: 500, .. }) if method == Method::GET => {
@@ -320,7 +313,7 @@ async fn answer(
     let text = response.bytes().await.map_err(unreachable)?;
     let body: Value = serde_json::from_slice(&text).unwrap_or_default();
     // Older rate limiters answer 413. So does a full quota, but with a pause of zero.
-    if let (413 | 429 | 503, Some(pause)) = (status.as_u16(), retry_after(&headers)) {
+    if let (413 | 429 | 503, Some(pause)) = (status.as_u16(), retry_after(&headers).filter(|pause| !pause.is_zero())) {
         return Err(CloudError::Throttled { service, code: status.as_u16(), pause });
     }
     if !status.is_success() {
@@ -336,14 +329,4 @@ async fn answer(
 fn clock(headers: &HeaderMap) -> Timestamp {
     let date = headers.get(header::DATE).and_then(|date| jiff::fmt::rfc2822::parse(date.to_str().ok()?).ok());
     date.map_or_else(Timestamp::now, |date| date.timestamp())
-}
-
-/// A date is measured against the cloud's own clock.
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
-    let pause = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
-        Err(_) => clock(headers).duration_until(jiff::fmt::rfc2822::parse(text).ok()?.timestamp()).try_into().ok()?,
-    };
-    (!pause.is_zero()).then(|| pause.min(LONGEST_PAUSE))
 }

@@ -11,7 +11,7 @@ use reqwest::{
 };
 use serde_json::Value;
 use tokio::{sync::OnceCell, time::Instant};
-use wakeline_settings::read_text;
+use wakeline_settings::{ClientTls, read_text};
 
 use super::{CloudError, RegionConfig, Service, TIMEOUT, answer, endpoints};
 
@@ -31,10 +31,7 @@ impl Login {
     pub(super) async fn new(config: RegionConfig) -> Result<Self, CloudError> {
         let url = config.auth_url()?;
         let credentials = config.credentials()?;
-        let http = client(&config).map_err(|error| match error.downcast::<CloudError>() {
-            Ok(error) => error,
-            Err(error) => CloudError::login(format!("{error:#}")),
-        })?;
+        let http = client(&config.tls()?, config.verifies).map_err(|error| CloudError::login(format!("{error:#}")))?;
         let response = http.post(format!("{url}/auth/tokens")).json(credentials.expose()).send().await;
         let (headers, mut body) = match answer("Keystone", response).await {
             Err(CloudError::Status { code, .. }) if code < 500 && code != 429 => {
@@ -107,12 +104,11 @@ impl Login {
     }
 }
 
-fn client(config: &RegionConfig) -> anyhow::Result<Client> {
-    let tls = config.tls()?;
+fn client(tls: &ClientTls, verifies: bool) -> anyhow::Result<Client> {
     // A redirect would carry the token to wherever it leads.
     let builder = Client::builder().timeout(TIMEOUT).redirect(Policy::none()).user_agent("wakeline");
-    if config.verifies {
-        return Ok(builder.tls_backend_preconfigured(wakeline_service::tls::client(&tls)?).build()?);
+    if verifies {
+        return Ok(builder.tls_backend_preconfigured(wakeline_service::tls::client(tls)?).build()?);
     }
     let mut builder = builder.tls_danger_accept_invalid_certs(true);
     if let Some(certificate) = &tls.cert_file {

@@ -154,12 +154,9 @@ fn region_of(item: &Value) -> Result<(String, Value), CloudError> {
 fn keys_of(variables: &Variables) -> Map<String, Value> {
     // The client passes over these, which belong to test runners.
     let is_foreign = |name: &str| ["TEST", "STD", "LOG"].iter().any(|start| name.starts_with(start));
-    let mut keys: Map<String, Value> = variables
-        .iter()
-        .filter_map(|(name, value)| Some((name.strip_prefix("OS_")?, value)))
-        .filter(|(name, _)| !is_foreign(name))
-        .map(|(name, value)| (name.to_lowercase(), json!(value)))
-        .collect();
+    let own = variables.iter().filter_map(|(name, value)| Some((name.strip_prefix("OS_")?, value)));
+    let own = own.filter(|(name, _)| !is_foreign(name));
+    let mut keys: Map<String, Value> = own.map(|(name, value)| (name.to_lowercase(), json!(value))).collect();
     for (old, new) in [("tenant_id", "project_id"), ("tenant_name", "project_name")] {
         if let Some(value) = keys.remove(old) {
             keys.entry(new).or_insert(value);

@@ -139,12 +139,8 @@ impl RegionConfig {
     }
 
     fn required(&self, key: &str) -> Result<String, CloudError> {
-        self.text(&[key]).ok_or_else(|| {
-            let variable = key.to_uppercase();
-            CloudError::login(format!(
-                "there is no `{key}`: add it to clouds.yaml or secure.yaml, or set OS_{variable}"
-            ))
-        })
+        let remedy = format!("add it to clouds.yaml or secure.yaml, or set OS_{}", key.to_uppercase());
+        self.text(&[key]).ok_or_else(|| CloudError::login(format!("there is no `{key}`: {remedy}")))
     }
 
     fn user(&self) -> Result<Value, CloudError> {

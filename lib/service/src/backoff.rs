@@ -1,8 +1,9 @@
 //! Waiting between attempts.
 
-use std::{fmt::Display, sync::Mutex, time::Duration};
+use std::{fmt::Display, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// Doubling delays. Each is between half and all of its nominal length.
@@ -65,7 +66,7 @@ pub async fn retry<T, E: Display, F: Future<Output = Result<T, E>>>(mut attempt:
 /// Warns of an outage. One fails hundreds of tasks at once, so lines that begin alike share one in five seconds.
 pub fn report_outage(error: &str) {
     static SAID: Mutex<Vec<(String, Instant)>> = Mutex::new(Vec::new());
-    let Ok(mut said) = SAID.lock() else { return };
+    let mut said = SAID.lock();
     said.retain(|(_, time)| time.elapsed() < Duration::from_secs(5));
     let beginning: String = error.chars().take(20).collect();
     if said.len() < 8 && said.iter().all(|(known, _)| *known != beginning) {

@@ -65,11 +65,8 @@ impl Flags {
         ];
         let variables =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        Settings::load(
-            self.config.as_deref(),
-            variables,
-            flags.into_iter().filter_map(|(key, value)| Some((key, value?))),
-        )
+        let flags = flags.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        Settings::load(self.config.as_deref(), variables, flags)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
-use derive_more::Display;
+use derive_more::{Deref, Display};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer,
@@ -121,27 +121,22 @@ impl FromStr for ResourceName {
 /// A resource with filters, all of which an object must pass.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct FilteredWatch {
-    resource: ResourceName,
+pub struct FilteredWatch {
+    pub resource: ResourceName,
     /// By default all.
     #[serde(default)]
-    namespaces: Vec<DnsLabel>,
-    selector: Option<Selector>,
-    when: Option<Condition>,
-}
-
-/// One entry of `bridge.watch`.
-#[derive(Clone, Debug)]
-pub struct WatchRule {
-    pub resource: ResourceName,
     pub namespaces: Vec<DnsLabel>,
     pub selector: Option<Selector>,
     pub when: Option<Condition>,
 }
 
+/// One entry of `bridge.watch`.
+#[derive(Clone, Debug, Deref)]
+pub struct WatchRule(FilteredWatch);
+
 impl From<ResourceName> for WatchRule {
     fn from(resource: ResourceName) -> Self {
-        Self { resource, namespaces: Vec::new(), selector: None, when: None }
+        Self(FilteredWatch { resource, namespaces: Vec::new(), selector: None, when: None })
     }
 }
 
@@ -162,9 +157,7 @@ impl<'de> Deserialize<'de> for WatchRule {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<WatchRule, A::Error> {
-                let FilteredWatch { resource, namespaces, selector, when } =
-                    FilteredWatch::deserialize(MapAccessDeserializer::new(table))?;
-                Ok(WatchRule { resource, namespaces, selector, when })
+                FilteredWatch::deserialize(MapAccessDeserializer::new(table)).map(WatchRule)
             }
         }
 
@@ -193,7 +186,8 @@ pub struct Redaction {
 }
 
 /// The way to a field inside an object.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{}", _0.join("."))]
 pub struct FieldPath(pub Vec<String>);
 text_setting!(FieldPath, "a path with dots (`spec.users.*.password`), or a JSON Pointer where a key holds a dot");
 
@@ -215,11 +209,5 @@ impl FromStr for FieldPath {
             ));
         }
         Ok(Self(steps))
-    }
-}
-
-impl fmt::Display for FieldPath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.join("."))
     }
 }

@@ -22,6 +22,12 @@ impl SettingsError {
         Self::within(format!("setting `{}`", printable(&shortened(path.as_ref(), 200))), problem)
     }
 
+    /// The first of a table's checks that fails. Each has its key, whether it fails, and the remedy.
+    pub(super) fn first_of(table: &str, checks: &[(&str, bool, &str)]) -> Result<(), Self> {
+        let failed = checks.iter().find(|(_, fails, _)| *fails);
+        failed.map_or(Ok(()), |(key, _, remedy)| Err(Self::at(format!("{table}.{key}"), *remedy)))
+    }
+
     pub(super) fn within(place: String, problem: impl Into<String>) -> Self {
         Self { place, problem: problem.into() }
     }

@@ -58,16 +58,6 @@ impl FunctionTable {
         Ok(Self { name: name.to_owned(), runtime, own })
     }
 
-    /// The names of the forwarder's routes, for programs that lack its types.
-    fn route_names(&self) -> impl Iterator<Item = &str> {
-        self.own
-            .get("routes")
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten()
-            .filter_map(|route| route["name"].as_str())
-    }
-
     /// `<cluster>_<function>`; a dry run has its own.
     pub fn consumer_name(&self, cluster: &str) -> String {
         format!("{cluster}_{}{}", self.name, self.consumer_suffix())
@@ -80,10 +70,11 @@ impl FunctionTable {
 
     /// Its one consumer, or the forwarder's one for each route.
     pub fn consumer_names(&self, cluster: &str) -> Vec<String> {
-        match self.name.as_str() {
-            FORWARDER => self.route_names().map(|route| self.route_consumer_name(cluster, route)).collect(),
-            _ => vec![self.consumer_name(cluster)],
+        if self.name != FORWARDER {
+            return vec![self.consumer_name(cluster)];
         }
+        let routes = self.own.get("routes").and_then(Value::as_array).into_iter().flatten();
+        routes.filter_map(|route| Some(self.route_consumer_name(cluster, route["name"].as_str()?))).collect()
     }
 
     fn consumer_suffix(&self) -> &str {

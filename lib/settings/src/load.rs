@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use figment::{Figment, providers::Serialized};
+use figment::{Figment, error::Kind, providers::Serialized};
 
 use super::{AuditSettings, OpenstackSettings, Period, Settings, SettingsError, read_document};
 
@@ -30,10 +30,15 @@ impl Settings {
         let mut settings: Self = figment.extract_lossy().map_err(|error| {
             let path = error.path.join(".");
             let error = SettingsError::from_figment("", error);
-            match from_variables.into_iter().find(|(key, _)| *key == path || key.starts_with(&format!("{path}."))) {
-                Some((_, variable)) => SettingsError::within(format!("variable {variable}"), error.to_string()),
-                None => error,
-            }
+            let is_cause = |key: &str| key == path || key.starts_with(&format!("{path}."));
+            let Some((key, variable)) = from_variables.into_iter().find(|(key, _)| is_cause(key)) else { return error };
+            let meant = with_missing_dots(&key).filter(|meant| *meant != key && !meant.starts_with("functions."));
+            let problem = meant.map_or(error.to_string(), |meant| {
+                let table = meant.rsplit_once('.').unwrap_or_default().0;
+                let name = meant.to_uppercase().replace('.', "__");
+                format!("unknown. Did you mean `WAKELINE_{name}`? Two underscores follow a table such as `{table}`.")
+            });
+            SettingsError::within(format!("variable {variable}"), problem)
         })?;
         settings.bridge.add_presets();
         settings.share_cloud_with_workers()?;
@@ -70,6 +75,18 @@ fn key_of(variable: &str) -> Option<String> {
         *function = function.replace('_', "-");
     }
     Some(steps.join("."))
+}
+
+/// The setting that `key` names if some of its underscores are read as dots.
+fn with_missing_dots(key: &str) -> Option<String> {
+    let Err(error) = Figment::from(Serialized::default(key, "")).extract_lossy::<Settings>() else {
+        return Some(key.to_owned());
+    };
+    let Kind::UnknownField(unknown, known) = &error.kind else {
+        return (error.missing() || error.path.join(".") == key).then(|| key.to_owned());
+    };
+    let table = known.iter().find(|table| unknown.starts_with(&format!("{table}_")))?;
+    with_missing_dots(&key.replacen(&format!("{table}_"), &format!("{table}."), 1))
 }
 
 /// Kubernetes sets `<SERVICE>_SERVICE_HOST`, `<SERVICE>_PORT_4222_TCP` and the like for each Service of the namespace.

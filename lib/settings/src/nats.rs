@@ -159,9 +159,6 @@ impl LogSettings {
             ("replicas", self.replicas.is_some_and(|count| !(1..=5).contains(&count)), "use 1 to 5"),
             ("max_bytes", matches!(self.max_bytes, Some(MaxBytes::Of(..1024))), "give a unit, or write `unlimited`"),
         ];
-        match problems.into_iter().find(|(_, found, _)| *found) {
-            Some((key, _, remedy)) => Err(SettingsError::at(format!("log.{key}"), remedy)),
-            None => Ok(()),
-        }
+        SettingsError::first_of("log", &problems)
     }
 }

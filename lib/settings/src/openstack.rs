@@ -82,10 +82,6 @@ pub enum Polled {
     Volumes,
 }
 
-fn wrong(key: &str, remedy: impl Into<String>) -> SettingsError {
-    SettingsError::at(format!("bridge.openstack.{key}"), remedy)
-}
-
 impl OpenstackSettings {
     /// The cloud's name in subjects.
     pub fn name(&self) -> &str {
@@ -108,7 +104,9 @@ impl OpenstackSettings {
     /// Each broker as the URLs of its hosts. Reads `amqp_file` afresh, so that a rotated password is picked up.
     pub fn brokers(&self) -> Result<Vec<Sensitive<Vec<Url>>>, SettingsError> {
         let text = match (&self.amqp, &self.amqp_file) {
-            (Some(_), Some(_)) => return Err(wrong("amqp", "give this or `amqp_file`, not both")),
+            (Some(_), Some(_)) => {
+                return Err(SettingsError::at("bridge.openstack.amqp", "give this or `amqp_file`, not both"));
+            }
             (Some(text), None) => text.expose().to_owned(),
             (None, Some(file)) => read_text(file)?,
             (None, None) => return Ok(Vec::new()),
@@ -120,39 +118,27 @@ impl OpenstackSettings {
             urls.filter(|url| !url.is_empty()).map(|url| transport_url::hosts(url, has_tls).map(Sensitive::from));
         brokers.collect::<Option<Vec<_>>>().filter(|brokers| !brokers.is_empty()).ok_or_else(|| {
             let forms = "`amqp://user:password@host:5672/vhost`, `amqps://…` or `rabbit://user:password@host1,user:password@host2/vhost`";
-            wrong("amqp", format!("write {forms}, and percent-encode the password"))
+            SettingsError::at("bridge.openstack.amqp", format!("write {forms}, and percent-encode the password"))
         })
     }
 
     pub(super) fn validate(&self) -> Result<(), SettingsError> {
-        if self.name().parse::<DnsLabel>().is_err() {
-            return Err(wrong(
-                "name",
-                "give the cloud a name for subjects: up to 63 lower-case letters, digits and `-`",
-            ));
-        }
         let is_plain = |name: &String| {
             (1..=200).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
         };
-        for (key, names) in [("exchanges", &self.exchanges), ("topics", &self.topics)] {
-            if names.is_empty() || !names.iter().all(is_plain) {
-                return Err(wrong(
-                    key,
-                    "list names of letters, digits, `-`, `_` and `.`; a wildcard would catch RPC calls",
-                ));
-            }
-        }
-        if !is_plain(&self.queue()) || !self.queue().starts_with("wakeline") {
-            return Err(wrong(
-                "queue",
-                "use a plain name that begins with `wakeline`, so that it is no other reader's",
-            ));
-        }
-        for (key, period) in [("poll", self.poll), ("rebind", Some(self.rebind))] {
-            if period.is_some_and(|period| period < Period::from_secs(1)) {
-                return Err(wrong(key, "use one second or more"));
-            }
-        }
+        let are_plain = |names: &[String]| !names.is_empty() && names.iter().all(is_plain);
+        let name = "give the cloud a name for subjects: up to 63 lower-case letters, digits and `-`";
+        let names = "list names of letters, digits, `-`, `_` and `.`; a wildcard would catch RPC calls";
+        let queue = "use a plain name that begins with `wakeline`, so that it is no other reader's";
+        let problems = [
+            ("name", self.name().parse::<DnsLabel>().is_err(), name),
+            ("exchanges", !are_plain(&self.exchanges), names),
+            ("topics", !are_plain(&self.topics), names),
+            ("queue", !is_plain(&self.queue()) || !self.queue().starts_with("wakeline"), queue),
+            ("poll", self.poll.is_some_and(|poll| poll < Period::from_secs(1)), "use one second or more"),
+            ("rebind", self.rebind < Period::from_secs(1), "use one second or more"),
+        ];
+        SettingsError::first_of("bridge.openstack", &problems)?;
         // Only the bridge need have the file.
         if self.amqp.is_some() { self.brokers().map(drop) } else { Ok(()) }
     }

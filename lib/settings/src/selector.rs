@@ -30,7 +30,8 @@ impl Selector {
         if self.is_empty() {
             return true;
         }
-        let labels = text_pairs(labels).collect();
+        let labels = labels.as_object().into_iter().flatten();
+        let labels = labels.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect();
         self.0.iter().all(|requirement| match requirement {
             Requirement::Expression(expression) => expression.matches(&labels),
             Requirement::Bound(key, ordering, bound) => {
@@ -57,10 +58,6 @@ impl Selector {
         let selector = kube_core::Selector::try_from(LabelSelector::deserialize(selector).ok()?).ok()?;
         Some(Self(selector.into_iter().map(Requirement::Expression).collect()))
     }
-}
-
-fn text_pairs(labels: &Value) -> impl Iterator<Item = (String, String)> {
-    labels.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())))
 }
 
 impl FromStr for Selector {

@@ -1,12 +1,13 @@
 //! Small setting values that are checked as they load.
 
-use std::{borrow::Cow, fmt, path::PathBuf, str::FromStr, time::Duration};
+use std::{path::PathBuf, str::FromStr, time::Duration};
 
 use derive_more::{Deref, Display};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
+use smart_default::SmartDefault;
 use wakeline_schemas::token;
 
 use super::{SettingsError, read_text};
@@ -41,16 +42,10 @@ macro_rules! text_setting {
 }
 
 /// The name of a cluster, a function or a namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Deref)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Deref, SmartDefault)]
 #[deref(forward)]
-pub struct DnsLabel(String);
+pub struct DnsLabel(#[default("default")] String);
 text_setting!(DnsLabel, "a DNS label, such as `prod-1`");
-
-impl Default for DnsLabel {
-    fn default() -> Self {
-        Self("default".to_owned())
-    }
-}
 
 impl FromStr for DnsLabel {
     type Err = String;
@@ -64,7 +59,8 @@ impl FromStr for DnsLabel {
 }
 
 /// A length of time, of at most a hundred years.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{}", humantime::format_duration(*_0))]
 pub struct Period(pub Duration);
 text_setting!(Period, "a time with its unit, such as `30s`, `2h` or `7d`");
 
@@ -89,12 +85,6 @@ impl FromStr for Period {
     }
 }
 
-impl fmt::Display for Period {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_duration(self.0).fmt(f)
-    }
-}
-
 /// A number of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Size(pub u64);
@@ -112,7 +102,8 @@ impl FromStr for Size {
 }
 
 /// So many in any stretch of this length.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[display("{count} in {per}")]
 pub struct Rate {
     pub count: usize,
     pub per: Period,
@@ -140,15 +131,10 @@ impl FromStr for Rate {
     }
 }
 
-impl fmt::Display for Rate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} in {}", self.count, self.per)
-    }
-}
-
 /// A text that cannot be printed or serialised by accident, and is wiped when it is dropped.
-#[derive(Clone, Debug)]
-pub struct Secret(SecretString);
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(description = "", extend("writeOnly" = true))]
+pub struct Secret(#[schemars(with = "String")] SecretString);
 
 impl Secret {
     pub fn new(text: String) -> Self {
@@ -180,16 +166,6 @@ impl<'de> Deserialize<'de> for Secret {
             Value::String(text) => Ok(Self::new(text)),
             _ => Err(D::Error::custom("expected text: put the value in quotes")),
         }
-    }
-}
-
-impl JsonSchema for Secret {
-    fn schema_name() -> Cow<'static, str> {
-        "Secret".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "writeOnly": true})
     }
 }
 

@@ -63,6 +63,22 @@ fn variables_of_services_are_ignored_and_misspelt_ones_are_not() {
 }
 
 #[test]
+fn a_variable_with_too_few_underscores_is_told_its_name() {
+    let message = |name: &str| load("a.toml", "", &[(&format!("WAKELINE_{name}"), "x")]).unwrap_err();
+    for (typed, meant) in [
+        ("NATS_URL", "NATS__URL"),
+        ("LOG_RETENTION", "LOG__RETENTION"),
+        ("NATS_TLS_CA_FILE", "NATS__TLS__CA_FILE"),
+        ("BRIDGE__AUDIT_TOKEN", "BRIDGE__AUDIT__TOKEN"),
+    ] {
+        assert!(message(typed).contains(&format!("Did you mean `WAKELINE_{meant}`?")), "{}", message(typed));
+    }
+    for (typed, meant) in [("LOG_LEVL", "log_level"), ("CLUSTER_NAME", "cluster"), ("NATS__URL_FIL", "url_file")] {
+        assert!(message(typed).contains(&format!("Did you mean `{meant}`?")), "{}", message(typed));
+    }
+}
+
+#[test]
 fn an_unknown_key_suggests_the_nearest_at_any_depth() {
     assert_refused("a.toml", "Cluster = 'a'", "Did you mean `cluster`?");
     assert_refused("a.toml", "[log]\nretension = '1d'", "`log.retension`: unknown key. Did you mean `retention`?");

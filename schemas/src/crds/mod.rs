@@ -48,11 +48,8 @@ fn without_null_choices(schema: &mut schemars::Schema) {
 fn schema<T: JsonSchema>() -> Value {
     let settings =
         SchemaSettings::openapi3().with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
-    settings
-        .with_transform(RecursiveTransform(without_null_choices))
-        .into_generator()
-        .into_root_schema_for::<T>()
-        .to_value()
+    let generator = settings.with_transform(RecursiveTransform(without_null_choices)).into_generator();
+    generator.into_root_schema_for::<T>().to_value()
 }
 
 fn root<Spec: JsonSchema, Status: JsonSchema>(description: &str) -> Value {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use wakeline_schemas::{Cause, Envelope, Event, Notice, Outcome, OutcomeData, Retry, Topic, token};
 use wakeline_settings::FORWARDER;
 
@@ -32,7 +32,7 @@ impl Log {
                 index.update(self, &event).await?;
             }
         }
-        let mut open: Vec<DeadLetter> = index.entries().by_target.drain().map(|(_, letter)| letter).collect();
+        let mut open: Vec<DeadLetter> = index.0.lock().by_target.drain().map(|(_, letter)| letter).collect();
         if function.is_none_or(|name| name == FORWARDER) {
             open.extend(self.route_dead_letters(cluster).await?);
         }
@@ -129,7 +129,7 @@ impl DeadLetterIndex {
         {
             return Ok(());
         }
-        let Entries { by_target, targets_by_cause } = &mut *self.entries();
+        let Entries { by_target, targets_by_cause } = &mut *self.0.lock();
         if let Some(cause) = by_target.remove(target).and_then(|closed| closed.data.cause.topic())
             && targets_by_cause.get_mut(&cause).is_some_and(|targets| targets.remove(target) && targets.is_empty())
         {
@@ -146,21 +146,17 @@ impl DeadLetterIndex {
 
     /// `target` is the topic of the outcomes about it.
     pub fn about(&self, target: &Topic) -> Option<DeadLetter> {
-        self.entries().by_target.get(target).cloned()
+        self.0.lock().by_target.get(target).cloned()
     }
 
     pub fn caused_by(&self, cause: &Topic) -> Vec<DeadLetter> {
-        let entries = self.entries();
+        let entries = self.0.lock();
         let targets = entries.targets_by_cause.get(cause).into_iter().flatten();
         targets.filter_map(|target| entries.by_target.get(target).cloned()).collect()
     }
 
     pub fn count(&self) -> usize {
-        self.entries().by_target.len()
-    }
-
-    fn entries(&self) -> MutexGuard<'_, Entries> {
-        self.0.lock()
+        self.0.lock().by_target.len()
     }
 }
 

@@ -143,22 +143,9 @@ impl FunctionConsumer {
     }
 }
 
-/// Who made a consumer, as far as its name tells. Asking about one whose server is down would take seconds.
-#[derive(PartialEq, Eq)]
-enum Owner<'a> {
-    Cursor,
-    Function { cluster: &'a str },
-    Other,
-}
-
-impl<'a> Owner<'a> {
-    fn of(name: &'a str) -> Self {
-        match name.split_once('_') {
-            Some((cluster, _)) => Self::Function { cluster },
-            None if name.starts_with(CURSOR_CONSUMER_PREFIX) => Self::Cursor,
-            None => Self::Other,
-        }
-    }
+/// The cluster whose function a consumer's name stands for. Asking about one whose server is down would take seconds.
+fn cluster_of(consumer: &str) -> Option<&str> {
+    consumer.split_once('_').map(|(cluster, _)| cluster)
 }
 
 impl Log {
@@ -184,21 +171,21 @@ impl Log {
         loop {
             let call = format!("CONSUMER.NAMES.{}", self.stream_name());
             let Page { total, consumers } = self.api(call, json!({"offset": names.len()})).await?;
-            let Some(page) = consumers.filter(|page| !page.is_empty()) else { break };
+            let page = consumers.unwrap_or_default();
+            let is_last = page.is_empty() || names.len() + page.len() >= total;
             names.extend(page);
-            if names.len() >= total {
-                break;
+            if is_last {
+                return Ok(names);
             }
         }
-        Ok(names)
     }
 
     /// The last sequence that any durable consumer has been given. Only this cluster's functions must answer.
     pub async fn furthest_delivery(&self, cluster: &str) -> Result<u64, LogError> {
         let own = self.function_consumers(cluster).await?;
         let names = self.consumer_names().await?;
-        let is_other =
-            |name: &&String| Owner::of(name) != Owner::Cursor && own.iter().all(|own| own.info.name != **name);
+        let is_cursor = |name: &str| cluster_of(name).is_none() && name.starts_with(CURSOR_CONSUMER_PREFIX);
+        let is_other = |name: &&String| !is_cursor(name) && own.iter().all(|own| own.info.name != **name);
         let others = names.iter().filter(is_other).map(|name| self.consumer_info(name));
         let others = futures::future::join_all(others).await;
         let all = own.iter().map(|own| &own.info).chain(others.iter().flatten());
@@ -209,7 +196,7 @@ impl Log {
     pub async fn function_consumers(&self, cluster: &str) -> Result<Vec<FunctionConsumer>, LogError> {
         let mut found = Vec::new();
         for name in self.consumer_names().await? {
-            if matches!(Owner::of(&name), Owner::Function { cluster: own } if cluster == "*" || own == cluster) {
+            if cluster_of(&name).is_some_and(|own| cluster == "*" || own == cluster) {
                 found.extend(self.function_consumer(&name).await?);
             }
         }
@@ -217,16 +204,6 @@ impl Log {
     }
 
     /// Creates a function's consumer at the end of the log, or updates it.
-    pub(super) async fn put_consumer(
-        &self,
-        name: &str,
-        filters: &[String],
-        record: &Registration,
-    ) -> Result<(), LogError> {
-        let pauses = self.function_consumer(name).await?.map(|existing| existing.pauses).unwrap_or_default();
-        self.store_consumer(name, filters, record, &pauses).await
-    }
-
     pub(super) async fn store_consumer(
         &self,
         name: &str,

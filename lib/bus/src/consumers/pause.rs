@@ -22,13 +22,7 @@ impl Log {
             return Ok(());
         }
         let current = Some(self.state().await?.last_sequence);
-        self.put_pauses(&consumer.info.name, &Pauses { current, ..consumer.pauses.clone() }).await
-    }
-
-    /// Takes back [`Self::pause_consumer`].
-    pub(super) async fn cancel_pause(&self, name: &str) -> Result<(), LogError> {
-        let Some(consumer) = self.function_consumer(name).await? else { return Ok(()) };
-        self.put_pauses(name, &Pauses { current: None, ..consumer.pauses }).await
+        self.update_pauses(&consumer.info.name, |pauses| pauses.current = current).await
     }
 
     /// The time of the consumer's first message that `pause` covers and no earlier one does.
@@ -43,9 +37,10 @@ impl Log {
     }
 
     /// Reads the consumer again, so as not to put back settings that were replaced meanwhile.
-    async fn put_pauses(&self, name: &str, pauses: &Pauses) -> Result<(), LogError> {
-        let Some(consumer) = self.function_consumer(name).await? else { return Ok(()) };
-        self.store_consumer(name, &self.filters_of(&consumer), &consumer.registration, pauses).await
+    pub(super) async fn update_pauses(&self, name: &str, change: impl FnOnce(&mut Pauses)) -> Result<(), LogError> {
+        let Some(mut consumer) = self.function_consumer(name).await? else { return Ok(()) };
+        change(&mut consumer.pauses);
+        self.store_consumer(name, &self.filters_of(&consumer), &consumer.registration, &consumer.pauses).await
     }
 
     pub(super) fn filters_of(&self, consumer: &FunctionConsumer) -> Vec<String> {
@@ -79,7 +74,7 @@ impl Consumer {
             self.publish_gap(Gap::Paused, Some(from)).await?;
         }
         if pauses != stored.pauses {
-            self.log.put_pauses(&self.name, &pauses).await?;
+            self.log.update_pauses(&self.name, |recorded| recorded.clone_from(&pauses)).await?;
             stored.pauses = pauses;
         }
         Ok(Some(stored))

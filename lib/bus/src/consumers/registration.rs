@@ -97,10 +97,8 @@ impl Consumer {
         }
         let stored = self.stored().await?;
         let prefixed: Vec<String> = filters.iter().map(|filter| log.prefixed(filter)).collect();
-        if stored
-            .as_ref()
-            .is_some_and(|stored| self.is_registered(stored) && stored.info.config.filter_subjects == prefixed)
-        {
+        let is_same = |stored: &FunctionConsumer| stored.info.config.filter_subjects == prefixed;
+        if stored.as_ref().is_some_and(|stored| self.is_registered(stored) && is_same(stored)) {
             return Ok(Registered::Unchanged);
         }
         let previous = stored.as_ref().map(|stored| &stored.registration);
@@ -114,18 +112,24 @@ impl Consumer {
             needs: self.needs.clone(),
         };
         if let Kind::Function = self.kind {
-            log.put_consumer(name, &filters, &registration).await?;
+            self.put(&filters, &registration).await?;
             let reason = if previous.is_some() { "The settings changed." } else { "The function is new." };
             self.request_resync(&self.settings, reason).await?;
         } else if previous.is_none_or(|previous| previous.settings.is_empty())
             && let Some((_, complete_until)) = log.state_bucket().get::<Progress>(&progress_key(name)).await?.value
         {
-            log.put_consumer(name, &filters, &registration).await?;
+            self.put(&filters, &registration).await?;
             self.publish_gap(Gap::ConsumerDeleted, Some(complete_until)).await?;
         }
         registration.settings.clone_from(&self.settings);
-        log.put_consumer(name, &filters, &registration).await?;
+        self.put(&filters, &registration).await?;
         Ok(if previous.is_some() { Registered::Updated } else { Registered::Created })
+    }
+
+    /// Keeps the pauses on record.
+    async fn put(&self, filters: &[String], registration: &Registration) -> Result<(), LogError> {
+        let pauses = self.stored().await?.map(|stored| stored.pauses).unwrap_or_default();
+        self.log.store_consumer(&self.name, filters, registration, &pauses).await
     }
 
     /// Asks the function to sweep all existing objects. `settings` is the hash of those that it is for.

@@ -212,7 +212,7 @@ impl<'a> Replica<'a> {
             if !stored.pauses.is_paused() {
                 unpaused_at = Instant::now();
             } else if unpaused_at.elapsed() > CANCEL_PAUSE_AFTER {
-                self.consumer.log.cancel_pause(&self.consumer.name).await.ok();
+                self.consumer.log.update_pauses(&self.consumer.name, |pauses| pauses.current = None).await.ok();
             }
             session.pauses.send_replace(stored.pauses);
         }

@@ -1,4 +1,4 @@
-//! Connects to NATS with any usual kind of authentication.
+//! Connects to NATS with any usual kind of authentication, and waits for it at a program's start.
 
 use std::{
     fs,
@@ -10,10 +10,13 @@ use std::{
 use async_nats::{Auth, AuthError, ConnectErrorKind, ConnectOptions, Event, ServerAddr, jetstream};
 use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
-use wakeline_service::Backoff;
+use wakeline_service::{Backoff, Program, metrics::Gauge};
 use wakeline_settings::{NatsSettings, Secret, Settings};
 
 use super::{Log, write_problem::Failures};
+
+static WRITES_BLOCKED: Gauge<0> =
+    Gauge::new("log_writes_blocked", "1 while NATS takes no writes from this program", []);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -85,28 +88,38 @@ impl Log {
         let client = client.into();
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "localhost".to_owned());
         let client_name = format!("{host} (process {}, {:08x})", std::process::id(), fastrand::u32(..)).into();
-        let log = Self {
-            client,
-            jetstream,
-            settings: Arc::new(settings.log.clone()),
-            reconnected,
-            client_name,
-            failures,
-            loss_check: None,
-        };
+        let settings = Arc::new(settings.log.clone());
+        let log = Self { client, jetstream, settings, reconnected, client_name, failures, loss_check: None };
         log.check_version()?;
         Ok(log)
     }
 
-    /// Connects, waiting for a server that is not up yet.
-    pub async fn connect_with_retry(settings: &Settings, program: &str) -> Result<Self, ConnectError> {
-        let mut backoff = Backoff::default();
-        loop {
-            match Self::connect(settings, program).await {
-                Err(error @ ConnectError::Unreachable { .. }) => backoff.after(error.to_string()).await,
-                other => return other,
-            }
+    /// Opens the program's probes, and waits until the log is there. `None` if asked to stop meanwhile.
+    pub async fn start(program: &Program, name: &str) -> anyhow::Result<Option<Self>> {
+        program.start_telemetry(name).await?;
+        let connecting = async {
+            let mut backoff = Backoff::default();
+            let log = loop {
+                match Self::connect(&program.settings, name).await {
+                    Err(error @ ConnectError::Unreachable { .. }) => backoff.after(error.to_string()).await,
+                    connected => break connected?,
+                }
+            };
+            log.create_missing_with_retry().await?;
+            let probed = log.clone();
+            program.readiness.set_nats_check(move || probed.waiting_for());
+            Ok(log)
+        };
+        program.stop.run_until_cancelled(connecting).await.transpose()
+    }
+
+    fn waiting_for(&self) -> Option<String> {
+        let problem = self.write_problem();
+        WRITES_BLOCKED.set([], problem.is_some().into());
+        if !self.is_connected() {
+            return Some("NATS".to_owned());
         }
+        problem.map(|problem| format!("NATS to take writes. {problem}"))
     }
 
     /// Refuses a server that would ignore the wildcard fence.

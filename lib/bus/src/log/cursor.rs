@@ -56,8 +56,6 @@ pub struct Cursor {
 }
 
 struct Consumer {
-    log: Log,
-    name: String,
     pull: Pull,
     delivered: u64,
 }
@@ -244,16 +242,15 @@ impl Cursor {
         self.create_timeout =
             if created.is_ok() { REQUEST_TIMEOUT } else { (self.create_timeout * 2).min(Duration::from_secs(32)) };
         let _: IgnoredAny = created?;
-        let pull = Pull::new(&self.log, &name, self.batches).await?;
-        Ok(Consumer { log: self.log.clone(), pull, name, delivered: 0 })
+        Ok(Consumer { pull: Pull::new(&self.log, &name, self.batches).await?, delivered: 0 })
     }
 }
 
 impl Drop for Consumer {
     /// Frees the server's side now; its inactivity threshold would do so later.
     fn drop(&mut self) {
-        let log = self.log.clone();
-        let name = std::mem::take(&mut self.name);
+        let log = self.pull.log.clone();
+        let name = std::mem::take(&mut self.pull.consumer);
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move { log.delete_consumer(&name).await });
         }

@@ -23,11 +23,8 @@ pub(super) struct LossCheck(Mutex<Acks>);
 /// A future that any waiter can drive. With a lock, a writer that is not being polled would block all others.
 type Check = Shared<BoxFuture<'static, Result<bool, LogError>>>;
 
-#[derive(Clone)]
-struct Ack {
-    sequence: u64,
-    payload: Bytes,
-}
+/// A stored message's sequence and payload.
+type Ack = (u64, Bytes);
 
 struct Acks {
     newest: Option<Ack>,
@@ -46,8 +43,8 @@ impl LossCheck {
         if state.acked_at.elapsed() > INTERRUPTION || state.reconnected.has_changed().unwrap_or(false) {
             state.reconnected.mark_unchanged();
             state.acked_at = Instant::now();
-            let last = state.unchecked.last().map(|ack| ack.sequence);
-            let newest = state.newest.clone().filter(|newest| Some(newest.sequence) != last);
+            let last = state.unchecked.last().map(|(sequence, _)| *sequence);
+            let newest = state.newest.clone().filter(|(sequence, _)| Some(*sequence) != last);
             state.unchecked.extend(newest);
         }
         state
@@ -58,7 +55,7 @@ impl LossCheck {
         if state.is_lost {
             return Err(LogError::Replaced);
         }
-        let Some(Ack { sequence, payload }) = state.unchecked.first().cloned() else { return Ok(None) };
+        let Some((sequence, payload)) = state.unchecked.first().cloned() else { return Ok(None) };
         let log = Log { loss_check: None, ..log.clone() };
         let check = async move { log.has_lost(sequence, |found| found.payload == payload).await };
         Ok(Some(state.check.get_or_insert_with(|| check.boxed().shared()).clone()))
@@ -77,8 +74,8 @@ impl LossCheck {
     pub(super) fn acknowledged(&self, sequence: u64, payload: Bytes) {
         let mut state = self.acks();
         state.acked_at = Instant::now();
-        if state.newest.as_ref().is_none_or(|newest| newest.sequence < sequence) {
-            state.newest = Some(Ack { sequence, payload });
+        if state.newest.as_ref().is_none_or(|(newest, _)| *newest < sequence) {
+            state.newest = Some((sequence, payload));
         }
     }
 }
@@ -90,7 +87,7 @@ impl Log {
         let end = self.state().await?.last_sequence;
         let last = if end == 0 { None } else { self.message(end).await? };
         let state = Acks {
-            newest: last.map(|last| Ack { sequence: last.sequence, payload: last.payload }),
+            newest: last.map(|last| (last.sequence, last.payload)),
             unchecked: Vec::new(),
             check: None,
             acked_at: Instant::now(),

@@ -10,7 +10,6 @@ mod pull;
 mod read;
 mod setup;
 mod sizing;
-mod start;
 mod write;
 mod write_problem;
 
@@ -61,6 +60,8 @@ pub enum LogError {
     Refused(String),
 }
 
+pub type Result<T, E = LogError> = std::result::Result<T, E>;
+
 /// A connection to the log. Cheap to clone.
 #[derive(Clone)]
 pub struct Log {
@@ -68,7 +69,8 @@ pub struct Log {
     jetstream: Arc<jetstream::Context>,
     settings: Arc<LogSettings>,
     reconnected: watch::Receiver<()>,
-    client_name: Arc<str>,
+    /// Tells this connection from every other, for people too.
+    pub(crate) client_name: Arc<str>,
     failures: Arc<write_problem::Failures>,
     loss_check: Option<Arc<loss_check::LossCheck>>,
 }
@@ -76,11 +78,6 @@ pub struct Log {
 impl Log {
     pub fn client(&self) -> &Client {
         &self.client
-    }
-
-    /// Tells this connection from every other, for people too.
-    pub(crate) fn client_name(&self) -> &str {
-        &self.client_name
     }
 
     pub fn stream_name(&self) -> &str {

@@ -64,8 +64,8 @@ impl RequestEnd {
 }
 
 pub struct Pull {
-    log: Log,
-    request_subject: String,
+    pub(super) log: Log,
+    pub(super) consumer: String,
     inbox: String,
     replies: Subscriber,
     reconnected: watch::Receiver<()>,
@@ -86,18 +86,9 @@ impl Pull {
         let replies = log.client.subscribe(inbox.clone()).await.map_err(unavailable)?;
         let mut reconnected = log.reconnected.clone();
         reconnected.mark_unchanged();
-        let request_subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{consumer}", log.settings.stream);
-        Ok(Self {
-            log: log.clone(),
-            request_subject,
-            inbox,
-            replies,
-            reconnected,
-            outstanding: 0,
-            batch,
-            ahead,
-            deadline: Instant::now(),
-        })
+        let consumer = consumer.to_owned();
+        let deadline = Instant::now();
+        Ok(Self { log: log.clone(), consumer, inbox, replies, reconnected, outstanding: 0, batch, ahead, deadline })
     }
 
     /// The next message, or `None` when the server has had none for a while. Safe to cancel.
@@ -163,9 +154,8 @@ impl Pull {
         let max_bytes = (batch * BYTES_PER_MESSAGE).max(MIN_BATCH_BYTES).max(2 * self.log.client.max_payload());
         let request = json!(BatchConfig { batch, max_bytes, expires: Some(EXPIRES), ..Default::default() }).to_string();
         self.reconnected.mark_unchanged();
-        let sending =
-            self.log.client.publish_with_reply(self.request_subject.clone(), self.inbox.clone(), request.into());
-        sending.await.map_err(unavailable)?;
+        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", self.log.settings.stream, self.consumer);
+        self.log.client.publish_with_reply(subject, self.inbox.clone(), request.into()).await.map_err(unavailable)?;
         self.outstanding += batch;
         self.deadline = Instant::now() + EXPIRES + GRACE;
         Ok(())

@@ -70,6 +70,13 @@ impl Log {
         self.api(format!("STREAM.INFO.{stream}"), ()).await
     }
 
+    /// Changes when NATS restarts. In a cluster it follows the stream's leader, and needs NATS 2.12 and replicas.
+    pub async fn server_run(&self) -> Result<String, LogError> {
+        let info: Value = self.api(format!("STREAM.INFO.{}", self.settings.stream), ()).await?;
+        let server = self.client.server_info();
+        Ok(if server.cluster.is_some() { info["cluster"]["leader_since"].to_string() } else { server.server_id })
+    }
+
     /// The stream that stores what is published on `subject`, which has no prefix added.
     pub async fn stream_holding(&self, subject: &str) -> Result<Option<String>, LogError> {
         let names: Value = self.api("STREAM.NAMES".to_owned(), json!({"subject": subject})).await?;
@@ -115,11 +122,9 @@ impl Log {
             Ok(event) => event,
             error => return Ok(error),
         };
-        if let Some(reference) = &event.envelope.dataref {
-            let Some(data) = Box::pin(self.body(reference)).await? else { return Ok(Err(DecodeError::BodyLost)) };
-            return Ok(event.restore_data(&data).map(|()| event));
-        }
-        Ok(Ok(event))
+        let Some(reference) = &event.envelope.dataref else { return Ok(Ok(event)) };
+        let Some(data) = Box::pin(self.body(reference)).await? else { return Ok(Err(DecodeError::BodyLost)) };
+        Ok(event.restore_data(&data).map(|()| event))
     }
 
     /// Like [`Self::open`], for readers that only count and pass over what is no event.

@@ -96,10 +96,8 @@ impl Log {
             ("retention", "max_age", json!(settings.retention.0.as_nanos())),
             ("compression", "compression", json!(compression)),
         ];
-        limits.extend(settings.max_bytes.map(|limit| match limit {
-            MaxBytes::Unlimited => ("max_bytes", "max_bytes", json!(-1)),
-            MaxBytes::Of(bytes) => ("max_bytes", "max_bytes", json!(bytes)),
-        }));
+        let bytes = |limit| if let MaxBytes::Of(bytes) = limit { json!(bytes) } else { json!(-1) };
+        limits.extend(settings.max_bytes.map(|limit| ("max_bytes", "max_bytes", bytes(limit))));
         limits.extend(settings.replicas.map(|count| ("replicas", "num_replicas", json!(count))));
         limits
     }

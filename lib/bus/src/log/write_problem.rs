@@ -92,12 +92,11 @@ impl Log {
             }
         };
         let now = Instant::now();
-        {
-            let mut failures = self.failures.current();
-            let failure = failures.entry(stream.to_owned()).or_insert(Failure { first: now, last: now, full: None });
-            failure.last = now;
-            failure.full = full.or(failure.full.take());
-        }
+        let mut failures = self.failures.current();
+        let failure = failures.entry(stream.to_owned()).or_insert(Failure { first: now, last: now, full: None });
+        failure.last = now;
+        failure.full = full.or(failure.full.take());
+        drop(failures);
         let Some(problem) = self.write_problem() else { return result };
         // Said here, since a lease is renewed in silence, and all other writes wait for it.
         wakeline_service::report_outage(&problem.to_string());

@@ -20,9 +20,14 @@ impl Writer {
         self.log_state.subscribe()
     }
 
-    /// Reads the stream's state once, for a source that does not run [`Self::monitor`].
+    /// Reads the stream's state once. A source that does not run [`Self::monitor`] calls it itself.
     pub async fn refresh(&self) -> Result<LogState, LogError> {
-        let state = self.read_state().await?;
+        self.log.check_for_loss().await?;
+        let mut state = self.log.state().await?;
+        if state.id != self.log_state.borrow().id || state.last_sequence < self.log_state.borrow().last_sequence {
+            return Err(LogError::Replaced);
+        }
+        state.bodies_about_to_go = self.log.bodies_about_to_go().await.ok().flatten();
         self.log_state.send_replace(state.clone());
         Ok(state)
     }
@@ -34,13 +39,11 @@ impl Writer {
         loop {
             tokio::time::sleep(self.check_period()).await;
             log.check_version()?;
-            let mut state = match self.read_state().await {
-                Ok(state) => state,
+            match self.refresh().await {
+                Ok(_) => {}
                 Err(error @ (LogError::NoStream(_) | LogError::Replaced)) => return Ok(error),
                 Err(_) => continue,
-            };
-            state.bodies_about_to_go = log.bodies_about_to_go().await.ok().flatten();
-            self.log_state.send_replace(state);
+            }
             for bucket in [log.lease_bucket(), log.state_bucket()] {
                 if let Err(LogError::NoStream(name)) = bucket.get::<()>("_").await {
                     tracing::warn!("the bucket {name} was deleted; making it anew");
@@ -48,13 +51,5 @@ impl Writer {
                 }
             }
         }
-    }
-
-    async fn read_state(&self) -> Result<LogState, LogError> {
-        self.log.check_for_loss().await?;
-        let state = self.log.state().await?;
-        let known = self.log_state.borrow();
-        let is_same = state.id == known.id && state.last_sequence >= known.last_sequence;
-        if is_same { Ok(state) } else { Err(LogError::Replaced) }
     }
 }

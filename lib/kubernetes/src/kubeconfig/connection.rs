@@ -71,8 +71,8 @@ impl Connection {
     pub async fn open(Profile { server, mut user, namespace, origin }: Profile, program: &str) -> anyhow::Result<Self> {
         let mut url = server_url(&server, &user)?;
         if let Some((name, password)) = proxy::login(&url).filter(|_| !user.username.is_set()) {
-            user.username = name.as_str().into();
-            user.password = password.as_str().into();
+            user.username = name.into();
+            user.password = password.into();
         }
         url.set_username("").and(url.set_password(None)).ok();
         let proxy = match origin {
@@ -134,8 +134,7 @@ impl Connection {
         if Arc::ptr_eq(&current, stale) {
             let Endpoint { origin, server, .. } = &self.endpoint;
             let user = if renewal == Renewal::Rejected { load::user_again(origin, server) } else { None };
-            let renewing = self.endpoint.session(user.unwrap_or_else(|| stale.user.clone()), Some(stale), renewal);
-            let renewed = renewing.await;
+            let renewed = self.endpoint.session(user.unwrap_or_else(|| stale.user.clone()), Some(stale), renewal).await;
             *current = Arc::new(renewed.map_err(|error| ApiError::Unreachable(format!("{error:#}")))?);
         }
         Ok(current.clone())
@@ -145,9 +144,8 @@ impl Connection {
 impl Session {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, ApiError> {
         let mut request = request.map(Body::from);
-        request
-            .headers_mut()
-            .extend(self.credentials.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
+        let authorization = self.credentials.authorization.clone();
+        request.headers_mut().extend(authorization.map(|value| (header::AUTHORIZATION, value)));
         let sent = in_time(self.client.send(request)).await?;
         sent.map_err(|error| tls::explain(&error).map_or_else(|| ApiError::unreachable(error), ApiError::Unreachable))
     }

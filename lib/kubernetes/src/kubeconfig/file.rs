@@ -18,7 +18,7 @@ const MOST_NAMES: usize = 10;
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Kubeconfig {
-    current_context: Text,
+    pub current_context: Text,
     #[serde(deserialize_with = "or_default")]
     clusters: Vec<Named<Server>>,
     #[serde(deserialize_with = "or_default")]
@@ -27,7 +27,8 @@ pub struct Kubeconfig {
     contexts: Vec<Named<Context>>,
 }
 
-#[derive(Clone, Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize, derive_more::From)]
+#[from(String)]
 pub struct Text(Option<String>);
 
 #[derive(Clone, Deserialize)]
@@ -106,7 +107,6 @@ pub enum InteractiveMode {
 }
 
 /// One context, with what it names.
-#[derive(Default)]
 pub struct Profile {
     pub server: Server,
     pub user: User,
@@ -114,14 +114,9 @@ pub struct Profile {
     pub origin: Origin,
 }
 
-#[derive(Default)]
 pub enum Origin {
-    Files {
-        paths: Vec<PathBuf>,
-        context: String,
-    },
+    Files { paths: Vec<PathBuf>, context: String },
     Pod,
-    #[default]
     Inline,
 }
 
@@ -144,12 +139,6 @@ impl Text {
 
     fn resolve_against(&mut self, folder: &Path) {
         self.0 = self.get().map(|path| folder.join(path).to_string_lossy().into_owned());
-    }
-}
-
-impl From<&str> for Text {
-    fn from(text: &str) -> Self {
-        Self(Some(text.to_owned()))
     }
 }
 
@@ -202,10 +191,6 @@ impl Kubeconfig {
         }
     }
 
-    pub fn current_context(&self) -> Option<&str> {
-        self.current_context.get()
-    }
-
     pub fn runs_a_command(&self) -> bool {
         values(&self.users).any(|user| user.exec.is_some() || user.auth_provider.is_some())
     }
@@ -225,7 +210,7 @@ impl Kubeconfig {
                 _ => format!("Choose one with --context or `kubernetes.context`: {}", names.join(", ")),
             }
         };
-        let name = context.or(self.current_context());
+        let name = context.or(self.current_context.get());
         let name = name.with_context(|| format!("the kubeconfig has no `current-context`. {}", remedy()))?;
         let context = named(&self.contexts, name)
             .with_context(|| format!("the kubeconfig has no context {name:?}. {}", remedy()))?;

@@ -25,7 +25,7 @@ pub fn profile(settings: &KubernetesSettings) -> anyhow::Result<Profile> {
         paths.extend(env::home_dir().map(|home| home.join(".kube").join("config")));
     }
     let merged = read_all(&paths);
-    let names_a_context = matches!(&merged, Ok(Some(kubeconfig)) if kubeconfig.current_context().is_some());
+    let names_a_context = matches!(&merged, Ok(Some(kubeconfig)) if kubeconfig.current_context.is_set());
     if may_use_the_pod
         && !names_a_context
         && let Some(profile) = of_the_pod()
@@ -37,7 +37,7 @@ pub fn profile(settings: &KubernetesSettings) -> anyhow::Result<Profile> {
         bail!("there is no kubeconfig at {}. Set KUBECONFIG or `kubernetes.kubeconfig`", tried.join(" or "));
     };
     let profile = kubeconfig.profile(context)?;
-    let context = context.or(kubeconfig.current_context()).unwrap_or_default().to_owned();
+    let context = context.or(kubeconfig.current_context.get()).unwrap_or_default().to_owned();
     Ok(Profile { origin: Origin::Files { paths, context }, ..profile })
 }
 
@@ -82,14 +82,8 @@ fn of_the_pod() -> Option<Profile> {
     let address =
         if host.contains(':') { format!("https://[{host}]:{port}") } else { format!("https://{host}:{port}") };
     let file = |name: &str| format!("{SERVICE_ACCOUNT}/{name}");
-    Some(Profile {
-        namespace: Some(fs::read_to_string(file("namespace")).ok()?.trim().to_owned()),
-        server: Server {
-            server: address.as_str().into(),
-            certificate_authority: file("ca.crt").as_str().into(),
-            ..Server::default()
-        },
-        user: User { token_file: file("token").as_str().into(), ..User::default() },
-        origin: Origin::Pod,
-    })
+    let namespace = Some(fs::read_to_string(file("namespace")).ok()?.trim().to_owned());
+    let server = Server { server: address.into(), certificate_authority: file("ca.crt").into(), ..Server::default() };
+    let user = User { token_file: file("token").into(), ..User::default() };
+    Some(Profile { server, user, namespace, origin: Origin::Pod })
 }

@@ -77,12 +77,8 @@ impl Proxy {
         };
         let port = url.port_or_known_default().unwrap_or(SOCKS_PORT);
         let address = format!("{scheme}://{}:{port}", url.host_str().unwrap_or_default()).parse();
-        Ok(Self {
-            protocol,
-            address: address.with_context(|| format!("{setting} has no host"))?,
-            login: login(&url),
-            setting,
-        })
+        let address = address.with_context(|| format!("{setting} has no host"))?;
+        Ok(Self { protocol, address, login: login(&url), setting })
     }
 
     async fn tunnel(&self, server: Uri, connector: HttpsConnector<HttpConnector>) -> anyhow::Result<Stream> {

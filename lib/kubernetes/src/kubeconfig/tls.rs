@@ -15,7 +15,7 @@ use rustls::{
     server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use wakeline_service::tls::provider;
+use wakeline_service::tls::{authorities, provider};
 
 use super::certificate::Certificate;
 
@@ -77,17 +77,11 @@ impl Identity {
 }
 
 pub fn config(trust: &Trust, identity: Option<&Identity>) -> anyhow::Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    match trust {
-        Trust::System => roots = wakeline_service::tls::authorities(None)?,
-        Trust::Listed(listed) => _ = roots.add_parsable_certificates(listed.iter().cloned()),
-        Trust::Anyone => {}
-    }
-    let verifier = Verifier {
-        listed: if let Trust::Listed(listed) = trust { listed.clone() } else { Vec::new() },
-        roots: (*trust != Trust::Anyone).then_some(roots),
-        algorithms: provider().signature_verification_algorithms,
-    };
+    let listed = if let Trust::Listed(listed) = trust { listed.clone() } else { Vec::new() };
+    let mut roots = if *trust == Trust::System { authorities(None)? } else { RootCertStore::empty() };
+    roots.add_parsable_certificates(listed.iter().cloned());
+    let roots = (*trust != Trust::Anyone).then_some(roots);
+    let verifier = Verifier { roots, listed, algorithms: provider().signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider().into())
         .with_safe_default_protocol_versions()?
         .dangerous()

@@ -29,15 +29,9 @@ pub async fn deliver(request: reqwest::RequestBuilder) -> Delivery {
             // A certificate's error names the host, which for some receivers is the secret.
             let host = error.url().and_then(|url| url.host_str()).map(|host| host.trim_matches(['[', ']']).to_owned());
             let cause = anyhow::Error::new(error.without_url()).root_cause().to_string();
-            let cause = match host {
-                Some(host) => cause.replace(&format!("\"{host}\""), "(its host)"),
-                None => cause,
-            };
-            return Delivery::Again {
-                why: format!("the receiver cannot be reached: {cause}"),
-                status: None,
-                after: None,
-            };
+            let cause = host.iter().fold(cause, |cause, host| cause.replace(&format!("\"{host}\""), "(its host)"));
+            let why = format!("the receiver cannot be reached: {cause}");
+            return Delivery::Again { why, status: None, after: None };
         }
     };
     // A connection is used again only once its answer has been read.
@@ -52,7 +46,8 @@ pub async fn deliver(request: reqwest::RequestBuilder) -> Delivery {
     }
 }
 
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+/// The pause that a `Retry-After` header asks for, up to an hour.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: header::HeaderName| Some(headers.get(name)?.to_str().ok()?.trim());
     let text = header(header::RETRY_AFTER)?;
     let seconds = text.parse::<f64>().ok().filter(|seconds| !seconds.is_nan()).or_else(|| {

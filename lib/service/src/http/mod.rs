@@ -4,6 +4,6 @@ mod client;
 mod server;
 mod tls_listener;
 
-pub use client::{Delivery, client, deliver};
+pub use client::{Delivery, client, deliver, retry_after};
 pub use server::{has_token, read_body};
 pub use tls_listener::TlsListener;

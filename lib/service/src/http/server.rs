@@ -30,8 +30,6 @@ pub async fn read_body(headers: &HeaderMap, body: Body, limit: u64) -> Result<By
         return Err(too_large());
     }
     let reading = tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, limit.try_into().unwrap_or(usize::MAX)));
-    reading
-        .await
-        .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body came too slowly\n".into()))?
-        .map_err(|_| too_large())
+    let read = reading.await.map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body came too slowly\n".into()))?;
+    read.map_err(|_| too_large())
 }

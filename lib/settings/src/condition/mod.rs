@@ -5,7 +5,6 @@ mod functions;
 
 use std::{
     collections::HashMap,
-    fmt,
     str::FromStr,
     sync::{Arc, LazyLock},
     time::{Duration, Instant},
@@ -46,7 +45,8 @@ pub struct ConditionError {
 }
 
 /// A CEL expression over `object` that gives true or false.
-#[derive(Clone)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("{source}")]
 pub struct Condition {
     source: String,
     program: Arc<IdedExpr>,
@@ -73,6 +73,26 @@ impl FromStr for EventCondition {
 }
 
 impl Condition {
+    fn parse(source: &str, variables: &[&str]) -> Result<Self, String> {
+        if source.len() > LONGEST {
+            return Err(format!("the condition is over the limit of {LONGEST} bytes: split it into several rules"));
+        }
+        let parser = PrattParser::new().enable_optional_syntax(true).max_recursion_depth(DEEPEST);
+        let mut program = parser.parse(source).map_err(|error| format!("this is not valid CEL: {error}"))?;
+        if !check::fits_within(&mut program, DEEPEST) {
+            return Err(format!("the condition nests over the limit of {DEEPEST} levels: split it into several rules"));
+        }
+        check::names(&mut program, variables, &mut Vec::new())
+            .map_err(|problem| format!("in {source:?}: {problem}"))?;
+        functions::substitute(&mut program);
+        let condition = Self { source: source.to_owned(), program: Arc::new(program) };
+        let sample = serde_json::json!({"metadata": {"name": "", "namespace": ""}, "kind": "", "name": "", "namespace": "", "type": ""});
+        match condition.evaluate(&variables.iter().map(|name| (*name, &sample)).collect::<Vec<_>>()) {
+            Ok(cel::Value::Bool(_)) | Err(_) => Ok(condition),
+            Ok(_) => Err(format!("{source:?} gives neither true nor false: compare it with something")),
+        }
+    }
+
     /// Whether it holds. It does not where it reads a field that the object lacks. Any other failure is an error.
     pub fn holds(&self, object: &Value) -> Result<bool, ConditionError> {
         self.holds_for(&[("object", object)])
@@ -159,39 +179,5 @@ impl FromStr for Condition {
 
     fn from_str(source: &str) -> Result<Self, String> {
         Self::parse(source, &["object"])
-    }
-}
-
-impl Condition {
-    fn parse(source: &str, variables: &[&str]) -> Result<Self, String> {
-        if source.len() > LONGEST {
-            return Err(format!("the condition is over the limit of {LONGEST} bytes: split it into several rules"));
-        }
-        let parser = PrattParser::new().enable_optional_syntax(true).max_recursion_depth(DEEPEST);
-        let mut program = parser.parse(source).map_err(|error| format!("this is not valid CEL: {error}"))?;
-        if !check::fits_within(&mut program, DEEPEST) {
-            return Err(format!("the condition nests over the limit of {DEEPEST} levels: split it into several rules"));
-        }
-        check::names(&mut program, variables, &mut Vec::new())
-            .map_err(|problem| format!("in {source:?}: {problem}"))?;
-        functions::substitute(&mut program);
-        let condition = Self { source: source.to_owned(), program: Arc::new(program) };
-        let sample = serde_json::json!({"metadata": {"name": "", "namespace": ""}, "kind": "", "name": "", "namespace": "", "type": ""});
-        match condition.evaluate(&variables.iter().map(|name| (*name, &sample)).collect::<Vec<_>>()) {
-            Ok(cel::Value::Bool(_)) | Err(_) => Ok(condition),
-            Ok(_) => Err(format!("{source:?} gives neither true nor false: compare it with something")),
-        }
-    }
-}
-
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.source)
-    }
-}
-
-impl fmt::Debug for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.source, f)
     }
 }

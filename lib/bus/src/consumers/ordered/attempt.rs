@@ -12,7 +12,7 @@ use wakeline_service::{Backoff, retry};
 
 use super::backlog::{Backlog, Key};
 use crate::{
-    consumers::{delivery::Verdict, metadata::Pauses, replica::Session},
+    consumers::{FunctionConsumer, Session, Verdict, metadata::Pauses},
     log::{LogError, Message},
 };
 
@@ -58,7 +58,7 @@ pub struct Attempted<'a> {
 pub struct Attempts<'a> {
     session: &'a Session<'a>,
     pub handler: &'a dyn OrderedHandler,
-    backlog: &'a Backlog<'a>,
+    pub backlog: Backlog<'a>,
     /// As they were at the session's start. One that is recorded later is of a dry run beside this replica.
     pauses: Pauses,
     permits: Semaphore,
@@ -67,15 +67,11 @@ pub struct Attempts<'a> {
 }
 
 impl<'a> Attempts<'a> {
-    pub fn new(
-        session: &'a Session<'a>,
-        handler: &'a dyn OrderedHandler,
-        backlog: &'a Backlog<'a>,
-        pauses: Pauses,
-    ) -> Self {
+    pub fn new(session: &'a Session<'a>, handler: &'a dyn OrderedHandler, stored: FunctionConsumer) -> Self {
+        let backlog = Backlog::new(session.consumer, stored.info.config.filter_subjects);
         let concurrency = session.consumer.table.runtime.concurrency;
         let retry_permits = Semaphore::new(concurrency.div_ceil(2));
-        Self { session, handler, backlog, pauses, permits: Semaphore::new(concurrency), retry_permits }
+        Self { session, handler, backlog, pauses: stored.pauses, permits: Semaphore::new(concurrency), retry_permits }
     }
 
     pub async fn run(&'a self, next: Next, previous: Option<Retry<'a>>) -> Attempted<'a> {

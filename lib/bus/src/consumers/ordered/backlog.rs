@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::future::try_join_all;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use wakeline_schemas::{Data, Family, Subject, Topic, token};
 
@@ -79,19 +79,15 @@ impl<'a> Backlog<'a> {
         Self { consumer, filters, record, positions: Mutex::default(), last_save: tokio::sync::Mutex::default() }
     }
 
-    fn positions(&self) -> MutexGuard<'_, Positions> {
-        self.positions.lock()
-    }
-
     /// What the last leader saved, by [`Key::digest`]. The next save replaces it.
     pub async fn load(&self) -> Result<HashMap<String, Position>, LogError> {
         let saved: HashMap<_, _> = self.consumer.log.state_bucket().peek(&self.record).await?.unwrap_or_default();
-        self.positions().version += u64::from(!saved.is_empty());
+        self.positions.lock().version += u64::from(!saved.is_empty());
         Ok(saved)
     }
 
     pub fn set_position(&self, key: &Key, position: Option<Position>) {
-        let mut positions = self.positions();
+        let mut positions = self.positions.lock();
         let previous = match position {
             Some(position) => positions.by_key.insert(key.clone(), position),
             None => positions.by_key.remove(key),
@@ -101,13 +97,13 @@ impl<'a> Backlog<'a> {
 
     /// Saves the positions. A failure costs only repeats after a crash, so deliveries go on.
     pub async fn save(&self) {
-        let wanted = self.positions().version;
+        let wanted = self.positions.lock().version;
         let mut last = self.last_save.lock().await;
         if last.version >= wanted || last.failed_at.is_some_and(|time| time.elapsed() < AFTER_FAILED_SAVE) {
             return;
         }
         let (version, record) = {
-            let Positions { by_key, version } = &*self.positions();
+            let Positions { by_key, version } = &*self.positions.lock();
             (*version, by_key.iter().map(|(key, position)| (key.digest(), *position)).collect::<HashMap<_, _>>())
         };
         match self.consumer.log.state_bucket().put(&self.record, &record, None).await {

@@ -17,7 +17,7 @@ use tokio::time::sleep;
 pub use self::attempt::OrderedHandler;
 use self::{
     attempt::{Attempted, Attempts, Next, Retry},
-    backlog::{Backlog, Key},
+    backlog::Key,
     object_queue::ObjectQueue,
 };
 use super::{
@@ -48,15 +48,15 @@ pub async fn deliver_in_order(session: &Session<'_>, handler: &dyn OrderedHandle
         }
         stored = read().await?;
     }
-    let backlog = Backlog::new(consumer, stored.info.config.filter_subjects);
-    let attempts = Attempts::new(session, handler, &backlog, stored.pauses);
+    let to_recover = stored.info.num_ack_pending;
+    let highest = stored.info.delivered.stream_sequence;
+    let attempts = Attempts::new(session, handler, stored);
     let mut scheduler = Ordered {
         attempts: &attempts,
-        backlog: &backlog,
-        to_recover: stored.info.num_ack_pending,
+        to_recover,
         recovered: BTreeMap::new(),
         consumer_sequence: None,
-        highest: stored.info.delivered.stream_sequence,
+        highest,
         objects: HashMap::new(),
         running: FuturesUnordered::new(),
         held: 0,
@@ -67,7 +67,7 @@ pub async fn deliver_in_order(session: &Session<'_>, handler: &dyn OrderedHandle
     }
     let saving = async {
         loop {
-            backlog.save().await;
+            attempts.backlog.save().await;
             sleep(HEARTBEAT).await;
         }
     };
@@ -79,7 +79,7 @@ pub async fn deliver_in_order(session: &Session<'_>, handler: &dyn OrderedHandle
     drop(scheduler);
     handler.report_retrying(0);
     if result.is_ok() {
-        backlog.save().await;
+        attempts.backlog.save().await;
     }
     result
 }
@@ -92,7 +92,6 @@ struct Held {
 
 struct Ordered<'a> {
     attempts: &'a Attempts<'a>,
-    backlog: &'a Backlog<'a>,
     /// How many deliveries an earlier leader held, until they have come again. Only all of them show what is owed.
     to_recover: usize,
     recovered: BTreeMap<u64, (Key, Held)>,
@@ -177,9 +176,9 @@ impl<'a> Ordered<'a> {
 
     /// Queues what an earlier leader held, and goes on from the positions that it saved.
     async fn finish_recovery(&mut self) -> anyhow::Result<()> {
-        let consumer = self.backlog.consumer;
+        let consumer = self.attempts.backlog.consumer;
         let state = consumer.log.state().await?;
-        let saved = self.backlog.load().await?;
+        let saved = self.attempts.backlog.load().await?;
         self.to_recover = 0;
         let mut keys = Vec::new();
         for (sequence, (key, held)) in std::mem::take(&mut self.recovered) {
@@ -211,14 +210,14 @@ impl<'a> Ordered<'a> {
             return self.start_next(key, None);
         };
         if let Some(skipped) = queue.push(sequence, held, self.held <= USUAL_HELD) {
-            self.backlog.set_position(&key, queue.position());
+            self.attempts.backlog.set_position(&key, queue.position());
             self.acknowledge(vec![skipped]).await;
         }
     }
 
     fn start_next(&mut self, key: Key, retry: Option<Retry<'a>>) {
         let queue = self.objects.get(&key);
-        self.backlog.set_position(&key, queue.and_then(ObjectQueue::position));
+        self.attempts.backlog.set_position(&key, queue.and_then(ObjectQueue::position));
         let Some((Held { delivery, has_payload }, skipped_after)) = queue.and_then(ObjectQueue::front) else {
             self.objects.remove(&key);
             return;
@@ -232,7 +231,7 @@ impl<'a> Ordered<'a> {
     async fn acknowledge(&mut self, released: Vec<Held>) {
         self.held -= released.len();
         for held in released {
-            self.backlog.consumer.log.answer(&held.delivery, AckKind::Ack).await;
+            self.attempts.backlog.consumer.log.answer(&held.delivery, AckKind::Ack).await;
         }
     }
 }
