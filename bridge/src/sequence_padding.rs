@@ -5,14 +5,14 @@
 
 use futures::{StreamExt, TryStreamExt};
 use wakeline_bus::{
-    log::{Log, LogError},
+    log::{Log, Result},
     sources::BRIDGE,
 };
 use wakeline_schemas::{Notice, Padding, Topic};
 
 const AT_ONCE: usize = 256;
 
-pub async fn pad(log: &Log, cluster: &str) -> Result<(), LogError> {
+pub async fn pad(log: &Log, cluster: &str) -> Result<()> {
     let up_to = log.furthest_delivery(cluster).await?;
     let last = log.state().await?.last_sequence;
     if last >= up_to {

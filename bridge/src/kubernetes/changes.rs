@@ -6,7 +6,7 @@ use async_nats::HeaderName;
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 use wakeline_bus::{
-    log::{Latest, LogError, Publication},
+    log::{Latest, LogError, Publication, Result},
     writer::{Comparison, StoredAt, TopicWriter},
 };
 use wakeline_redaction::restated;
@@ -95,7 +95,7 @@ impl Comparison for ObjectComparison<'_> {
         self.previous = event;
     }
 
-    async fn append_changes(&mut self, topic: &mut TopicWriter<'_>) -> Result<(), LogError> {
+    async fn append_changes(&mut self, topic: &mut TopicWriter<'_>) -> Result<()> {
         while let Some(step) = next_step(&self.known, &self.job.observation, self.list.floor) {
             self.append_step(topic, step).await?;
             // What was just stored covers the observation, even in a stream whose sequences have restarted.
@@ -106,7 +106,7 @@ impl Comparison for ObjectComparison<'_> {
 }
 
 impl ObjectComparison<'_> {
-    async fn append_step(&mut self, topic: &mut TopicWriter<'_>, mut step: Step) -> Result<(), LogError> {
+    async fn append_step(&mut self, topic: &mut TopicWriter<'_>, mut step: Step) -> Result<()> {
         let shared = &self.scope.shared;
         let job = self.job;
         let cached = shared.cache.take(self.known.sequence);
@@ -173,7 +173,7 @@ impl ObjectComparison<'_> {
         changes
     }
 
-    async fn republish(&mut self, topic: &mut TopicWriter<'_>, step: Step) -> Result<(), LogError> {
+    async fn republish(&mut self, topic: &mut TopicWriter<'_>, step: Step) -> Result<()> {
         let (previous, _, cluster_uid) = self.previous(&topic.topic).await?;
         let snapshot = Snapshot::of(previous);
         // It keeps its cluster's uid, so that after a rebuild no function takes its deletion for one in the new cluster.
@@ -197,7 +197,7 @@ impl ObjectComparison<'_> {
 
     /// The previous event's object under today's redaction, the patch that takes it there from what was stored, and its
     /// cluster's uid.
-    async fn previous(&mut self, topic: &Topic) -> Result<(ChangeData, Vec<PatchOp>, Option<String>), LogError> {
+    async fn previous(&mut self, topic: &Topic) -> Result<(ChangeData, Vec<PatchOp>, Option<String>)> {
         let log = &self.scope.shared.log;
         let envelope = match self.previous.take() {
             Some(event) => event.envelope,

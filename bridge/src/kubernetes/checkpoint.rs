@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wakeline_bus::{
-    log::{LogError, LogState, Message, Start},
+    log::{LogState, Message, Result, Start},
     sources::checkpoint_key,
     writer::StoredAt,
 };
@@ -86,11 +86,11 @@ fn key(scope: &Scope) -> String {
 }
 
 impl Checkpoint {
-    pub async fn load(scope: &Scope) -> Result<Option<Self>, LogError> {
+    pub async fn load(scope: &Scope) -> Result<Option<Self>> {
         Ok(scope.shared.log.state_bucket().get(&key(scope)).await?.value)
     }
 
-    pub async fn save(&self, scope: &Scope) -> Result<(), LogError> {
+    pub async fn save(&self, scope: &Scope) -> Result<()> {
         scope.shared.log.state_bucket().put(&key(scope), self, None).await.map(drop)
     }
 
@@ -112,7 +112,7 @@ impl Checkpoint {
     /// If the log has lost events that this checkpoint counts on, goes back to before them. True if it did.
     ///
     /// A watcher stores nothing between a loss and this, so no event of its own can have taken the place of a lost one.
-    pub async fn rewind_if_lost(&mut self, scope: &Scope) -> Result<bool, LogError> {
+    pub async fn rewind_if_lost(&mut self, scope: &Scope) -> Result<bool> {
         let own = [scope.subjects(), scope.system_topic().filter()];
         let is_own = |found: &Message| own.iter().any(|filter| Subject::covers(filter, &found.subject));
         let mut is_lost = false;
@@ -147,7 +147,7 @@ impl Checkpoint {
 }
 
 /// The scope's last `synced`.
-pub async fn last_synced(scope: &Scope) -> Result<Option<StoredAt>, LogError> {
+pub async fn last_synced(scope: &Scope) -> Result<Option<StoredAt>> {
     let log = &scope.shared.log;
     // Watchers of single namespaces share the subject.
     let start = if scope.namespace.is_some() { Start::First } else { Start::LastOfEach };

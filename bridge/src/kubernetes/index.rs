@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use wakeline_bus::{
-    log::{Latest, Log, LogError, Message, Start},
+    log::{Latest, Log, Message, Result, Start},
     writer::StoredAt,
 };
 use wakeline_schemas::{Change, Event, Subject, escaping::attribute};
@@ -100,7 +100,7 @@ fn hash(text: &str) -> u64 {
 }
 
 /// Also gives the sequence of the last message that it read.
-pub async fn load(log: &Log, subjects: &str) -> Result<(Index, u64), LogError> {
+pub async fn load(log: &Log, subjects: &str) -> Result<(Index, u64)> {
     let mut index = Index::new();
     let mut unreadable = HashSet::new();
     let mut cursor = log.cursor([subjects], Start::LastOfEach).headers_only();

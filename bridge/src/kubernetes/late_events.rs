@@ -13,7 +13,7 @@ use std::{
 };
 
 use tokio_util::task::AbortOnDropHandle;
-use wakeline_bus::log::{LogError, Start};
+use wakeline_bus::log::{Result, Start};
 use wakeline_service::{Backoff, retry};
 
 use super::{checkpoint::Checkpoint, index::LIST_HEADER, watch_scope::Scope};
@@ -53,7 +53,7 @@ impl LateEventDetector {
     }
 }
 
-async fn finds_one(scope: &Scope, list: &str, checked: &AtomicU64) -> Result<bool, LogError> {
+async fn finds_one(scope: &Scope, list: &str, checked: &AtomicU64) -> Result<bool> {
     let start = Start::Sequence(checked.load(Ordering::Relaxed) + 1);
     let mut cursor = scope.shared.log.cursor([scope.subjects()], start).headers_only();
     while let Some(message) = cursor.next_stored().await? {

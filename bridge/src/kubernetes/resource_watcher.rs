@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use wakeline_bus::{log::LogError, sources::Health};
+use wakeline_bus::{log::Result, sources::Health};
 use wakeline_kubernetes::{ApiError, IdentityError};
 use wakeline_schemas::Notice;
 use wakeline_service::{Backoff, retry};
@@ -83,7 +83,7 @@ impl ResourceWatcher {
         end
     }
 
-    async fn load(scope: &Arc<Scope>) -> Result<Self, LogError> {
+    async fn load(scope: &Arc<Scope>) -> Result<Self> {
         // What an earlier watcher stored may have been redacted otherwise.
         scope.shared.cache.clear();
         let mut checkpoint = Checkpoint::load(scope).await?;

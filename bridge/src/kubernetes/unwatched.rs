@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use wakeline_bus::{
-    log::LogError,
+    log::Result,
     sources::{self, BRIDGE, Stopped},
 };
 use wakeline_kubernetes::Catalog;
@@ -36,7 +36,7 @@ impl LoggedResources {
 }
 
 /// Publishes it once, however often it is called.
-async fn publish_unwatched(shared: &Shared, resource: &Resource, is_served: bool) -> Result<(), LogError> {
+async fn publish_unwatched(shared: &Shared, resource: &Resource, is_served: bool) -> Result<()> {
     let Shared { log, settings, .. } = shared;
     let topic = Topic::system(&settings.cluster, BRIDGE, &resource.full_name());
     let Some(last) = log.last_message(&topic.filter()).await? else { return Ok(()) };
@@ -61,7 +61,7 @@ async fn publish_unwatched(shared: &Shared, resource: &Resource, is_served: bool
     Ok(())
 }
 
-async fn watched_until(shared: &Shared, resource: &Resource) -> Result<Option<Timestamp>, LogError> {
+async fn watched_until(shared: &Shared, resource: &Resource) -> Result<Option<Timestamp>> {
     let bucket = shared.log.state_bucket();
     let cluster = &shared.settings.cluster;
     let name = resource.full_name();

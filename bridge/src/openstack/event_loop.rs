@@ -4,7 +4,7 @@ use tokio::{
     sync::mpsc::UnboundedReceiver,
     time::{Instant, sleep_until},
 };
-use wakeline_bus::log::LogError;
+use wakeline_bus::log::{LogError, Result};
 use wakeline_schemas::Synced;
 use wakeline_service::report_outage;
 
@@ -64,7 +64,7 @@ pub async fn run(
     }
 }
 
-async fn republish_synced(shared: &Shared<'_>, index: &Index<'_>) -> Result<(), LogError> {
+async fn republish_synced(shared: &Shared<'_>, index: &Index<'_>) -> Result<()> {
     if shared.settings.has_broker() && shared.health.is_watching(&shared.health_name("notifications")) {
         let synced = Synced { objects: index.live().count() as u64, ..Synced::default() };
         shared.publish_synced(Feed::Notifications, shared.last_synced(Feed::Notifications).await?, synced).await?;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use strum::VariantArray;
 use wakeline_bus::{
-    log::{LogError, Start},
+    log::{Result, Start},
     writer::StoredAt,
 };
 use wakeline_redaction::Digest;
@@ -40,14 +40,14 @@ pub fn digest(data: &CloudData) -> String {
 }
 
 impl<'a> Index<'a> {
-    pub async fn load(shared: &'a Shared<'a>) -> Result<Self, LogError> {
+    pub async fn load(shared: &'a Shared<'a>) -> Result<Self> {
         let mut index = Self { shared, live: HashMap::new(), secrets: HashMap::new(), indexed: 0 };
         index.catch_up().await?;
         Ok(index)
     }
 
     /// Reads what others have stored: an event from the previous leader can arrive long after a takeover.
-    pub async fn catch_up(&mut self) -> Result<(), LogError> {
+    pub async fn catch_up(&mut self) -> Result<()> {
         let start = if self.indexed == 0 { Start::LastOfEach } else { Start::Sequence(self.indexed + 1) };
         let Shared { log, settings, .. } = self.shared;
         let mut cursor = log.cursor([format!("openstack.{}.>", settings.name())], start).headers_only();
@@ -94,7 +94,7 @@ impl<'a> Index<'a> {
     }
 
     /// Whether the log has exactly what a poll found.
-    pub async fn is_up_to_date(&mut self, observation: &Observation) -> Result<bool, LogError> {
+    pub async fn is_up_to_date(&mut self, observation: &Observation) -> Result<bool> {
         let topic = observation.topic(self.shared.settings.name());
         if self.live.get(&topic).is_some_and(|entry| entry.digest.is_none()) {
             let known = self.state(&topic).await?.map(|(_, data)| digest(&data));
@@ -128,12 +128,12 @@ impl<'a> Index<'a> {
     }
 
     /// Reads a resource's state from the log.
-    pub async fn state(&self, topic: &Topic) -> Result<Option<ResourceState>, LogError> {
+    pub async fn state(&self, topic: &Topic) -> Result<Option<ResourceState>> {
         self.state_as_of(self.shared.log.latest(&topic.filter()).await?.event().as_ref()).await
     }
 
     /// The state in a topic's `last` event. A `noted` holds none, so then it is that of the last other event.
-    pub async fn state_as_of(&self, last: Option<&Event>) -> Result<Option<ResourceState>, LogError> {
+    pub async fn state_as_of(&self, last: Option<&Event>) -> Result<Option<ResourceState>> {
         let state = |event: &Event| event.cloud().map(|(change, data)| (change, data.clone()));
         let Some(last) = last else { return Ok(None) };
         if !matches!(last.cloud(), Some((CloudChange::Noted, _))) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use tokio::time::Instant;
 use wakeline_bus::{
-    log::{LogError, LogState},
+    log::{LogError, LogState, Result},
     sources::HEARTBEAT,
     writer::{StoredAt, Writer},
 };
@@ -37,7 +37,7 @@ struct Known {
 }
 
 impl<'a> NodePlugins<'a> {
-    pub async fn load(writer: &'a Writer, cluster: &'a str, node: &str) -> Result<Self, LogError> {
+    pub async fn load(writer: &'a Writer, cluster: &'a str, node: &str) -> Result<Self> {
         let log = writer.log();
         let subjects = [format!("plugin.{cluster}.{}.*.*.*", token::escape(node))];
         let newest = log.head(&subjects).await?;
@@ -60,7 +60,7 @@ impl<'a> NodePlugins<'a> {
         })
     }
 
-    pub async fn reconcile(&mut self, sockets: &[Observed]) -> Result<(), LogError> {
+    pub async fn reconcile(&mut self, sockets: &[Observed]) -> Result<()> {
         if self.catching_up && sockets.iter().any(|observed| !observed.settled) {
             return Ok(());
         }
@@ -119,12 +119,12 @@ impl<'a> NodePlugins<'a> {
         PluginData { r#type, name, endpoint, versions, identified: true, ..unidentified }
     }
 
-    async fn vanish(&mut self, plugin: PluginData) -> Result<(), LogError> {
+    async fn vanish(&mut self, plugin: PluginData) -> Result<()> {
         let gone = PluginData { state: SocketState::Gone, since: Timestamp::now(), problem: None, ..plugin };
         self.append(PluginChange::Vanished, gone).await
     }
 
-    async fn update(&mut self, old: Option<PluginData>, mut new: PluginData) -> Result<(), LogError> {
+    async fn update(&mut self, old: Option<PluginData>, mut new: PluginData) -> Result<()> {
         if let Some(old) = old {
             let is_recreated = old.socket_id != new.socket_id;
             if !is_recreated && (old.state, &old.versions, &old.endpoint) == (new.state, &new.versions, &new.endpoint) {
@@ -143,7 +143,7 @@ impl<'a> NodePlugins<'a> {
         self.append(change, new).await
     }
 
-    async fn append(&mut self, change: PluginChange, plugin: PluginData) -> Result<(), LogError> {
+    async fn append(&mut self, change: PluginChange, plugin: PluginData) -> Result<()> {
         self.check_for_late_events().await?;
         let mut topic = self.writer.topic(plugin.topic(self.cluster)).await?;
         let subject = topic.topic.subject(change);
@@ -157,11 +157,11 @@ impl<'a> NodePlugins<'a> {
     }
 
     /// An event from the previous agent can arrive after this one has read the log, which it must then read again.
-    async fn check_for_late_events(&self) -> Result<(), LogError> {
+    async fn check_for_late_events(&self) -> Result<()> {
         if self.writer.log().head(&self.subjects).await? > self.newest { Err(LogError::Fenced) } else { Ok(()) }
     }
 
-    async fn heartbeat_and_republish(&mut self) -> Result<(), LogError> {
+    async fn heartbeat_and_republish(&mut self) -> Result<()> {
         let log = self.writer.log();
         let LogState { retention, first_sequence, .. } = self.writer.refresh().await?;
         self.check_for_late_events().await?;

@@ -8,7 +8,7 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use wakeline_service::{Backoff, Part, report_outage};
 
-use crate::log::{Bucket, LEASE_TTL, Log, LogError};
+use crate::log::{Bucket, LEASE_TTL, Log, LogError, Result};
 
 const RENEW_EVERY: Duration = Duration::from_millis(1500);
 const POLL_EVERY: Duration = Duration::from_millis(500);
@@ -45,7 +45,7 @@ struct Claim {
 
 impl Claim {
     /// `None` if another replica holds it.
-    async fn take_or_renew(&self) -> Result<Option<Hold>, LogError> {
+    async fn take_or_renew(&self) -> Result<Option<Hold>> {
         let asked = Instant::now();
         let current = self.bucket.get::<String>(&self.key).await?;
         if current.value.as_ref().is_some_and(|holder| *holder != self.holder) {
@@ -74,7 +74,7 @@ impl Claim {
 
 impl Lease {
     /// Takes the lease, unless another replica holds it.
-    pub async fn try_acquire(log: &Log, key: &str) -> Result<Option<Self>, LogError> {
+    pub async fn try_acquire(log: &Log, key: &str) -> Result<Option<Self>> {
         // The same in every attempt on a connection, so that a claim whose answer was lost is recognised.
         let holder = log.client_name.to_string();
         let claim = Claim { bucket: log.lease_bucket(), key: key.to_owned(), holder };
@@ -117,7 +117,7 @@ impl Lease {
         }
     }
 
-    async fn stand_by(log: &Log, key: &str, ready: &Part) -> Result<Self, LogError> {
+    async fn stand_by(log: &Log, key: &str, ready: &Part) -> Result<Self> {
         tracing::info!(lease = key, "standing by: another replica is active");
         ready.set(true);
         loop {
@@ -143,7 +143,7 @@ impl Lease {
     }
 
     /// Who holds the lease now.
-    pub async fn holder(log: &Log, key: &str) -> Result<Option<String>, LogError> {
+    pub async fn holder(log: &Log, key: &str) -> Result<Option<String>> {
         log.lease_bucket().peek(key).await
     }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wakeline_schemas::{Notice, OPENSTACK, PLUGIN_AGENT, Span, Topic, token};
 
-use crate::log::{Log, LogError};
+use crate::log::{Log, Result};
 
 /// The bridge's component token in `sys` subjects.
 pub const BRIDGE: &str = "bridge";
@@ -74,24 +74,24 @@ pub const HEARTBEAT: Duration = Duration::from_secs(30);
 
 impl Log {
     /// The uid of the cluster that the bridge last published events of under `name`.
-    pub async fn cluster_uid(&self, name: &str) -> Result<Option<String>, LogError> {
+    pub async fn cluster_uid(&self, name: &str) -> Result<Option<String>> {
         let latest = self.latest(&format!("sys.{name}.{BRIDGE}.*.*")).await?;
         Ok(latest.event().and_then(|event| event.envelope.clusteruid))
     }
 
     /// Records that `name` stands for another cluster from here on.
-    pub async fn adopt_cluster(&self, name: &str, uid: &str) -> Result<(), LogError> {
+    pub async fn adopt_cluster(&self, name: &str, uid: &str) -> Result<()> {
         let reason = "The cluster was rebuilt, and adopted under its old name.".to_owned();
         let span = Span { from: None, to: Timestamp::now(), reason, namespace: None };
         self.publish(self.notice(&Topic::system(name, BRIDGE, ""), Notice::Gap, Some(uid), span)).await.map(drop)
     }
 
     /// Records that a node's plugin agent is running, or with `false`, that it is stopping.
-    pub async fn heartbeat(&self, cluster: &str, node: &str, running: bool) -> Result<(), LogError> {
+    pub async fn heartbeat(&self, cluster: &str, node: &str, running: bool) -> Result<()> {
         self.state_bucket().put(&heartbeat_key(cluster, node), &running.then(Timestamp::now), None).await.map(drop)
     }
 
-    pub async fn has_plugin_agent(&self, cluster: &str, node: &str) -> Result<bool, LogError> {
+    pub async fn has_plugin_agent(&self, cluster: &str, node: &str) -> Result<bool> {
         let beat = self.state_bucket().get::<Timestamp>(&heartbeat_key(cluster, node)).await?.value;
         Ok(beat.is_some_and(|time| time + 3 * HEARTBEAT > Timestamp::now()))
     }

@@ -55,7 +55,8 @@ impl FromStr for LabelValue {
 }
 
 /// What a taint does to Pods that do not tolerate it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, strum::EnumString)]
+#[strum(ascii_case_insensitive, parse_err_ty = String, parse_err_fn = no_effect)]
 pub enum TaintEffect {
     NoSchedule,
     PreferNoSchedule,
@@ -63,13 +64,6 @@ pub enum TaintEffect {
 }
 text_setting!(TaintEffect, "`NoSchedule`, `PreferNoSchedule` or `NoExecute`");
 
-impl FromStr for TaintEffect {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute]
-            .into_iter()
-            .find(|effect| effect.to_string().eq_ignore_ascii_case(text))
-            .ok_or_else(|| format!("{text:?} is not an effect: use `NoSchedule`, `PreferNoSchedule` or `NoExecute`"))
-    }
+fn no_effect(text: &str) -> String {
+    format!("{text:?} is not an effect: use `NoSchedule`, `PreferNoSchedule` or `NoExecute`")
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use wakeline_schemas::{Cause, Envelope, Event, Notice, Outcome, OutcomeData, Retry, Topic, token};
 use wakeline_settings::FORWARDER;
 
-use crate::log::{Fence, Log, LogError, Start};
+use crate::log::{Fence, Log, Result, Start};
 
 /// An event that a function or route gave up on.
 #[derive(Clone, Debug)]
@@ -24,7 +24,7 @@ pub struct DeadLetter {
 
 impl Log {
     /// The open dead letters of a cluster, oldest first: of one function, or of all.
-    pub async fn dead_letters(&self, cluster: &str, function: Option<&str>) -> Result<Vec<DeadLetter>, LogError> {
+    pub async fn dead_letters(&self, cluster: &str, function: Option<&str>) -> Result<Vec<DeadLetter>> {
         let index = DeadLetterIndex::default();
         let mut cursor = self.cursor(DeadLetterIndex::filters(cluster, function), Start::LastOfEach);
         while let Some(message) = cursor.next_stored().await? {
@@ -41,7 +41,7 @@ impl Log {
     }
 
     /// A function has one dead letter for each target. A route owes its receiver each event, so it has one for each.
-    async fn route_dead_letters(&self, cluster: &str) -> Result<Vec<DeadLetter>, LogError> {
+    async fn route_dead_letters(&self, cluster: &str) -> Result<Vec<DeadLetter>> {
         let mut open = HashMap::new();
         let mut cursor = self.cursor(DeadLetterIndex::filters(cluster, Some(FORWARDER)), Start::First);
         while let Some(message) = cursor.next_stored().await? {
@@ -71,7 +71,7 @@ impl DeadLetter {
     }
 
     /// Asks its function to handle the causing event again.
-    pub async fn retry(&self, log: &Log) -> Result<(), LogError> {
+    pub async fn retry(&self, log: &Log) -> Result<()> {
         let retry = Retry { target: self.data.target.clone(), cause: self.data.cause.clone() };
         let topic =
             Topic::system(&self.topic.origin, &self.data.function, self.data.target.as_route().unwrap_or_default());
@@ -79,7 +79,7 @@ impl DeadLetter {
     }
 
     /// Publishes its `resolved` outcome.
-    pub async fn resolve(&self, log: &Log, reason: &str) -> Result<(), LogError> {
+    pub async fn resolve(&self, log: &Log, reason: &str) -> Result<()> {
         let subject = self.topic.subject(Outcome::Resolved);
         let data = OutcomeData { reason: reason.to_owned(), actions: Vec::new(), ..self.data.clone() };
         let id = token::digest(format!("{subject} {}", self.sequence));
@@ -88,7 +88,7 @@ impl DeadLetter {
     }
 
     /// A reader of each subject's last message misses its `resolved` if that of an earlier dead letter landed later.
-    async fn is_resolved(&self, log: &Log) -> Result<bool, LogError> {
+    async fn is_resolved(&self, log: &Log) -> Result<bool> {
         let mut cursor =
             log.cursor([self.topic.subject(Outcome::Resolved).to_string()], Start::Sequence(self.sequence));
         while let Some(message) = cursor.next_stored().await? {
@@ -119,7 +119,7 @@ impl DeadLetterIndex {
     }
 
     /// Applies a `failed` or `resolved` outcome.
-    pub async fn update(&self, log: &Log, event: &Event) -> Result<(), LogError> {
+    pub async fn update(&self, log: &Log, event: &Event) -> Result<()> {
         let of_function = event.outcome().filter(|(_, data)| data.target.as_route().is_none());
         let Some((outcome @ (Outcome::Failed | Outcome::Resolved), data)) = of_function else { return Ok(()) };
         let target = event.topic();
@@ -169,13 +169,7 @@ pub struct RouteDeadLetters {
 
 impl RouteDeadLetters {
     /// The dead letter that a `retry` event of `cluster` names, if it is still open. `asked_at` is that event's sequence.
-    pub async fn find(
-        &mut self,
-        log: &Log,
-        cluster: &str,
-        retry: &Retry,
-        asked_at: u64,
-    ) -> Result<Option<DeadLetter>, LogError> {
+    pub async fn find(&mut self, log: &Log, cluster: &str, retry: &Retry, asked_at: u64) -> Result<Option<DeadLetter>> {
         if self.read_at < asked_at {
             let read_at = log.state().await?.last_sequence;
             let all = log.route_dead_letters(cluster).await?.into_iter();

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use async_nats::jetstream::AckKind;
 use async_trait::async_trait;
+use futures::{StreamExt, stream::FuturesUnordered};
 use tokio_util::sync::CancellationToken;
 use wakeline_service::Backoff;
 
 use super::metadata::ACK_WAIT;
-use crate::log::{Batches, Delivery, Log, LogError, Pull};
+use crate::log::{Batches, Delivery, Log, Pull, Result};
 
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(ACK_WAIT.as_secs() / 3);
 
@@ -29,21 +30,19 @@ pub(super) trait Scheduler: Send {
     const BATCHES: Batches;
     /// Whether a failed pull ends the loop, because later deliveries could overtake one that it lost.
     const KEEPS_ORDER: bool;
-    /// What a handler's run ends with.
-    type Finished: Send;
+    /// One run of a handler.
+    type Run: Future<Output: Send> + Send;
 
     fn wants_more(&self, pull: &Pull) -> bool;
-    fn is_idle(&self) -> bool;
+    fn running(&mut self) -> &mut FuturesUnordered<Self::Run>;
     /// `None` means that the server has had nothing to deliver for a while.
     async fn accept(&mut self, delivery: Option<Delivery>) -> anyhow::Result<()>;
-    /// Drives the handlers until one ends. Safe to cancel.
-    async fn next_finished(&mut self) -> Option<Self::Finished>;
-    async fn settle(&mut self, finished: Self::Finished);
+    async fn settle(&mut self, finished: <Self::Run as Future>::Output);
     /// Called at each [`HEARTBEAT`]. Gives the deliveries that are not acknowledged yet.
     fn heartbeat(&mut self) -> Vec<&Delivery>;
 }
 
-/// Pulls until `ended`, and returns once the scheduler is idle after that.
+/// Pulls until `ended`, and returns once no handler runs after that.
 pub(super) async fn run<S: Scheduler>(
     log: &Log,
     consumer: &str,
@@ -53,7 +52,7 @@ pub(super) async fn run<S: Scheduler>(
     let mut pull = Some(Pull::new(log, consumer, S::BATCHES).await?);
     let mut heartbeat = tokio::time::interval(HEARTBEAT);
     let mut ended = std::pin::pin!(ended.cancelled());
-    while pull.is_some() || !scheduler.is_idle() {
+    while pull.is_some() || !scheduler.running().is_empty() {
         let wants_more = pull.as_ref().is_some_and(|pull| scheduler.wants_more(pull));
         tokio::select! {
             biased;
@@ -65,14 +64,14 @@ pub(super) async fn run<S: Scheduler>(
             _ = heartbeat.tick() => for delivery in scheduler.heartbeat() {
                 log.answer(delivery, AckKind::Progress).await;
             },
-            Some(finished) = scheduler.next_finished() => scheduler.settle(finished).await,
+            Some(finished) = scheduler.running().next() => scheduler.settle(finished).await,
             pulled = next(&mut pull, S::KEEPS_ORDER), if wants_more => scheduler.accept(pulled?).await?,
         }
     }
     Ok(())
 }
 
-async fn next(pull: &mut Option<Pull>, keeps_order: bool) -> Result<Option<Delivery>, LogError> {
+async fn next(pull: &mut Option<Pull>, keeps_order: bool) -> Result<Option<Delivery>> {
     let Some(pull) = pull else { return Ok(None) };
     loop {
         match pull.next().await {

@@ -12,7 +12,7 @@ use super::{
     metadata::{FunctionConsumer, Progress, progress_key},
     registration::{Consumer, Gap},
 };
-use crate::log::{Log, LogError};
+use crate::log::{Log, LogError, Result};
 
 const RECORD_EVERY: Duration = Duration::from_secs(30);
 
@@ -26,7 +26,7 @@ fn done(stored: &FunctionConsumer, recorded: Option<u64>) -> u64 {
 
 impl Consumer {
     /// Publishes one `gap` if the log has dropped events that the consumer had yet to get, and records its progress.
-    pub(super) async fn check_for_gap(&self, stored: &FunctionConsumer) -> Result<(), LogError> {
+    pub(super) async fn check_for_gap(&self, stored: &FunctionConsumer) -> Result<()> {
         let bucket = self.log.state_bucket();
         let key = progress_key(&self.name);
         let (progress, state) = tokio::try_join!(bucket.get::<Progress>(&key), self.log.state())?;
@@ -45,7 +45,7 @@ impl Consumer {
     }
 
     /// Publishes a `gap` if the log has dropped `sequence`, unless it has dropped nothing since the last such `gap`.
-    pub(super) async fn check_for_gap_at(&self, sequence: u64) -> Result<(), LogError> {
+    pub(super) async fn check_for_gap_at(&self, sequence: u64) -> Result<()> {
         let first = self.log.state().await?.first_sequence;
         if sequence < first && self.first_at_last_gap.swap(first, Ordering::Relaxed) != first {
             retry(|| self.publish_gap(Gap::Expired, None)).await;
@@ -74,7 +74,7 @@ impl Log {
         }
     }
 
-    async fn record_idle_progress(&self, cluster: &str, sequence: u64) -> Result<(), LogError> {
+    async fn record_idle_progress(&self, cluster: &str, sequence: u64) -> Result<()> {
         let consumers = self.function_consumers(cluster).await?;
         // Read afterwards, since a message that expires also ends a consumer's lag.
         let first_sequence = self.state().await?.first_sequence;

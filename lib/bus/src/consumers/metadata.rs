@@ -9,7 +9,7 @@ use serde_json::json;
 use wakeline_schemas::{Family, Notice, Subject};
 use wakeline_settings::DRY_RUN_SUFFIX;
 
-use crate::log::{CURSOR_CONSUMER_PREFIX, Log, LogError, Message};
+use crate::log::{CURSOR_CONSUMER_PREFIX, Log, LogError, Message, Result};
 
 const REGISTRATION: &str = "wakeline.io/registration";
 const PAUSES: &str = "wakeline.io/pauses";
@@ -149,19 +149,19 @@ fn cluster_of(consumer: &str) -> Option<&str> {
 }
 
 impl Log {
-    async fn consumer_info(&self, name: &str) -> Result<Info, LogError> {
+    async fn consumer_info(&self, name: &str) -> Result<Info> {
         self.api(format!("CONSUMER.INFO.{}.{name}", self.stream_name()), ()).await
     }
 
     /// The consumer of that name, if it exists and is a function's.
-    pub async fn function_consumer(&self, name: &str) -> Result<Option<FunctionConsumer>, LogError> {
+    pub async fn function_consumer(&self, name: &str) -> Result<Option<FunctionConsumer>> {
         match self.consumer_info(name).await {
             Err(LogError::NoConsumer) => Ok(None),
             info => Ok(FunctionConsumer::of(info?)),
         }
     }
 
-    async fn consumer_names(&self) -> Result<Vec<String>, LogError> {
+    async fn consumer_names(&self) -> Result<Vec<String>> {
         #[derive(Deserialize)]
         struct Page {
             total: usize,
@@ -181,7 +181,7 @@ impl Log {
     }
 
     /// The last sequence that any durable consumer has been given. Only this cluster's functions must answer.
-    pub async fn furthest_delivery(&self, cluster: &str) -> Result<u64, LogError> {
+    pub async fn furthest_delivery(&self, cluster: &str) -> Result<u64> {
         let own = self.function_consumers(cluster).await?;
         let names = self.consumer_names().await?;
         let is_cursor = |name: &str| cluster_of(name).is_none() && name.starts_with(CURSOR_CONSUMER_PREFIX);
@@ -193,7 +193,7 @@ impl Log {
     }
 
     /// The consumers of all functions of a cluster, or with `*` of every one.
-    pub async fn function_consumers(&self, cluster: &str) -> Result<Vec<FunctionConsumer>, LogError> {
+    pub async fn function_consumers(&self, cluster: &str) -> Result<Vec<FunctionConsumer>> {
         let mut found = Vec::new();
         for name in self.consumer_names().await? {
             if cluster_of(&name).is_some_and(|own| cluster == "*" || own == cluster) {
@@ -210,7 +210,7 @@ impl Log {
         filters: &[String],
         record: &Registration,
         pauses: &Pauses,
-    ) -> Result<(), LogError> {
+    ) -> Result<()> {
         let stream = self.stream_name();
         let config = json!({
             "durable_name": name,
@@ -226,7 +226,7 @@ impl Log {
         self.api(format!("CONSUMER.CREATE.{stream}.{name}"), request).await.map(|_: IgnoredAny| ())
     }
 
-    pub async fn delete_consumer(&self, name: &str) -> Result<(), LogError> {
+    pub async fn delete_consumer(&self, name: &str) -> Result<()> {
         self.api(format!("CONSUMER.DELETE.{}.{name}", self.stream_name()), ()).await.map(|_: IgnoredAny| ())
     }
 }

@@ -10,14 +10,14 @@ use super::{
     metadata::{FunctionConsumer, Pause, Pauses},
     registration::{Consumer, Gap, Kind, Registered},
 };
-use crate::log::{Log, LogError, Start};
+use crate::log::{Log, Result, Start};
 
 /// A function that is scaled to zero starts within this time of an event, also while someone tries a dry run.
 const SCALES_UP_WITHIN: SignedDuration = SignedDuration::from_mins(2);
 
 impl Log {
     /// Records that the settings lack this live function from now on.
-    pub async fn pause_consumer(&self, consumer: &FunctionConsumer) -> Result<(), LogError> {
+    pub async fn pause_consumer(&self, consumer: &FunctionConsumer) -> Result<()> {
         if consumer.pauses.is_paused() {
             return Ok(());
         }
@@ -26,7 +26,7 @@ impl Log {
     }
 
     /// The time of the consumer's first message that `pause` covers and no earlier one does.
-    async fn first_left_out(&self, consumer: &FunctionConsumer, pause: &Pause) -> Result<Option<Timestamp>, LogError> {
+    async fn first_left_out(&self, consumer: &FunctionConsumer, pause: &Pause) -> Result<Option<Timestamp>> {
         let mut cursor = self.cursor(self.filters_of(consumer), Start::Sequence(pause.after + 1)).headers_only();
         while let Some(message) = cursor.next_stored().await?.filter(|message| !pause.is_over_at(message)) {
             if pause.covers(&message) && !consumer.pauses.covers(&message) {
@@ -37,7 +37,7 @@ impl Log {
     }
 
     /// Reads the consumer again, so as not to put back settings that were replaced meanwhile.
-    pub(super) async fn update_pauses(&self, name: &str, change: impl FnOnce(&mut Pauses)) -> Result<(), LogError> {
+    pub(super) async fn update_pauses(&self, name: &str, change: impl FnOnce(&mut Pauses)) -> Result<()> {
         let Some(mut consumer) = self.function_consumer(name).await? else { return Ok(()) };
         change(&mut consumer.pauses);
         self.store_consumer(name, &self.filters_of(&consumer), &consumer.registration, &consumer.pauses).await
@@ -52,14 +52,14 @@ impl Log {
 
 impl Consumer {
     /// Creates or updates the consumer, and ends its pause. `filters` select the events that it works on.
-    pub async fn register(&self, filters: Vec<String>) -> Result<Registered, LogError> {
+    pub async fn register(&self, filters: Vec<String>) -> Result<Registered> {
         let registered = self.store_settings(filters).await?;
         self.resume().await?;
         Ok(registered)
     }
 
     /// Ends a pause, and gives the stored consumer. Publishes a `gap` first if the pause leaves events out.
-    pub(super) async fn resume(&self) -> Result<Option<FunctionConsumer>, LogError> {
+    pub(super) async fn resume(&self) -> Result<Option<FunctionConsumer>> {
         let Some(mut stored) = self.stored().await? else { return Ok(None) };
         let mut pauses = Pauses { current: None, ended: stored.pauses.ended.clone() };
         pauses.ended.retain(|pause| pause.through > stored.info.ack_floor.stream_sequence);
@@ -80,7 +80,7 @@ impl Consumer {
         Ok(Some(stored))
     }
 
-    async fn ending_pauses(&self, live: &FunctionConsumer) -> Result<Vec<Pause>, LogError> {
+    async fn ending_pauses(&self, live: &FunctionConsumer) -> Result<Vec<Pause>> {
         // The forwarder pulls for a function that has a `url`, whether or not a replica of the function runs.
         let replicas_pull = matches!(self.kind, Kind::Route { .. }) || self.table.runtime.url.is_none();
         if live.registration.dry_run || live.lag() == 0 || (replicas_pull && live.info.num_waiting > 0) {

@@ -7,7 +7,7 @@ use wakeline_schemas::{Notice, Resync, Span, Subject, Topic};
 use wakeline_settings::FunctionTable;
 
 use super::metadata::{FunctionConsumer, Need, Progress, Registration, progress_key};
-use crate::log::{Log, LogError};
+use crate::log::{Log, Result};
 
 /// The durable consumer of a function or route, as this program's settings describe it.
 pub struct Consumer {
@@ -72,12 +72,12 @@ impl Consumer {
         }
     }
 
-    pub(super) async fn stored(&self) -> Result<Option<FunctionConsumer>, LogError> {
+    pub(super) async fn stored(&self) -> Result<Option<FunctionConsumer>> {
         self.log.function_consumer(&self.name).await
     }
 
     /// The stored consumer, if these settings are in force.
-    pub async fn in_force(&self) -> Result<Option<FunctionConsumer>, LogError> {
+    pub async fn in_force(&self) -> Result<Option<FunctionConsumer>> {
         Ok(self.stored().await?.filter(|stored| stored.registration.settings == self.settings))
     }
 
@@ -87,7 +87,7 @@ impl Consumer {
     }
 
     /// Safe to repeat, also after a crash halfway.
-    pub(super) async fn store_settings(&self, mut filters: Vec<String>) -> Result<Registered, LogError> {
+    pub(super) async fn store_settings(&self, mut filters: Vec<String>) -> Result<Registered> {
         let Self { log, name, .. } = self;
         match self.kind {
             Kind::Function => filters.extend([self.filter(Notice::Resync), self.filter(Notice::Retry)]),
@@ -127,19 +127,19 @@ impl Consumer {
     }
 
     /// Keeps the pauses on record.
-    async fn put(&self, filters: &[String], registration: &Registration) -> Result<(), LogError> {
+    async fn put(&self, filters: &[String], registration: &Registration) -> Result<()> {
         let pauses = self.stored().await?.map(|stored| stored.pauses).unwrap_or_default();
         self.log.store_consumer(&self.name, filters, registration, &pauses).await
     }
 
     /// Asks the function to sweep all existing objects. `settings` is the hash of those that it is for.
-    pub async fn request_resync(&self, settings: &str, reason: &str) -> Result<(), LogError> {
+    pub async fn request_resync(&self, settings: &str, reason: &str) -> Result<()> {
         let resync = Resync { settings: settings.to_owned(), reason: reason.to_owned() };
         self.log.publish(self.log.notice(&self.topic(), Notice::Resync, None, resync)).await.map(drop)
     }
 
     /// Announces that the events since `from` are not handled. A function then starts from the present state.
-    pub(super) async fn publish_gap(&self, gap: Gap, from: Option<Timestamp>) -> Result<(), LogError> {
+    pub(super) async fn publish_gap(&self, gap: Gap, from: Option<Timestamp>) -> Result<()> {
         let reason = match (gap, &self.kind) {
             (Gap::Expired, Kind::Function) => "The log dropped events before the function got them.",
             (Gap::Expired, Kind::Route { .. }) => "The log dropped events before the route had delivered them.",

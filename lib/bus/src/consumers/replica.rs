@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::OptionFuture;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, timeout},
@@ -78,16 +79,7 @@ impl Session<'_> {
 
     /// Returns once the session's lease is known to hold, if it has one.
     pub async fn lease_confirmed(&self) {
-        if let Some(lease) = &self.lease {
-            lease.confirmed().await;
-        }
-    }
-
-    async fn lease_lost(&self) {
-        match &self.lease {
-            Some(lease) => lease.lost().await,
-            None => std::future::pending().await,
-        }
+        OptionFuture::from(self.lease.as_ref().map(LeaseGuard::confirmed)).await;
     }
 }
 
@@ -185,7 +177,7 @@ impl<'a> Replica<'a> {
         let result = tokio::select! {
             result = worker.work(&session) => result,
             never = monitoring => never,
-            () = session.lease_lost() => return Ok(()),
+            Some(()) = OptionFuture::from(session.lease.as_ref().map(LeaseGuard::lost)) => return Ok(()),
         };
         if result.is_ok() {
             // Sends the last acknowledgements before the program exits.

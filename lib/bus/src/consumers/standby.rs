@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use wakeline_service::Part;
 
 use super::{metadata::FunctionConsumer, registration::Consumer};
-use crate::log::LogError;
+use crate::log::Result;
 
 /// A third of the time for which the lease bucket keeps a key.
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
@@ -50,7 +50,7 @@ impl<'a> Standby<'a> {
     }
 
     /// Waits until this replica may work, and gives the stored consumer. That may still have other settings.
-    pub async fn wait(&mut self, ready: &Part) -> Result<Option<FunctionConsumer>, LogError> {
+    pub async fn wait(&mut self, ready: &Part) -> Result<Option<FunctionConsumer>> {
         let Consumer { name, settings, .. } = self.consumer;
         let mut last_seen = Instant::now();
         let mut reported = None;
@@ -87,7 +87,7 @@ impl<'a> Standby<'a> {
         }
     }
 
-    async fn is_running(&self, settings: &str) -> Result<bool, LogError> {
+    async fn is_running(&self, settings: &str) -> Result<bool> {
         let key = heartbeat_key(self.consumer, settings);
         // The hash is empty while other settings are being registered.
         Ok(!settings.is_empty() && self.consumer.log.lease_bucket().peek::<bool>(&key).await?.is_some())

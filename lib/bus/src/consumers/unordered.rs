@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use async_nats::jetstream::AckKind;
 use async_trait::async_trait;
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures::{FutureExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use wakeline_schemas::{Subject, Topic};
@@ -63,17 +63,17 @@ impl Unordered<'_> {
 }
 
 #[async_trait]
-impl Scheduler for Unordered<'_> {
+impl<'a> Scheduler for Unordered<'a> {
     const BATCHES: Batches = Batches::Of(128);
     const KEEPS_ORDER: bool = false;
-    type Finished = (u64, Verdict);
+    type Run = Handling<'a>;
 
     fn wants_more(&self, _: &Pull) -> bool {
         self.in_flight.len() < MAX_IN_FLIGHT.min(USUAL_IN_FLIGHT + self.slow.values().sum::<usize>())
     }
 
-    fn is_idle(&self) -> bool {
-        self.running.is_empty()
+    fn running(&mut self) -> &mut FuturesUnordered<Self::Run> {
+        &mut self.running
     }
 
     async fn accept(&mut self, delivery: Option<Delivery>) -> anyhow::Result<()> {
@@ -87,11 +87,7 @@ impl Scheduler for Unordered<'_> {
         Ok(())
     }
 
-    async fn next_finished(&mut self) -> Option<Self::Finished> {
-        self.running.next().await
-    }
-
-    async fn settle(&mut self, (sequence, verdict): Self::Finished) {
+    async fn settle(&mut self, (sequence, verdict): (u64, Verdict)) {
         let Some((delivery, _)) = self.in_flight.remove(&sequence) else { return };
         if let Some(count) = self.slow_count(&delivery) {
             *count -= 1;

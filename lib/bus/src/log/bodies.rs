@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_nats::jetstream::object_store::{GetErrorKind, ObjectStore};
 use tokio::io::AsyncReadExt;
 
-use super::{Log, LogError};
+use super::{Log, LogError, Result};
 
 /// Far above the largest object that an API server stores. It bounds what a forged `dataref` can cost.
 const LARGEST_BODY: u64 = 64 << 20;
@@ -15,7 +15,7 @@ fn unavailable(error: impl std::fmt::Display) -> LogError {
     LogError::Unavailable(format!("the object store failed: {error}"))
 }
 
-async fn transfer<T>(request: impl Future<Output = Result<T, impl std::fmt::Display>>) -> Result<(), LogError> {
+async fn transfer<T>(request: impl Future<Output = Result<T, impl std::fmt::Display>>) -> Result<()> {
     tokio::time::timeout(TRANSFER_TIMEOUT, request).await.map_err(unavailable)?.map(drop).map_err(unavailable)
 }
 
@@ -29,14 +29,14 @@ impl Log {
     }
 
     /// `None` if it has been deleted.
-    async fn bodies(&self) -> Result<Option<ObjectStore>, LogError> {
+    async fn bodies(&self) -> Result<Option<ObjectStore>> {
         match self.jetstream.get_object_store(self.bodies_name()).await {
             Err(_) if self.is_missing(&format!("OBJ_{}", self.bodies_name())).await? => Ok(None),
             found => found.map(Some).map_err(unavailable),
         }
     }
 
-    pub(super) async fn put_body(&self, name: &str, mut body: &[u8]) -> Result<(), LogError> {
+    pub(super) async fn put_body(&self, name: &str, mut body: &[u8]) -> Result<()> {
         let Some(bodies) = self.bodies().await? else {
             self.create_missing().await.map_err(unavailable)?;
             return Err(unavailable("it was deleted, and is made anew"));
@@ -49,7 +49,7 @@ impl Log {
     }
 
     /// The body that a `dataref` names, unless it is gone or not in this log's store.
-    pub async fn body(&self, reference: &str) -> Result<Option<Vec<u8>>, LogError> {
+    pub async fn body(&self, reference: &str) -> Result<Option<Vec<u8>>> {
         let Some(name) = reference.strip_prefix(&self.body_reference("")) else { return Ok(None) };
         let Some(bodies) = self.bodies().await? else { return Ok(None) };
         let object = match bodies.get(name).await {

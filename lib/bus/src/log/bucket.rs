@@ -6,7 +6,7 @@ use async_nats::{HeaderMap, HeaderValue, header};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{Log, LogError};
+use super::{Log, LogError, Result};
 
 #[derive(Clone)]
 pub struct Bucket {
@@ -34,7 +34,7 @@ impl Log {
 }
 
 impl Bucket {
-    pub async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Versioned<T>, LogError> {
+    pub async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Versioned<T>> {
         let query = json!({"last_by_subj": self.subject(key)});
         // A lease is read before it is written, and a clustered server with a full disk turns JetStream off.
         let found = match self.log.observe("", self.log.get(&format!("KV_{}", self.name), query).await) {
@@ -48,7 +48,7 @@ impl Bucket {
     }
 
     /// For those who only look on: a bucket that is gone holds nothing.
-    pub async fn peek<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, LogError> {
+    pub async fn peek<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         match self.get(key).await {
             Err(LogError::NoStream(_)) => Ok(None),
             found => Ok(found?.value),
@@ -56,7 +56,7 @@ impl Bucket {
     }
 
     /// Writes, if the key is still at `revision` where one is given. Gives the new revision.
-    pub async fn put(&self, key: &str, value: &impl Serialize, revision: Option<u64>) -> Result<u64, LogError> {
+    pub async fn put(&self, key: &str, value: &impl Serialize, revision: Option<u64>) -> Result<u64> {
         let mut headers = HeaderMap::new();
         if let Some(revision) = revision {
             headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, HeaderValue::from(revision));

@@ -94,17 +94,22 @@ impl Log {
         Ok(log)
     }
 
+    /// Connects, waiting for a server that is not up yet.
+    pub async fn connect_with_retry(settings: &Settings, program: &str) -> Result<Self, ConnectError> {
+        let mut backoff = Backoff::default();
+        loop {
+            match Self::connect(settings, program).await {
+                Err(error @ ConnectError::Unreachable { .. }) => backoff.after(error.to_string()).await,
+                other => return other,
+            }
+        }
+    }
+
     /// Opens the program's probes, and waits until the log is there. `None` if asked to stop meanwhile.
     pub async fn start(program: &Program, name: &str) -> anyhow::Result<Option<Self>> {
         program.start_telemetry(name).await?;
         let connecting = async {
-            let mut backoff = Backoff::default();
-            let log = loop {
-                match Self::connect(&program.settings, name).await {
-                    Err(error @ ConnectError::Unreachable { .. }) => backoff.after(error.to_string()).await,
-                    connected => break connected?,
-                }
-            };
+            let log = Self::connect_with_retry(&program.settings, name).await?;
             log.create_missing_with_retry().await?;
             let probed = log.clone();
             program.readiness.set_nats_check(move || probed.waiting_for());

@@ -15,7 +15,7 @@ use serde_json::json;
 use wakeline_schemas::Event;
 use wakeline_service::Backoff;
 
-use super::{Batches, Log, LogError, Message, Pull, REQUEST_TIMEOUT};
+use super::{Batches, Log, LogError, Message, Pull, REQUEST_TIMEOUT, Result};
 
 /// Outages in a row that a cursor retries before it reports one.
 const RETRIES: u32 = 4;
@@ -81,13 +81,13 @@ impl Log {
     }
 
     /// The sequence of the last message that matches any of `filters`, or 0.
-    pub async fn head(&self, filters: &[String]) -> Result<u64, LogError> {
+    pub async fn head(&self, filters: &[String]) -> Result<u64> {
         let last = futures::future::try_join_all(filters.iter().map(|filter| self.last_message(filter))).await?;
         Ok(last.iter().flatten().map(|message| message.sequence).max().unwrap_or(0))
     }
 
     /// The event of `message`, or where it is junk, the latest event of its topic.
-    pub async fn state_at(&self, message: &Message) -> Result<Option<Event>, LogError> {
+    pub async fn state_at(&self, message: &Message) -> Result<Option<Event>> {
         match (self.open_or_set_aside(message).await?, message.subject.parse::<wakeline_schemas::Subject>()) {
             (None, Ok(subject)) => Ok(self.latest(&subject.topic.filter()).await?.event()),
             (event, _) => Ok(event),
@@ -120,7 +120,7 @@ impl Cursor {
     }
 
     /// The next message, however long it takes to come. Safe to cancel.
-    pub async fn next(&mut self) -> Result<Message, LogError> {
+    pub async fn next(&mut self) -> Result<Message> {
         loop {
             if let Some(message) = self.advance().await? {
                 return Ok(message);
@@ -129,7 +129,7 @@ impl Cursor {
     }
 
     /// The next of the messages that were stored when this was first called.
-    pub async fn next_stored(&mut self) -> Result<Option<Message>, LogError> {
+    pub async fn next_stored(&mut self) -> Result<Option<Message>> {
         loop {
             let end = match self.end {
                 Some(end) => end,
@@ -153,7 +153,7 @@ impl Cursor {
 
     /// Like [`Self::next`], for keeping state: the last event given for a topic is its latest, even where junk on one
     /// of its subjects hides that. `None` stands for a message that tells nothing.
-    pub async fn next_change(&mut self) -> Result<Option<Event>, LogError> {
+    pub async fn next_change(&mut self) -> Result<Option<Event>> {
         let message = match self.unopened.take() {
             Some(message) => message,
             None if self.caught_up => self.next().await?,
@@ -165,7 +165,7 @@ impl Cursor {
         self.log.state_at(&message).await.inspect_err(|_| self.unopened = Some(message))
     }
 
-    async fn stored_end(&self) -> Result<u64, LogError> {
+    async fn stored_end(&self) -> Result<u64> {
         let head = self.log.head(&self.filters).await?;
         let before_start = match self.start {
             Start::Sequence(first) => head < first,
@@ -175,7 +175,7 @@ impl Cursor {
         Ok(if before_start { 0 } else { head })
     }
 
-    async fn advance(&mut self) -> Result<Option<Message>, LogError> {
+    async fn advance(&mut self) -> Result<Option<Message>> {
         let mut backoff = Backoff::default();
         for _ in 0..RETRIES {
             match self.pull().await {
@@ -186,7 +186,7 @@ impl Cursor {
         self.pull().await
     }
 
-    async fn pull(&mut self) -> Result<Option<Message>, LogError> {
+    async fn pull(&mut self) -> Result<Option<Message>> {
         let consumer = match &mut self.consumer {
             Some(consumer) => consumer,
             None => {
@@ -214,7 +214,7 @@ impl Cursor {
         Err(problem)
     }
 
-    async fn create_consumer(&mut self) -> Result<Consumer, LogError> {
+    async fn create_consumer(&mut self) -> Result<Consumer> {
         let id = self.log.state().await?.id;
         if *self.stream_id.get_or_insert_with(|| id.clone()) != id
             || self.log.has_lost(self.position, |found| found.time == self.position_time).await?

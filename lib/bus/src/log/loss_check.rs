@@ -13,7 +13,7 @@ use futures::{
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::watch, time::Instant};
 
-use super::{Log, LogError, Message};
+use super::{Log, LogError, Message, Result};
 
 /// The restart of a server that this client is not connected to, or an election, takes longer than this.
 const INTERRUPTION: Duration = Duration::from_millis(500);
@@ -21,7 +21,7 @@ const INTERRUPTION: Duration = Duration::from_millis(500);
 pub(super) struct LossCheck(Mutex<Acks>);
 
 /// A future that any waiter can drive. With a lock, a writer that is not being polled would block all others.
-type Check = Shared<BoxFuture<'static, Result<bool, LogError>>>;
+type Check = Shared<BoxFuture<'static, Result<bool>>>;
 
 /// A stored message's sequence and payload.
 type Ack = (u64, Bytes);
@@ -50,7 +50,7 @@ impl LossCheck {
         state
     }
 
-    fn next_check(&self, log: &Log) -> Result<Option<Check>, LogError> {
+    fn next_check(&self, log: &Log) -> Result<Option<Check>> {
         let mut state = self.acks();
         if state.is_lost {
             return Err(LogError::Replaced);
@@ -61,7 +61,7 @@ impl LossCheck {
         Ok(Some(state.check.get_or_insert_with(|| check.boxed().shared()).clone()))
     }
 
-    fn finish(&self, check: &Check, is_lost: &Result<bool, LogError>) {
+    fn finish(&self, check: &Check, is_lost: &Result<bool>) {
         let mut state = self.acks();
         if state.check.take_if(|current| current.ptr_eq(check)).is_some()
             && let Ok(is_lost) = is_lost
@@ -83,7 +83,7 @@ impl LossCheck {
 impl Log {
     /// The same connection, for a writer whose state depends on what the log holds now and on what it goes on to
     /// store. Once any of that is lost, each of its writes fails with [`LogError::Replaced`], to the buckets too.
-    pub async fn with_loss_check(&self) -> Result<Self, LogError> {
+    pub async fn with_loss_check(&self) -> Result<Self> {
         let end = self.state().await?.last_sequence;
         let last = if end == 0 { None } else { self.message(end).await? };
         let state = Acks {
@@ -98,7 +98,7 @@ impl Log {
     }
 
     /// Runs before each write. An idle writer calls it directly.
-    pub async fn check_for_loss(&self) -> Result<(), LogError> {
+    pub async fn check_for_loss(&self) -> Result<()> {
         let Some(loss_check) = &self.loss_check else { return Ok(()) };
         while let Some(check) = loss_check.next_check(self)? {
             let is_lost = check.clone().await;
@@ -109,7 +109,7 @@ impl Log {
     }
 
     /// Whether the message that was stored at `sequence` is gone before its time, or another has taken its place.
-    pub async fn has_lost(&self, sequence: u64, is_it: impl FnOnce(&Message) -> bool) -> Result<bool, LogError> {
+    pub async fn has_lost(&self, sequence: u64, is_it: impl FnOnce(&Message) -> bool) -> Result<bool> {
         if sequence == 0 {
             return Ok(false);
         }

@@ -99,7 +99,7 @@ impl Log {
     }
 
     /// Calls the JetStream API. async-nats' own wrappers drop the error codes that tell an outage from a refusal.
-    pub(crate) async fn api<T: DeserializeOwned>(&self, call: String, body: impl Serialize) -> Result<T, LogError> {
+    pub(crate) async fn api<T: DeserializeOwned>(&self, call: String, body: impl Serialize) -> Result<T> {
         self.api_within(REQUEST_TIMEOUT, call, body).await
     }
 
@@ -108,7 +108,7 @@ impl Log {
         timeout: Duration,
         call: String,
         body: impl Serialize,
-    ) -> Result<T, LogError> {
+    ) -> Result<T> {
         let body = serde_json::to_vec(&body).map_err(|error| LogError::Refused(error.to_string()))?;
         let body = if body == b"null" { Bytes::new() } else { body.into() };
         self.request(format!("$JS.API.{call}"), HeaderMap::new(), body, timeout).await
@@ -120,7 +120,7 @@ impl Log {
         headers: HeaderMap,
         payload: Bytes,
         timeout: Duration,
-    ) -> Result<T, LogError> {
+    ) -> Result<T> {
         if !self.is_connected() {
             return Err(LogError::Unavailable("the connection is down".to_owned()));
         }

@@ -14,7 +14,7 @@ use futures::StreamExt;
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
-use super::{Log, LogError, Message, message::timestamp};
+use super::{Log, LogError, Message, Result, message::timestamp};
 
 const EXPIRES: Duration = Duration::from_secs(3);
 /// How long after its expiry a request counts as lost.
@@ -77,7 +77,7 @@ pub struct Pull {
 }
 
 impl Pull {
-    pub async fn new(log: &Log, consumer: &str, batches: Batches) -> Result<Self, LogError> {
+    pub async fn new(log: &Log, consumer: &str, batches: Batches) -> Result<Self> {
         let (batch, ahead) = match batches {
             Batches::Of(size) => (size, 0),
             Batches::Overlapping(size) => (size, size - 1),
@@ -92,7 +92,7 @@ impl Pull {
     }
 
     /// The next message, or `None` when the server has had none for a while. Safe to cancel.
-    pub async fn next(&mut self) -> Result<Option<Delivery>, LogError> {
+    pub async fn next(&mut self) -> Result<Option<Delivery>> {
         loop {
             if self.outstanding <= self.ahead {
                 self.request().await?;
@@ -146,7 +146,7 @@ impl Pull {
         unread
     }
 
-    async fn request(&mut self) -> Result<(), LogError> {
+    async fn request(&mut self) -> Result<()> {
         if !self.log.is_connected() {
             return Err(unavailable("the connection is down"));
         }

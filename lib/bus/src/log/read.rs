@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use wakeline_schemas::{DecodeError, Event, Topic};
 use wakeline_service::metrics::Counter;
 
-use super::{Log, LogError, Message, Start, message::timestamp};
+use super::{Log, LogError, Message, Result, Start, message::timestamp};
 
 static SET_ASIDE: Counter<0> = Counter::new("set_aside", "Reads of messages that are no events", []);
 
@@ -50,7 +50,7 @@ pub(super) fn is_near(used: u64, limit: i64) -> bool {
 }
 
 impl Log {
-    pub async fn state(&self) -> Result<LogState, LogError> {
+    pub async fn state(&self) -> Result<LogState> {
         let stream::Info { config, created, state, .. } = self.stream_info(&self.settings.stream).await?;
         Ok(LogState {
             id: config.metadata.get(super::setup::ID).cloned().unwrap_or_else(|| created.to_string()),
@@ -66,39 +66,39 @@ impl Log {
         })
     }
 
-    pub(super) async fn stream_info(&self, stream: &str) -> Result<stream::Info, LogError> {
+    pub(super) async fn stream_info(&self, stream: &str) -> Result<stream::Info> {
         self.api(format!("STREAM.INFO.{stream}"), ()).await
     }
 
     /// Changes when NATS restarts. In a cluster it follows the stream's leader, and needs NATS 2.12 and replicas.
-    pub async fn server_run(&self) -> Result<String, LogError> {
+    pub async fn server_run(&self) -> Result<String> {
         let info: Value = self.api(format!("STREAM.INFO.{}", self.settings.stream), ()).await?;
         let server = self.client.server_info();
         Ok(if server.cluster.is_some() { info["cluster"]["leader_since"].to_string() } else { server.server_id })
     }
 
     /// The stream that stores what is published on `subject`, which has no prefix added.
-    pub async fn stream_holding(&self, subject: &str) -> Result<Option<String>, LogError> {
+    pub async fn stream_holding(&self, subject: &str) -> Result<Option<String>> {
         let names: Value = self.api("STREAM.NAMES".to_owned(), json!({"subject": subject})).await?;
         Ok(names["streams"][0].as_str().map(str::to_owned))
     }
 
     /// The message at `sequence`, unless it has expired.
-    pub async fn message(&self, sequence: u64) -> Result<Option<Message>, LogError> {
+    pub async fn message(&self, sequence: u64) -> Result<Option<Message>> {
         self.get(&self.settings.stream, json!({"seq": sequence})).await
     }
 
     /// The last message that matches `filter`.
-    pub async fn last_message(&self, filter: &str) -> Result<Option<Message>, LogError> {
+    pub async fn last_message(&self, filter: &str) -> Result<Option<Message>> {
         self.get(&self.settings.stream, json!({"last_by_subj": self.prefixed(filter)})).await
     }
 
     /// The first message at or after `sequence` that matches `filter`.
-    pub(crate) async fn next_message(&self, filter: &str, sequence: u64) -> Result<Option<Message>, LogError> {
+    pub(crate) async fn next_message(&self, filter: &str, sequence: u64) -> Result<Option<Message>> {
         self.get(&self.settings.stream, json!({"seq": sequence, "next_by_subj": self.prefixed(filter)})).await
     }
 
-    pub(super) async fn get(&self, stream: &str, query: Value) -> Result<Option<Message>, LogError> {
+    pub(super) async fn get(&self, stream: &str, query: Value) -> Result<Option<Message>> {
         #[derive(Deserialize)]
         struct Answer {
             message: stream::RawMessage,
@@ -117,7 +117,7 @@ impl Log {
     }
 
     /// Reads a message as an event, with its whole `data`. The outer error is an outage, the inner a bad message.
-    pub async fn open(&self, message: &Message) -> Result<Result<Event, DecodeError>, LogError> {
+    pub async fn open(&self, message: &Message) -> Result<Result<Event, DecodeError>> {
         let mut event = match message.decode() {
             Ok(event) => event,
             error => return Ok(error),
@@ -128,7 +128,7 @@ impl Log {
     }
 
     /// Like [`Self::open`], for readers that only count and pass over what is no event.
-    pub async fn open_or_set_aside(&self, message: &Message) -> Result<Option<Event>, LogError> {
+    pub async fn open_or_set_aside(&self, message: &Message) -> Result<Option<Event>> {
         let opened = self.open(message).await?;
         if let Err(error) = &opened
             && *error != DecodeError::Unknown
@@ -140,7 +140,7 @@ impl Log {
     }
 
     /// The last event that matches `filter`, looking behind messages that are none.
-    pub async fn latest(&self, filter: &str) -> Result<Latest, LogError> {
+    pub async fn latest(&self, filter: &str) -> Result<Latest> {
         let Some(last) = self.last_message(filter).await? else { return Ok(Latest::default()) };
         let mut latest = Latest { fence: last.sequence, found: None };
         if let Some(event) = self.open_or_set_aside(&last).await? {
@@ -158,7 +158,7 @@ impl Log {
     }
 
     /// The last event of each topic that matches `filter`. Holds them all in memory.
-    pub async fn latest_of_each(&self, filter: &str) -> Result<Vec<Event>, LogError> {
+    pub async fn latest_of_each(&self, filter: &str) -> Result<Vec<Event>> {
         let mut topics = BTreeMap::new();
         let mut cursor = self.cursor([filter], Start::LastOfEach);
         while let Some(message) = cursor.next_stored().await? {
@@ -168,7 +168,7 @@ impl Log {
     }
 
     /// Every kept event of a topic, oldest first.
-    pub async fn history(&self, topic: &Topic) -> Result<Vec<Event>, LogError> {
+    pub async fn history(&self, topic: &Topic) -> Result<Vec<Event>> {
         let mut events = Vec::new();
         let mut cursor = self.cursor([topic.filter()], Start::First);
         while let Some(message) = cursor.next_stored().await? {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use wakeline_service::Backoff;
 use wakeline_settings::{Compression, MaxBytes, Period};
 
-use super::{LEASE_TTL, Log, LogError};
+use super::{LEASE_TTL, Log, LogError, Result};
 
 /// The stream's metadata key for its identity.
 pub(super) const ID: &str = "wakeline.io/id";
@@ -107,16 +107,16 @@ impl Log {
     }
 
     // As plain JSON, so that an update keeps the fields of servers newer than this program.
-    pub(super) async fn stream_config(&self, stream: &str) -> Result<Value, LogError> {
+    pub(super) async fn stream_config(&self, stream: &str) -> Result<Value> {
         Ok(self.api::<Value>(format!("STREAM.INFO.{stream}"), ()).await?["config"].take())
     }
 
-    pub(super) async fn update_stream(&self, config: &Value) -> Result<IgnoredAny, LogError> {
+    pub(super) async fn update_stream(&self, config: &Value) -> Result<IgnoredAny> {
         self.api(format!("STREAM.UPDATE.{}", config["name"].as_str().unwrap_or_default()), config).await
     }
 
     /// Gives the stream's configuration, and whether it was this call that made it.
-    async fn create_stream(&self) -> Result<(Value, bool), LogError> {
+    async fn create_stream(&self) -> Result<(Value, bool)> {
         let id = format!("{:032x}", fastrand::u128(..));
         let stream = self.stream_name();
         let mut config = json!({
@@ -152,7 +152,7 @@ impl Log {
     }
 
     /// Says whether it created the store of bodies.
-    async fn create_missing_buckets(&self, log: &Value) -> Result<bool, LogError> {
+    async fn create_missing_buckets(&self, log: &Value) -> Result<bool> {
         let num_replicas = log["num_replicas"].as_u64().unwrap_or(1).try_into().unwrap_or(1);
         let failed = |error: &dyn std::error::Error| LogError::Unavailable(format!("cannot create a bucket: {error}"));
         let state = self.state_bucket().name;
@@ -173,14 +173,14 @@ impl Log {
         Ok(missing[2])
     }
 
-    pub(super) async fn is_missing(&self, stream: &str) -> Result<bool, LogError> {
+    pub(super) async fn is_missing(&self, stream: &str) -> Result<bool> {
         match self.stream_config(stream).await {
             Err(LogError::NoStream(_)) => Ok(true),
             found => found.map(|_| false),
         }
     }
 
-    async fn resize_buckets(&self, log: &Value) -> Result<(), LogError> {
+    async fn resize_buckets(&self, log: &Value) -> Result<()> {
         let buckets = [
             (format!("KV_{}", self.state_bucket().name), Duration::ZERO),
             (format!("KV_{}", self.lease_bucket().name), LEASE_TTL),

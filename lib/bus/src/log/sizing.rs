@@ -5,7 +5,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Log, LogError, message::timestamp};
+use super::{Log, LogError, Result, message::timestamp};
 
 /// The metadata key that holds the stream's true bound while others are tried, in case that is interrupted.
 const BOUND_BEFORE: &str = "wakeline.io/max-bytes-before";
@@ -23,7 +23,7 @@ impl Log {
     /// server has grown, and never lowered. No event is dropped now, unless `may_shrink`.
     ///
     /// Half, since a server with no `max_file_store` sets its limit anew at each start, from the free space alone.
-    pub(super) async fn bound_by_default(&self, config: &mut Value, may_shrink: bool) -> Result<(), LogError> {
+    pub(super) async fn bound_by_default(&self, config: &mut Value, may_shrink: bool) -> Result<()> {
         let interrupted = config["metadata"].as_object_mut().and_then(|metadata| metadata.remove(BOUND_BEFORE));
         if let Some(before) = interrupted.as_ref().and_then(|before| before.as_str()?.parse::<i64>().ok()) {
             config["max_bytes"] = before.into();
@@ -47,7 +47,7 @@ impl Log {
 
     /// Close to the largest bound that the server takes, if that is `least` or more. It leaves some bound in force,
     /// which is never below `least` or half the answer.
-    async fn room(&self, config: &Value, least: u64) -> Result<Option<u64>, LogError> {
+    async fn room(&self, config: &Value, least: u64) -> Result<Option<u64>> {
         let mut trial = config.clone();
         trial["metadata"][BOUND_BEFORE] = config["max_bytes"].to_string().into();
         // A stream that has its bound mostly keeps it, which one request shows.
@@ -69,7 +69,7 @@ impl Log {
         Ok(Some(taken))
     }
 
-    async fn takes(&self, config: &mut Value, max_bytes: u64) -> Result<bool, LogError> {
+    async fn takes(&self, config: &mut Value, max_bytes: u64) -> Result<bool> {
         config["max_bytes"] = max_bytes.into();
         match self.update_stream(config).await {
             Err(LogError::Blocked(_)) => Ok(false),
@@ -78,7 +78,7 @@ impl Log {
     }
 
     /// Bounds the store of oversize events' bodies in proportion to the log, as far as the server has room.
-    pub(super) async fn bound_bodies(&self, log: &Value) -> Result<(), LogError> {
+    pub(super) async fn bound_bodies(&self, log: &Value) -> Result<()> {
         let stream = format!("OBJ_{}", self.bodies_name());
         let mut config = self.stream_config(&stream).await?;
         let Some(log_bound) = bound(log) else {
@@ -101,7 +101,7 @@ impl Log {
     }
 
     /// If the store of bodies is nearly full, the time up to which those are the next to go.
-    pub async fn bodies_about_to_go(&self) -> Result<Option<Timestamp>, LogError> {
+    pub async fn bodies_about_to_go(&self) -> Result<Option<Timestamp>> {
         let info = self.stream_info(&format!("OBJ_{}", self.bodies_name())).await?;
         let [first, last] = [info.state.first_timestamp, info.state.last_timestamp].map(|at| at.unix_timestamp_nanos());
         let is_near = super::read::is_near(info.state.bytes, info.config.max_bytes);

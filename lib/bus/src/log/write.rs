@@ -9,7 +9,7 @@ use wakeline_schemas::{
     CONTENT_TYPE, Envelope, Family, Notice, Subject, Topic, WHOLE_BODY, escaping::attribute, token,
 };
 
-use super::{Log, LogError, REQUEST_TIMEOUT};
+use super::{Log, LogError, REQUEST_TIMEOUT, Result};
 
 const FENCE_SUBJECT: HeaderName = HeaderName::from_static("Nats-Expected-Last-Subject-Sequence-Subject");
 const HEADER_ROOM: usize = 2048;
@@ -89,7 +89,7 @@ impl Log {
     }
 
     /// Stores it and gives its sequence.
-    pub async fn publish(&self, publication: Publication) -> Result<u64, LogError> {
+    pub async fn publish(&self, publication: Publication) -> Result<u64> {
         if let Some((name, body)) = &publication.body {
             // Boxed, or every publish would carry the room that this one takes.
             Box::pin(self.put_body(name, body)).await?;
@@ -109,7 +109,7 @@ impl Log {
         subject: String,
         mut envelope: Envelope<D>,
         is_stored: bool,
-    ) -> Result<(), LogError> {
+    ) -> Result<()> {
         let dataref = envelope.dataref.take();
         let room = self.client.max_payload().saturating_sub(HEADER_ROOM);
         let mut payload = to_json(&envelope);
@@ -126,7 +126,7 @@ impl Log {
         self.client.flush().await.map_err(|error| unavailable(&error))
     }
 
-    pub(super) async fn store(&self, subject: String, headers: HeaderMap, payload: Bytes) -> Result<u64, LogError> {
+    pub(super) async fn store(&self, subject: String, headers: HeaderMap, payload: Bytes) -> Result<u64> {
         match self.request::<PublishAck>(subject, headers, payload, REQUEST_TIMEOUT).await?.sequence {
             0 => Err(LogError::Unavailable("it acknowledged a message without storing it".to_owned())),
             sequence => Ok(sequence),

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{Log, LogError};
+use super::{Log, LogError, Result};
 
 /// An election or a restart is over sooner.
 const LASTING: Duration = Duration::from_secs(7);
@@ -81,7 +81,7 @@ impl Log {
     }
 
     /// Takes note of how a request to `stream` ended, and puts a lasting problem in place of a bare timeout.
-    pub(super) fn observe<T>(&self, stream: &str, result: Result<T, LogError>) -> Result<T, LogError> {
+    pub(super) fn observe<T>(&self, stream: &str, result: Result<T>) -> Result<T> {
         let full = match &result {
             Err(LogError::Blocked(problem)) => Some(problem.clone()),
             Err(LogError::Unavailable(_)) if self.is_connected() => None,

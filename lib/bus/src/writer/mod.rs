@@ -15,7 +15,7 @@ use wakeline_service::Backoff;
 
 use crate::{
     LeaseGuard,
-    log::{Fence, Latest, Log, LogError, LogState, Publication},
+    log::{Fence, Latest, Log, LogError, LogState, Publication, Result},
 };
 
 /// Compares what a source has observed of one object with that object's last stored event.
@@ -24,7 +24,7 @@ pub trait Comparison: Send {
     fn set_last(&mut self, latest: Latest);
 
     /// Appends the events, if any, that lead from the last event to the observation. Called again after an error.
-    fn append_changes(&mut self, topic: &mut TopicWriter<'_>) -> impl Future<Output = Result<(), LogError>> + Send;
+    fn append_changes(&mut self, topic: &mut TopicWriter<'_>) -> impl Future<Output = Result<()>> + Send;
 }
 
 /// Serves one stream, until that is replaced or loses events. Cheap to clone.
@@ -37,7 +37,7 @@ pub struct Writer {
 
 impl Writer {
     /// With a `lease`, each write waits until that is known to hold.
-    pub async fn open(log: &Log, lease: Option<LeaseGuard>) -> Result<Self, LogError> {
+    pub async fn open(log: &Log, lease: Option<LeaseGuard>) -> Result<Self> {
         let log = log.with_loss_check().await?;
         Ok(Self { log_state: watch::Sender::new(log.state().await?), log, lease })
     }
@@ -80,13 +80,13 @@ impl Writer {
     }
 
     /// Reads the topic's fence, for a source that observes afresh after an error and so wants no retries.
-    pub async fn topic(&self, topic: Topic) -> Result<TopicWriter<'_>, LogError> {
+    pub async fn topic(&self, topic: Topic) -> Result<TopicWriter<'_>> {
         let fence = self.log.last_message(&topic.filter()).await?.map_or(0, |last| last.sequence);
         Ok(TopicWriter { writer: self, topic, fence, is_retry: false })
     }
 
     /// Makes one attempt to store an event, and gives its sequence.
-    pub async fn publish(&self, publication: Publication) -> Result<u64, LogError> {
+    pub async fn publish(&self, publication: Publication) -> Result<u64> {
         if let Some(lease) = &self.lease {
             lease.confirmed().await;
         }
@@ -119,7 +119,7 @@ impl TopicWriter<'_> {
     }
 
     /// Stores what [`Self::prepare`] gave, and moves the fence to it.
-    pub async fn append(&mut self, publication: Publication) -> Result<StoredAt, LogError> {
+    pub async fn append(&mut self, publication: Publication) -> Result<StoredAt> {
         self.fence = self.writer.publish(publication).await?;
         Ok(StoredAt::now(self.fence))
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::Writer;
-use crate::log::{ConnectError, LogError, LogState};
+use crate::log::{ConnectError, LogError, LogState, Result};
 
 const CHECK_EVERY: Duration = Duration::from_secs(3);
 
@@ -21,7 +21,7 @@ impl Writer {
     }
 
     /// Reads the stream's state once. A source that does not run [`Self::monitor`] calls it itself.
-    pub async fn refresh(&self) -> Result<LogState, LogError> {
+    pub async fn refresh(&self) -> Result<LogState> {
         self.log.check_for_loss().await?;
         let mut state = self.log.state().await?;
         if state.id != self.log_state.borrow().id || state.last_sequence < self.log_state.borrow().last_sequence {

@@ -13,7 +13,7 @@ use wakeline_service::{Backoff, retry};
 use super::backlog::{Backlog, Key};
 use crate::{
     consumers::{FunctionConsumer, Session, Verdict, metadata::Pauses},
-    log::{LogError, Message},
+    log::{Message, Result},
 };
 
 const BETWEEN_ATTEMPTS: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
@@ -106,7 +106,7 @@ impl<'a> Attempts<'a> {
     }
 
     /// The message to handle, unless it has expired. Publishes a `gap` where the log has dropped what was owed.
-    async fn read(&self, next: &Next) -> Result<Option<Message>, LogError> {
+    async fn read(&self, next: &Next) -> Result<Option<Message>> {
         let consumer = self.session.consumer;
         if let Some(after) = next.skipped_after {
             let ((), skipped) =

@@ -13,7 +13,7 @@ use wakeline_schemas::{Data, Family, Subject, Topic, token};
 use super::object_queue::Position;
 use crate::{
     consumers::registration::Consumer,
-    log::{LogError, Message},
+    log::{Message, Result},
 };
 
 /// A save that NATS does not permit takes seconds to fail, and must not slow each event.
@@ -80,7 +80,7 @@ impl<'a> Backlog<'a> {
     }
 
     /// What the last leader saved, by [`Key::digest`]. The next save replaces it.
-    pub async fn load(&self) -> Result<HashMap<String, Position>, LogError> {
+    pub async fn load(&self) -> Result<HashMap<String, Position>> {
         let saved: HashMap<_, _> = self.consumer.log.state_bucket().peek(&self.record).await?.unwrap_or_default();
         self.positions.lock().version += u64::from(!saved.is_empty());
         Ok(saved)
@@ -116,7 +116,7 @@ impl<'a> Backlog<'a> {
     }
 
     /// The first message of `key` between two sequences that the consumer's filters match.
-    pub async fn first_between(&self, key: &Key, mut after: u64, before: u64) -> Result<Option<Message>, LogError> {
+    pub async fn first_between(&self, key: &Key, mut after: u64, before: u64) -> Result<Option<Message>> {
         let Key::Event { topic, .. } = key else { return Ok(None) };
         let log = &self.consumer.log;
         let filters = narrowed(self.filters.iter().filter_map(|filter| log.unprefixed(filter)), topic);

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 use anyhow::{Context, ensure};
 use async_nats::jetstream::AckKind;
 use async_trait::async_trait;
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures::{FutureExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::time::sleep;
 
 pub use self::attempt::OrderedHandler;
@@ -110,15 +110,15 @@ struct Ordered<'a> {
 impl<'a> Scheduler for Ordered<'a> {
     const BATCHES: Batches = Batches::Of(64);
     const KEEPS_ORDER: bool = true;
-    type Finished = Attempted<'a>;
+    type Run = BoxFuture<'a, Attempted<'a>>;
 
     fn wants_more(&self, pull: &Pull) -> bool {
         // All of a batch is read, so that each delivery gets its heartbeat.
         pull.has_asked() || (self.objects.len() - self.retrying < USUAL_HELD && self.objects.len() < MAX_OBJECTS)
     }
 
-    fn is_idle(&self) -> bool {
-        self.objects.is_empty()
+    fn running(&mut self) -> &mut FuturesUnordered<Self::Run> {
+        &mut self.running
     }
 
     async fn accept(&mut self, delivery: Option<Delivery>) -> anyhow::Result<()> {
@@ -146,11 +146,7 @@ impl<'a> Scheduler for Ordered<'a> {
         Ok(())
     }
 
-    async fn next_finished(&mut self) -> Option<Self::Finished> {
-        self.running.next().await
-    }
-
-    async fn settle(&mut self, Attempted { key, done, was_retry, retry }: Self::Finished) {
+    async fn settle(&mut self, Attempted { key, done, was_retry, retry }: Attempted<'a>) {
         self.retrying -= usize::from(was_retry);
         let released = self.objects.get_mut(&key).map(|queue| queue.finish(done)).unwrap_or_default();
         self.acknowledge(released).await;
