@@ -395,6 +395,17 @@ async fn in_a_rolling_upgrade_the_new_rule_reaches_every_object_and_the_old_repl
 }
 
 #[tokio::test]
+async fn a_function_that_is_rolled_back_works_again_without_init() {
+    let (rig, _bridge) = bridged(1, "").await;
+    let object = rig.config_map("a", "").await;
+    for stamp in ["old", "new", "old"] {
+        let replica = Replica::start(&rig, &format!("stamp = '{stamp}'")).await;
+        stamped(&rig, &object, stamp).await;
+        replica.stop_once_idle(&rig).await;
+    }
+}
+
+#[tokio::test]
 async fn a_write_or_a_resync_of_earlier_settings_that_comes_late_is_followed_by_a_sweep() {
     const RESYNCS: &str = "sys.lab.stamper._.resync";
     let (rig, _bridge) = bridged(1, "").await;
