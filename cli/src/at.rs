@@ -10,7 +10,7 @@ use wakeline_settings::Settings;
 
 use crate::{
     arguments::{ObjectFlags, TimeArgument},
-    output::{self, Format, Output, count},
+    output::{self, Output, count},
 };
 
 /// Marks an object whose printed state is only the last that the log has.
@@ -23,12 +23,10 @@ pub struct Arguments {
     time: TimeArgument,
     #[command(flatten)]
     objects: ObjectFlags,
-    #[arg(from_global)]
-    output: Format,
 }
 
-pub async fn run(settings: &Settings, arguments: &Arguments, _: Output) -> anyhow::Result<()> {
-    let Arguments { time: TimeArgument { time, is_time_of_day }, objects, output: format } = arguments;
+pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
+    let Arguments { time: TimeArgument { time, is_time_of_day }, objects } = arguments;
     if *is_time_of_day {
         let in_full = time.to_zoned(TimeZone::system()).strftime("%Y-%m-%dT%H:%M:%S%.f%:z");
         output::note(format!("The time has no date, so this shows {in_full}."));
@@ -44,9 +42,8 @@ pub async fn run(settings: &Settings, arguments: &Arguments, _: Output) -> anyho
         let unknown = snapshot.unknown(&state).await?;
         found += 1;
         unknown.iter().for_each(|unknown| *unknowns.entry(unknown.reason.clone()).or_default() += 1);
-        match format {
-            Format::Json => output::json(marked(state, unknown))?,
-            Format::Yaml => Output::Text.manifest(marked(state, unknown))?,
+        match output {
+            Output::Json | Output::Yaml => output.manifest(marked(state, unknown))?,
             _ => rows.push([
                 topic.origin.clone(),
                 describe::parts(&state.event).0,

@@ -1,6 +1,6 @@
 //! `wakeline cascade`
 
-mod record;
+mod outcomes;
 mod removal;
 
 use std::{
@@ -17,12 +17,12 @@ use wakeline_cascade_cleaner::{
 };
 use wakeline_history::describe;
 use wakeline_kubernetes::Cluster;
-use wakeline_runtime::{DirectWorld, Function, View, workloads};
+use wakeline_runtime::{ApiOnlyReader, Function, View, workloads};
 use wakeline_schemas::Object;
 use wakeline_settings::{DnsLabel, Period, Settings};
 
 use self::{
-    record::Recorder,
+    outcomes::Recorder,
     removal::{Removal, reason_to_delete},
 };
 use crate::{
@@ -58,8 +58,8 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     let table = settings.functions()?.into_iter().find(|table| table.name == CascadeCleaner::NAME);
     let cleaner: CascadeCleaner = table.as_ref().map(|table| table.parse()).transpose()?.unwrap_or_default();
     let cluster = Cluster::connect(&settings.kubernetes, PROGRAM).await?;
-    let world = Arc::new(DirectWorld::new(cluster.clone(), PROGRAM));
-    let view = View::new(world.clone(), 0);
+    let reader = Arc::new(ApiOnlyReader::new(cluster.clone(), PROGRAM));
+    let view = View::new(reader.clone(), 0);
     let root =
         find(&arguments.object, arguments.namespace.as_deref().unwrap_or(cluster.default_namespace()), &view).await?;
     let Tree { branches, unread } = cleaner.tree(&root, &view).await?;
@@ -101,7 +101,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     let timeout = arguments.timeout.0;
     Removal {
         cleaner: &cleaner,
-        world: &world,
+        reader: &reader,
         view: &view,
         root: &root,
         shown: &branches,

@@ -43,7 +43,7 @@ async fn check_routes(settings: &Settings, live: bool) -> anyhow::Result<()> {
         let reading = async {
             let log = Log::connect(settings, PROGRAM).await?;
             sources.add_catalog(&wakeline_runtime::best_catalog(settings, &log).await?);
-            anyhow::Ok(sources.read_log(&log, forwarder.routes()).await?)
+            anyhow::Ok(sources.read_log(&log, &forwarder.routes).await?)
         };
         // The live checks that follow name the cause as a problem of their own.
         reading.await.ok();

@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde_json::json;
 use wakeline_bus::log::Log;
 use wakeline_cascade_cleaner::CascadeCleaner;
-use wakeline_kubernetes::{Catalog, Cluster, Unresolved};
-use wakeline_runtime::{DirectWorld, Function, Loaded, Right, Source, View};
+use wakeline_kubernetes::{Catalog, Cluster};
+use wakeline_runtime::{ApiOnlyReader, Function, Loaded, Right, Source, View};
 use wakeline_schemas::{GroupKind, Resource};
 use wakeline_settings::{ResourceName, Settings};
 
@@ -32,141 +32,130 @@ struct Attributes {
     verb: &'static str,
 }
 
-struct Report {
+struct Checks<'a> {
+    settings: &'a Settings,
     output: Output,
-    checks: u32,
+    made: u32,
     problems: u32,
 }
 
-impl Report {
+impl Checks<'_> {
     /// A person sees only the problems, and a program every check.
     fn add(&mut self, what: serde_json::Value, problem: Option<String>) -> std::io::Result<()> {
-        self.checks += 1;
+        self.made += 1;
         self.problems += u32::from(problem.is_some());
         match (self.output, problem) {
             (Output::Json, problem) => output::json(json!({"check": what, "problem": problem})),
-            (Output::Text, problem) => problem.map_or(Ok(()), output::line),
+            (_, problem) => problem.map_or(Ok(()), output::line),
         }
+    }
+
+    async fn log(&mut self) -> anyhow::Result<()> {
+        let log = Log::connect(self.settings, PROGRAM).await?;
+        let cluster = &*self.settings.cluster;
+        if let Some(problem) = log.announced_write_problem().await {
+            return Err(problem.into());
+        }
+        log.state().await?;
+        for status in function_statuses(self.settings, cluster, &log.function_consumers(cluster).await?, &[])? {
+            let note = status.note.filter(|_| !status.is_left_over);
+            let problem = note.map(|note| format!("The consumer {}: {note}.", status.consumer));
+            self.add(json!({"consumer": status.consumer}), problem)?;
+        }
+        Ok(())
+    }
+
+    async fn cluster(&mut self, functions: &[Loaded], accounts: Option<&(String, String)>) -> anyhow::Result<()> {
+        let cluster = Cluster::connect(&self.settings.kubernetes, PROGRAM).await?;
+        let catalog = Catalog::discover(&cluster).await?;
+        let needs = |function: &Loaded| {
+            Vec::from_iter(function.needs().into_iter().map(|need| (function.name().to_owned(), need)))
+        };
+        let needs: Vec<_> = functions.iter().flat_map(needs).collect();
+        let watch_set = wakeline_bridge::resolve_watches(&self.settings.bridge, &needs, &catalog);
+        watch_set.notes.iter().for_each(|(resource, note)| output::note(format!("{resource}: {note}")));
+        for (name, problem) in &watch_set.unresolved {
+            self.add(json!({"resource": name}), Some(format!("The resource {name}: {problem}")))?;
+        }
+        let watched = self.settings.bridge.watch.iter();
+        let watched =
+            watched.map(|rule| (rule.resource.clone(), rule.namespaces.iter().map(ToString::to_string).collect()));
+        let needed = needs.into_iter().filter_map(|(_, need)| Some((need.resource.parse().ok()?, need.namespaces)));
+        let mut watching = Vec::new();
+        for (name, namespaces) in watched.chain(needed) {
+            if catalog.resolve(&name).is_ok() {
+                self.add(json!({"resource": name.to_string()}), None)?;
+            }
+            let right = Right::to(&["list", "watch"], name);
+            watching.extend(namespaces.iter().map(|namespace| right.clone().within(namespace)));
+            watching.extend(namespaces.is_empty().then_some(right));
+        }
+
+        let identity = Right::to(&["get"], GroupKind::new("", "Namespace")).named("kube-system");
+        let of_functions =
+            functions.iter().map(|function| (function.name(), function.rights.clone(), function.table.runtime.dry_run));
+        let of_others = [("init", Vec::new(), false), ("bridge", watching, false)];
+        for (program, rights, dry_run) in of_others.into_iter().chain(of_functions) {
+            let mut all = BTreeSet::new();
+            for right in rights.iter().chain([&identity]) {
+                for resource in resources(&right.source, self.settings, &catalog) {
+                    all.extend(right.verbs.iter().filter(|verb| !dry_run || READING.contains(verb)).map(|verb| {
+                        Attributes {
+                            group: resource.group.clone(),
+                            resource: resource.plural.clone(),
+                            subresource: right.subresource,
+                            namespace: right.namespace.clone().filter(|_| resource.namespaced),
+                            name: right.name,
+                            verb,
+                        }
+                    }));
+                }
+            }
+            let user =
+                accounts.map(|(namespace, prefix)| format!("system:serviceaccount:{namespace}:{prefix}-{program}"));
+            for attributes in all {
+                let problem = (!is_allowed(&cluster, user.as_deref(), &attributes).await?)
+                    .then(|| format!("{program} may not {attributes}."));
+                self.add(json!({"program": program, "right": attributes}), problem)?;
+            }
+        }
+        if let Some(cleaner) = functions.iter().find(|function| function.name() == CascadeCleaner::NAME) {
+            self.declarations(&cleaner.table.parse()?, cluster).await?;
+        }
+        Ok(())
+    }
+
+    /// With the caller's own rights, since the cleaner has none on the kinds outside `dependents`.
+    async fn declarations(&mut self, cleaner: &CascadeCleaner, cluster: Cluster) -> anyhow::Result<()> {
+        let view = View::new(Arc::new(ApiOnlyReader::new(cluster, PROGRAM)), 0);
+        let review = cleaner.review_declarations(&self.settings.bridge.watch, &view).await?;
+        for (object, problem) in review.declarations {
+            let problem =
+                problem.map(|problem| format!("The wakeline.io/delete-with of {object} has no effect: {problem}."));
+            self.add(json!({"declaration": object}), problem)?;
+        }
+        if let Some(first) = review.unread.first() {
+            let kinds = count(review.unread.len(), "kind");
+            output::note(format!(
+                "wakeline.io/delete-with was not looked for on {kinds} that could not be listed, such as {first}."
+            ));
+        }
+        Ok(())
     }
 }
 
 /// `accounts` is `NAMESPACE/PREFIX` of the programs' service accounts. Without it, the caller's own rights count.
 pub async fn run(settings: &Settings, accounts: Option<&(String, String)>, output: Output) -> anyhow::Result<()> {
     let functions = functions::load(settings)?;
-    let mut report = Report { output, checks: 0, problems: 0 };
+    let mut checks = Checks { settings, output, made: 0, problems: 0 };
     if settings.needs_cluster() {
-        let checked = check_cluster(settings, &functions, accounts, &mut report).await;
-        report.add(json!("cluster"), checked.err().map(|error| format!("The cluster: {error:#}")))?;
+        let checked = checks.cluster(&functions, accounts).await;
+        checks.add(json!("cluster"), checked.err().map(|error| format!("The cluster: {error:#}")))?;
     }
-    let checked = check_log(settings, &mut report).await;
-    report.add(json!("log"), checked.err().map(|error| format!("The log: {error:#}")))?;
-    ensure!(report.problems == 0, "{} of {}", count(report.problems, "problem"), count(report.checks, "check"));
-    output::note(format!("All {} checks pass.", report.checks));
-    Ok(())
-}
-
-async fn check_log(settings: &Settings, report: &mut Report) -> anyhow::Result<()> {
-    let log = Log::connect(settings, PROGRAM).await?;
-    let cluster = &*settings.cluster;
-    if let Some(problem) = log.announced_write_problem().await {
-        return Err(problem.into());
-    }
-    log.state().await?;
-    for status in function_statuses(settings, cluster, &log.function_consumers(cluster).await?, &[])? {
-        let problem =
-            status.note.filter(|_| !status.off).map(|note| format!("The consumer {}: {note}.", status.consumer));
-        report.add(json!({"consumer": status.consumer}), problem)?;
-    }
-    Ok(())
-}
-
-async fn check_cluster(
-    settings: &Settings,
-    functions: &[Loaded],
-    accounts: Option<&(String, String)>,
-    report: &mut Report,
-) -> anyhow::Result<()> {
-    let cluster = Cluster::connect(&settings.kubernetes, PROGRAM).await?;
-    let catalog = Catalog::discover(&cluster).await?;
-    let needs =
-        |function: &Loaded| Vec::from_iter(function.needs().into_iter().map(|need| (function.name().to_owned(), need)));
-    let needs: Vec<_> = functions.iter().flat_map(needs).collect();
-    for (resource, note) in wakeline_bridge::resolve_watches(&settings.bridge, &needs, &catalog).notes {
-        output::note(format!("{resource}: {note}"));
-    }
-    for name in settings.bridge.redact.iter().filter_map(|rule| rule.resource.as_ref()) {
-        // An ambiguous name redacts in every resource that it could mean.
-        let missing = catalog.resolve(name).err().filter(|error| matches!(error, Unresolved::Missing { .. }));
-        let problem = missing.map(|error| format!("An entry of `bridge.redact` redacts nothing: {error}"));
-        report.add(json!({"redact": name.to_string()}), problem)?;
-    }
-    let watched = settings.bridge.watch.iter();
-    let watched =
-        watched.map(|rule| (rule.resource.clone(), rule.namespaces.iter().map(ToString::to_string).collect(), false));
-    let mut watching = Vec::new();
-    for (name, namespaces, optional) in watched.chain(
-        needs.into_iter().filter_map(|(_, need)| Some((need.resource.parse().ok()?, need.namespaces, need.optional))),
-    ) {
-        let problem = catalog.resolve(&name).err().filter(|_| !optional).map(|error| format!("A resource: {error}"));
-        report.add(json!({"resource": name.to_string()}), problem)?;
-        let right = Right::to(&["list", "watch"], name);
-        watching.extend(namespaces.iter().map(|namespace| right.clone().within(namespace)));
-        watching.extend(namespaces.is_empty().then_some(right));
-    }
-
-    let identity = Right::to(&["get"], GroupKind::new("", "Namespace")).named("kube-system");
-    let of_functions =
-        functions.iter().map(|function| (function.name(), function.rights.clone(), function.table.runtime.dry_run));
-    let of_others = [("init", Vec::new(), false), ("bridge", watching, false)];
-    for (program, rights, dry_run) in of_others.into_iter().chain(of_functions) {
-        let mut all = BTreeSet::new();
-        for right in rights.iter().chain([&identity]) {
-            for resource in resources(&right.source, settings, &catalog) {
-                all.extend(right.verbs.iter().filter(|verb| !dry_run || READING.contains(verb)).map(|verb| {
-                    Attributes {
-                        group: resource.group.clone(),
-                        resource: resource.plural.clone(),
-                        subresource: right.subresource,
-                        namespace: right.namespace.clone().filter(|_| resource.namespaced),
-                        name: right.name,
-                        verb,
-                    }
-                }));
-            }
-        }
-        let user = accounts.map(|(namespace, prefix)| format!("system:serviceaccount:{namespace}:{prefix}-{program}"));
-        for attributes in all {
-            let problem = (!is_allowed(&cluster, user.as_deref(), &attributes).await?)
-                .then(|| format!("{program} may not {attributes}."));
-            report.add(json!({"program": program, "right": attributes}), problem)?;
-        }
-    }
-    if let Some(cleaner) = functions.iter().find(|function| function.name() == CascadeCleaner::NAME) {
-        check_declarations(&cleaner.table.parse()?, settings, cluster, report).await?;
-    }
-    Ok(())
-}
-
-/// With the caller's own rights, since the cleaner has none on the kinds outside `dependents`.
-async fn check_declarations(
-    cleaner: &CascadeCleaner,
-    settings: &Settings,
-    cluster: Cluster,
-    report: &mut Report,
-) -> anyhow::Result<()> {
-    let view = View::new(Arc::new(DirectWorld::new(cluster, PROGRAM)), 0);
-    let review = cleaner.review_declarations(&settings.bridge.watch, &view).await?;
-    for (object, problem) in review.declarations {
-        let problem =
-            problem.map(|problem| format!("The wakeline.io/delete-with of {object} has no effect: {problem}."));
-        report.add(json!({"declaration": object}), problem)?;
-    }
-    if let Some(first) = review.unread.first() {
-        let kinds = count(review.unread.len(), "kind");
-        output::note(format!(
-            "wakeline.io/delete-with was not looked for on {kinds} that could not be listed, such as {first}."
-        ));
-    }
+    let checked = checks.log().await;
+    checks.add(json!("log"), checked.err().map(|error| format!("The log: {error:#}")))?;
+    ensure!(checks.problems == 0, "{} of {}", count(checks.problems, "problem"), count(checks.made, "check"));
+    output::note(format!("All {} checks pass.", checks.made));
     Ok(())
 }
 

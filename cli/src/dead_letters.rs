@@ -3,12 +3,12 @@
 use anyhow::bail;
 use serde_json::json;
 use wakeline_bus::{consumers::DeadLetter, log::Log};
-use wakeline_history::describe;
+use wakeline_history::{ClusterFlags, describe};
 use wakeline_settings::{DnsLabel, Settings};
 
 use crate::{
     PROGRAM,
-    arguments::ClusterFlags,
+    arguments::cluster_in,
     output::{self, Output},
 };
 
@@ -53,7 +53,7 @@ pub async fn run(settings: &Settings, command: &Command, output: Output) -> anyh
         Command::List { function, flags } => (function, &[][..], flags),
         Command::Retry(choice) | Command::Dismiss(choice) => (&choice.function, choice.ids.as_slice(), &choice.flags),
     };
-    let cluster = flags.cluster_in(&log, settings).await?;
+    let cluster = cluster_in(&log, flags, settings).await?;
     let mut letters = log.dead_letters(&cluster, function.as_deref()).await?;
     if let Some(id) = ids.iter().find(|id| letters.iter().all(|letter| letter.sequence != **id)) {
         bail!("there is no open dead letter {id}; `wakeline dead-letters list` shows the ids");

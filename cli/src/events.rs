@@ -8,7 +8,7 @@ use wakeline_settings::Settings;
 
 use crate::{
     arguments::{EventFlags, ObjectArgument},
-    output::{self, Format, Output},
+    output::{self, Output},
 };
 
 /// List past events, with the user behind each
@@ -19,19 +19,17 @@ pub struct Arguments {
     object: Option<ObjectArgument>,
     #[command(flatten)]
     flags: EventFlags,
-    #[arg(from_global)]
-    output: Format,
 }
 
-pub async fn run(settings: &Settings, arguments: &Arguments, _: Output) -> anyhow::Result<()> {
-    let Arguments { object, flags, output: format } = arguments;
+pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
+    let Arguments { object, flags } = arguments;
     let history = flags.open(settings).await?;
     let (selection, filter) = flags.resolve(&history, settings, object.as_ref()).await?;
     let mut events = history.events(&selection, &filter);
     let mut count = 0_u64;
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
     let is_terminal = io::stdout().is_terminal();
-    if *format == Format::Csv {
+    if output == Output::Csv {
         out.write_all(&output::csv(CSV_HEADER.map(str::to_owned)))?;
     }
     while let Some((event, actor)) = events.next().await? {
@@ -39,9 +37,9 @@ pub async fn run(settings: &Settings, arguments: &Arguments, _: Output) -> anyho
             // From here on the lines themselves show the progress.
             history.store.progress.finish_and_clear();
         }
-        match format {
-            Format::Json => writeln!(out, "{}", output::to_json(wakeline_history::with_user(&event, actor.as_ref()))?)?,
-            Format::Csv => out.write_all(&output::csv(csv_row(&event, actor.as_ref())))?,
+        match output {
+            Output::Json => writeln!(out, "{}", output::to_json(wakeline_history::with_user(&event, actor.as_ref()))?)?,
+            Output::Csv => out.write_all(&output::csv(csv_row(&event, actor.as_ref())))?,
             _ => {
                 if count == 0 {
                     writeln!(out, "{}", row(["TIME", "ACTION", "OBJECT", "USER", "DETAIL"]))?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use wakeline_bus::log::Log;
 use wakeline_history::{
-    Export, Exported, History, Store,
+    ClusterFlags, Export, Exported, History, Store,
     archive::{self, SigningKey},
     describe,
 };
@@ -13,7 +13,7 @@ use wakeline_settings::Settings;
 
 use crate::{
     PROGRAM,
-    arguments::{ClusterFlags, parse_time},
+    arguments::parse_time,
     output::{self, Output, progress_bar},
 };
 
@@ -48,8 +48,8 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     let since = arguments.since.filter(|_| after.is_none());
     let mut history = History::load(store).await?;
     // An archive has every cluster of the log. The one that was asked for must be among them.
-    if arguments.flags.request().names_a_kubeconfig() {
-        arguments.flags.choose(&mut history, settings).await?;
+    if arguments.flags.names_a_kubeconfig() {
+        history.choose_cluster(&arguments.flags, settings, output::note).await?;
     }
     let request = Export { file, after, since, until: arguments.until, key };
     let Exported { summary, has_gap } = wakeline_history::export(&history, &request).await?;

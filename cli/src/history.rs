@@ -32,10 +32,11 @@ pub struct Arguments {
 
 pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let history = arguments.source.open_for(&arguments.scope, settings).await?;
-    let topic = history.locate(&arguments.scope.select(&history, settings, Some(&arguments.object)).await?).await?;
+    let selection = arguments.scope.select(&history, settings, Some(&arguments.object)).await?;
+    let topic = history.locate(&selection).await?;
     let answer = history.object_history(&topic).await?;
     history.store.progress.finish_and_clear();
-    ensure!(!answer.entries.is_empty(), "the log has no such object: check its name, and -n");
+    ensure!(!answer.entries.is_empty(), history.not_found(&selection));
     let mut has_state = false;
     let is_recent = |entry: &Entry| arguments.since.is_none_or(|since| entry.event.time >= since);
     for (entry, previous) in answer.with_previous().filter(|(entry, _)| is_recent(entry)) {
@@ -44,8 +45,8 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
             _ if arguments.no_status && entry.event.change() == Some(Change::StatusUpdated) => {}
             Output::Json => output::json(wakeline_history::with_user(&entry.event, entry.actor.as_ref()))?,
             // A repeat says nothing new, and nor does a write that is about to be reported as made.
-            Output::Text if is_repeat || answer.is_carried_out(&entry.event) => {}
-            Output::Text => print(entry, previous)?,
+            _ if is_repeat || answer.is_carried_out(&entry.event) => {}
+            _ => print(entry, previous)?,
         }
         has_state |= *entry.event.topic() == topic;
     }
@@ -54,7 +55,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
             let line = format!("{}  {:<14}  {}", describe::full_time(unknown.since), "unknown", unknown.reason);
             output::styled(AnsiColor::Yellow.on_default().bold(), &line)?;
         }
-        (Some(unknown), Output::Json) => output::note(describe::unknown(unknown)),
+        (Some(unknown), _) => output::note(describe::unknown(unknown)),
         (None, _) => {}
     }
     if answer.entries.iter().flat_map(|entry| &entry.actor).any(|actor| actor.certainty == Certainty::Hint) {

@@ -4,22 +4,15 @@ use serde_json::json;
 use wakeline_bus::log::Log;
 use wakeline_settings::Settings;
 
+pub use crate::verify::ArchiveFiles;
 use crate::{
     PROGRAM,
     output::{Output, count, progress_bar},
-    verify::ArchiveFiles,
 };
 
-/// Fill an unused stream from archives
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(flatten)]
-    archives: ArchiveFiles,
-}
-
-pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
+pub async fn run(settings: &Settings, archives: &ArchiveFiles, output: Output) -> anyhow::Result<()> {
     anyhow::ensure!(!settings.dry_run, "an import has no dry run; `wakeline verify` checks the files");
-    let (files, key) = arguments.archives.open()?;
+    let (files, key) = archives.open()?;
     let log = Log::connect(settings, PROGRAM).await?;
     let stored = wakeline_history::import(&log, &files, key, &progress_bar()).await?;
     let line = format!("Stored {} in {}.", count(stored, "event"), log.stream_name());

@@ -43,17 +43,12 @@ pub struct Arguments {
 }
 
 /// One thing that `init` did or found.
-#[derive(Serialize)]
+#[derive(Serialize, derive_more::Display)]
+#[display("{what} {name}: {result}")]
 pub struct Note {
     what: &'static str,
     name: String,
     result: String,
-}
-
-impl std::fmt::Display for Note {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}: {}", self.what, self.name, self.result)
-    }
 }
 
 pub async fn run(settings: &Settings, Command { arguments, wait }: &Command, output: Output) -> anyhow::Result<()> {
@@ -109,41 +104,30 @@ pub async fn set_up(
         let routes = forwarder.register(log, name).await?.into_iter();
         notes.extend(routes.map(|name| Note { what: "consumer", name, result: "in place".to_owned() }));
     }
-    if !settings.needs_cluster() && !arguments.adopt && !arguments.prune {
-        notes.extend(handle_unlisted_consumers(settings, log, arguments, missing).await?);
-        return Ok(notes);
-    }
-    let catalog = match check_cluster(settings, log, arguments.adopt, &mut notes).await {
-        Ok(catalog) => catalog,
-        Err(error) if arguments.adopt || matches!(error.downcast_ref(), Some(IdentityError::OtherCluster { .. })) => {
-            return Err(error);
-        }
-        Err(error) => {
-            notes.push(Note { what: "cluster", name: name.to_owned(), result: format!("not checked: {error}") });
-            Catalog::from_log(log, name).await?
-        }
-    };
-    for function in functions {
-        let result = match function.register(log, name, &catalog).await? {
-            Registered::Created => "created; it will look at every existing object",
-            Registered::Updated => "has new settings; it will look at every existing object",
-            Registered::Unchanged => "unchanged",
+    if settings.needs_cluster() || arguments.adopt || arguments.prune {
+        let catalog = match check_cluster(settings, log, arguments.adopt, &mut notes).await {
+            Ok(catalog) => catalog,
+            Err(error)
+                if arguments.adopt || matches!(error.downcast_ref(), Some(IdentityError::OtherCluster { .. })) =>
+            {
+                return Err(error);
+            }
+            Err(error) => {
+                notes.push(Note { what: "cluster", name: name.to_owned(), result: format!("not checked: {error}") });
+                Catalog::from_log(log, name).await?
+            }
         };
-        notes.push(Note { what: "consumer", name: function.table.consumer_name(name), result: result.to_owned() });
+        for function in functions {
+            let result = match function.register(log, name, &catalog).await? {
+                Registered::Created => "created; it will look at every existing object",
+                Registered::Updated => "has new settings; it will look at every existing object",
+                Registered::Unchanged => "unchanged",
+            };
+            notes.push(Note { what: "consumer", name: function.table.consumer_name(name), result: result.to_owned() });
+        }
     }
-    notes.extend(handle_unlisted_consumers(settings, log, arguments, missing).await?);
-    Ok(notes)
-}
 
-/// Deletes, pauses or only reports each consumer that the settings do not name.
-async fn handle_unlisted_consumers(
-    settings: &Settings,
-    log: &Log,
-    arguments: &Arguments,
-    missing: Missing,
-) -> anyhow::Result<Vec<Note>> {
-    let name = &*settings.cluster;
-    let mut notes = Vec::new();
+    // Each consumer that the settings do not name is deleted, paused or only reported.
     let wanted: Vec<String> = settings.functions()?.iter().flat_map(|table| table.consumer_names(name)).collect();
     for consumer in log.function_consumers(name).await?.iter().filter(|consumer| !wanted.contains(&consumer.info.name))
     {

@@ -33,7 +33,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use wakeline_service::{Flags, Program};
 
-use crate::output::{Format, Output};
+use crate::output::Output;
 
 const PROGRAM: &str = "wakeline";
 
@@ -54,7 +54,7 @@ struct CommandLine {
     command: Command,
     /// `json` prints one JSON value a line. `at` also knows `yaml`, and `events` `csv`
     #[arg(long, short, global = true, value_enum, ignore_case = true, default_value_t, value_name = "FORMAT")]
-    output: Format,
+    output: Output,
     #[command(flatten)]
     flags: Flags,
 }
@@ -94,7 +94,8 @@ commands! {
     Restore(restore::Arguments),
     Export(export::Arguments),
     Verify(verify::ArchiveFiles),
-    Import(import::Arguments),
+    /// Fill an unused stream from archives
+    Import(import::ArchiveFiles),
     Ui(ui::Arguments),
     #[command(subcommand)] DeadLetters(dead_letters::Command),
     Cascade(cascade::Arguments),
@@ -108,9 +109,9 @@ commands! {
 fn main() -> ExitCode {
     let CommandLine { command, output, flags } = CommandLine::parse();
     let has_format = match output {
-        Format::Yaml => matches!(command, Command::At(_) | Command::Restore(_) | Command::Crds(_) | Command::Pools(_)),
-        Format::Csv => matches!(command, Command::Events(_)),
-        Format::Text | Format::Json => true,
+        Output::Yaml => matches!(command, Command::At(_) | Command::Restore(_) | Command::Crds(_) | Command::Pools(_)),
+        Output::Csv => matches!(command, Command::Events(_)),
+        Output::Text | Output::Json => true,
     };
     if !has_format {
         let message = "this command lacks that format: use `-o json`";
@@ -126,7 +127,7 @@ fn main() -> ExitCode {
     let runs_until_stopped = matches!(command, Command::Tail(_) | Command::Ui(_));
     wakeline_service::main(&flags, async |program| {
         tokio::select! {
-            result = run(&command, &program, output.into()) => result,
+            result = run(&command, &program, output) => result,
             () = program.stop.cancelled(), if !drains => {
                 if runs_until_stopped { Ok(()) } else { anyhow::bail!("interrupted") }
             }

@@ -69,7 +69,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
         match output {
             _ if *differences && matches!(finding.verdict, Verdict::Same | Verdict::Refused) => {}
             Output::Json => output::json(finding)?,
-            Output::Text => print(finding)?,
+            _ => print(finding)?,
         }
     }
     if output == Output::Text {

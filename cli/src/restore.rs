@@ -99,7 +99,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
 
 async fn print_manifest(item: &Item, values: &mut SuppliedValues, output: Output) -> anyhow::Result<()> {
     let completed = item.complete(values).await;
-    if let (Err(_), Ok(manifest), Output::Text) = (&completed, &item.manifest, output) {
+    if let (Err(_), Ok(manifest), Output::Text | Output::Yaml) = (&completed, &item.manifest, output) {
         // As a comment, so that a person sees the rest and `kubectl apply` writes no blank.
         output::commented_manifest(&manifest.object)?;
     }

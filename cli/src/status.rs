@@ -9,12 +9,13 @@ use wakeline_bus::{
     log::{Log, WriteProblem},
     sources::{self, Health, Sources},
 };
+use wakeline_history::ClusterFlags;
 use wakeline_runtime::Loaded;
 use wakeline_settings::{Period, Settings};
 
 use crate::{
     PROGRAM,
-    arguments::ClusterFlags,
+    arguments::cluster_in,
     functions,
     output::{self, Output, count},
 };
@@ -26,7 +27,10 @@ pub struct FunctionStatus {
     pub consumer: String,
     dry_run: bool,
     /// The settings lacked it when `init` last ran.
-    pub off: bool,
+    off: bool,
+    /// It is off, or is left from a dry run. Its note is then no problem of the settings.
+    #[serde(skip)]
+    pub is_left_over: bool,
     lag: u64,
     /// Whether a replica is asking for work.
     active: bool,
@@ -56,7 +60,7 @@ async fn report(
     problem: Option<&WriteProblem>,
     output: Output,
 ) -> anyhow::Result<()> {
-    let cluster = &*flags.cluster_in(&log, settings).await?;
+    let cluster = &*cluster_in(&log, flags, settings).await?;
     let state = log.state().await?;
     let mut scopes: Vec<String> =
         wakeline_bridge::sources(settings).iter().filter_map(|source| source.scope()).collect();
@@ -129,13 +133,17 @@ pub fn function_statuses(
         let registration = &consumer.registration;
         let outdated =
             |function: &Loaded| function.table.consumer_name(cluster) == *name && !function.is_in_force(registration);
+        let active = consumer.info.num_waiting > 0;
+        let is_named = tables.iter().any(|table| table.consumer_names(cluster).contains(name));
+        let is_old_dry_run = registration.dry_run && !active && !is_named;
         statuses.push(FunctionStatus {
             name: registration.function.clone(),
             consumer: name.clone(),
             dry_run: registration.dry_run,
             off: consumer.pauses.is_paused(),
             lag: consumer.lag(),
-            active: consumer.info.num_waiting > 0,
+            active,
+            is_left_over: consumer.pauses.is_paused() || is_old_dry_run,
             dead_letters: letters
                 .iter()
                 .filter(|letter| !registration.dry_run && letter.data.function == registration.function)
@@ -143,6 +151,8 @@ pub fn function_statuses(
                 .count(),
             note: if consumer.pauses.is_paused() {
                 Some("`wakeline init --prune` removes it, and what the bridge publishes for it")
+            } else if is_old_dry_run {
+                Some("no dry run reads it, so its lag grows; `wakeline init --prune` removes it")
             } else {
                 loaded.iter().any(outdated).then_some("other settings are in force; run `wakeline init`")
             },

@@ -2,14 +2,14 @@
 
 use jiff::Timestamp;
 use wakeline_bus::log::{Log, LogError, Start};
-use wakeline_history::{History, Store, describe};
+use wakeline_history::{ClusterFlags, History, Store, describe};
 use wakeline_schemas::{DecodeError, Family, Subject};
 use wakeline_service::Backoff;
 use wakeline_settings::Settings;
 
 use crate::{
     PROGRAM,
-    arguments::{ClusterFlags, ObjectArgument, Scope, parse_time},
+    arguments::{ObjectArgument, Scope, parse_time},
     output::{self, Output},
 };
 
@@ -36,7 +36,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     let next = log.state().await?.last_sequence + 1;
     let mut history = History::load(Store::of_log(log.clone())).await?;
     if !arguments.scope.all_clusters {
-        arguments.flags.choose(&mut history, settings).await?;
+        history.choose_cluster(&arguments.flags, settings, output::note).await?;
     }
     let selection = arguments.scope.select(&history, settings, arguments.object.as_ref()).await?;
     let filters = Subject::without_overlap(Family::ALL.iter().flat_map(|family| selection.filters(*family, "*")));

@@ -34,7 +34,7 @@ pub async fn run(settings: &Arc<Settings>, Arguments { listen, source }: &Argume
     let mut history = History::load(source.store(settings).await?).await?;
     // With several clusters the page names the cluster of each row, so none needs to be chosen.
     if source.flags.are_given() || history.clusters().len() == 1 {
-        source.flags.choose(&mut history, settings).await?;
+        history.choose_cluster(&source.flags, settings, output::note).await?;
     }
     let cluster = source.flags.are_given().then(|| history.cluster(settings, output::note));
     let app = App::new(history, cluster, statuses(settings.clone()))?;

@@ -6,7 +6,7 @@ use anyhow::bail;
 use serde_json::{Map, Value, json};
 use wakeline_history::describe;
 use wakeline_kubernetes::Cluster;
-use wakeline_runtime::{Backend, DirectWorld, Loaded, StepResult, View, World, async_trait, execute};
+use wakeline_runtime::{ApiOnlyReader, Backend, ClusterReader, Loaded, StepResult, View, async_trait, execute};
 use wakeline_schemas::{Plan, Refusal, SharedFields, Step};
 use wakeline_settings::{FunctionTable, Settings};
 
@@ -44,12 +44,12 @@ fn without_rules(settings: &Settings, name: &str) -> anyhow::Result<Loaded> {
 }
 
 /// A plan for each object that has the function's record.
-async fn plans(function: &Loaded, world: &DirectWorld, view: &View) -> anyhow::Result<Vec<Plan>> {
-    world.forget().await;
+async fn plans(function: &Loaded, reader: &ApiOnlyReader, view: &View) -> anyhow::Result<Vec<Plan>> {
+    reader.forget().await;
     let record = format!("wakeline.io/{}", function.name());
     let mut plans = Vec::new();
-    for filter in function.sweep_filters(world.cluster(), &*world.catalog(None).await?) {
-        let events = world.latest_of_each(&filter).await?.into_iter();
+    for filter in function.sweep_filters(reader.cluster(), &*reader.catalog(None).await?) {
+        let events = reader.latest_of_each(&filter).await?.into_iter();
         for event in events.filter(|event| event.object().is_some_and(|object| object.annotation(&record).is_some())) {
             plans.push(function.decide(&event, view).await?);
         }
@@ -59,7 +59,7 @@ async fn plans(function: &Loaded, world: &DirectWorld, view: &View) -> anyhow::R
 
 /// The executor's back end for this command. It prints each write, and stops at the first error.
 struct Withdrawal<'a> {
-    world: &'a DirectWorld,
+    reader: &'a ApiOnlyReader,
     apply: bool,
     output: Output,
     changed: u64,
@@ -77,7 +77,7 @@ impl Backend for Withdrawal<'_> {
         if let Some(budget) = step.budget.as_ref().filter(|budget| self.apply && self.changed >= budget.count as u64) {
             tokio::time::sleep(budget.per.unsigned_abs().div_f64(budget.count as f64)).await;
         }
-        let result = if self.apply { self.world.write(step, shared).await? } else { StepResult::Applied };
+        let result = if self.apply { self.reader.write(step, shared).await? } else { StepResult::Applied };
         if matches!(result, StepResult::Applied) {
             let restarts = if step.budget.is_some() { " Its Pods restart." } else { "" };
             let value =
@@ -99,11 +99,11 @@ pub async fn run(settings: &Settings, Arguments { function, apply }: &Arguments,
     let function = without_rules(settings, function)?;
     let apply = *apply && !settings.dry_run;
     let cluster = Cluster::connect(&settings.kubernetes, PROGRAM).await?;
-    let world = Arc::new(DirectWorld::new(cluster.clone(), PROGRAM));
-    let view = View::new(world.clone(), 0);
-    let mut withdrawal = Withdrawal { world: &world, apply, output, changed: 0 };
+    let reader = Arc::new(ApiOnlyReader::new(cluster.clone(), PROGRAM));
+    let view = View::new(reader.clone(), 0);
+    let mut withdrawal = Withdrawal { reader: &reader, apply, output, changed: 0 };
     for _ in 0..MOST_ROUNDS {
-        let plans = plans(&function, &world, &view).await?;
+        let plans = plans(&function, &reader, &view).await?;
         for plan in &plans {
             execute(plan, &function.rights, &view, &mut withdrawal).await?;
         }

@@ -18,11 +18,15 @@ const API_TIMEOUT: Duration = Duration::from_secs(3);
 /// A credential plugin gets this long.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The flags that the user typed for this command. The settings hold the same values, but not where they came from.
-pub struct ClusterRequest<'a> {
-    pub has_cluster: bool,
-    pub has_context: bool,
-    pub kubeconfig: Option<&'a str>,
+// The settings hold the same values, but not whether the user typed them for this command.
+#[derive(clap::Args)]
+pub struct ClusterFlags {
+    #[arg(from_global)]
+    cluster: Option<String>,
+    #[arg(from_global)]
+    context: Option<String>,
+    #[arg(from_global)]
+    kubeconfig: Option<String>,
 }
 
 /// A cluster as the log knows it.
@@ -49,14 +53,18 @@ impl LoggedCluster {
     }
 }
 
-impl ClusterRequest<'_> {
+impl ClusterFlags {
+    pub fn are_given(&self) -> bool {
+        self.cluster.is_some() || self.names_a_kubeconfig()
+    }
+
     pub fn names_a_kubeconfig(&self) -> bool {
-        self.has_context || self.kubeconfig.is_some()
+        self.context.is_some() || self.kubeconfig.is_some()
     }
 
     fn names_an_empty_kubeconfig(&self) -> bool {
-        !self.has_context
-            && self.kubeconfig.is_some_and(|path| !std::fs::metadata(path).is_ok_and(|file| file.len() > 0))
+        self.context.is_none()
+            && self.kubeconfig.as_ref().is_some_and(|path| !std::fs::metadata(path).is_ok_and(|file| file.len() > 0))
     }
 }
 
@@ -80,23 +88,23 @@ impl History {
     /// Remembers the kubeconfig's cluster if the log has it. Fails if an answer could be about another cluster.
     pub async fn choose_cluster(
         &mut self,
-        request: ClusterRequest<'_>,
+        flags: &ClusterFlags,
         settings: &Settings,
         note: Note,
     ) -> anyhow::Result<()> {
-        if (request.has_cluster && !request.names_a_kubeconfig()) || self.clusters().is_empty() {
+        if (flags.cluster.is_some() && !flags.names_a_kubeconfig()) || self.clusters().is_empty() {
             return Ok(());
         }
-        let named = (settings.cluster != DnsLabel::default() || request.has_cluster).then_some(&*settings.cluster);
+        let named = (settings.cluster != DnsLabel::default() || flags.cluster.is_some()).then_some(&*settings.cluster);
         let in_settings = settings.kubernetes.context.is_some() || settings.kubernetes.kubeconfig.is_some();
-        let is_asked_for = request.names_a_kubeconfig() || (in_settings && named.is_none());
+        let is_asked_for = flags.names_a_kubeconfig() || (in_settings && named.is_none());
         let logged = logged(self).await?;
         let names = logged.iter().map(|cluster| &*cluster.name).collect::<Vec<_>>().join(" or ");
         let remedy = format!("To ask about {names}, pass --cluster with its name, and no --context or --kubeconfig");
         let reached = match reach(settings).await {
             Ok(reached) => reached,
             // For example `--kubeconfig /dev/null`, which means that there is no cluster.
-            Err(_) if named.is_some() && request.names_an_empty_kubeconfig() => {
+            Err(_) if named.is_some() && flags.names_an_empty_kubeconfig() => {
                 note(format!("There is no kubeconfig, so this is about the cluster {:?}.", &*settings.cluster));
                 return Ok(());
             }
@@ -109,7 +117,7 @@ impl History {
         let best = same.max_by_key(|cluster| (named == Some(&cluster.name), cluster.has_active_bridge));
         if let Some(LoggedCluster { name, .. }) = best {
             match named.filter(|named| named != name) {
-                Some(named) if request.has_cluster || !is_asked_for => bail!(
+                Some(named) if flags.cluster.is_some() || !is_asked_for => bail!(
                     "the kubeconfig leads to the cluster {name:?}, but `cluster` is {named:?}: \
                      choose one with --cluster or with --context"
                 ),
@@ -129,11 +137,11 @@ impl History {
             bail!("the log has nothing of the cluster at {server}, to which the kubeconfig leads. {remedy}");
         }
         // --cluster settles what the kubeconfig cannot.
-        if !request.has_cluster && (is_asked_for || (is_other && is_in_use && named.is_none())) {
+        if flags.cluster.is_none() && (is_asked_for || (is_other && is_in_use && named.is_none())) {
             bail!("cannot tell whether the log has the cluster at {server}, to which the kubeconfig leads. {remedy}");
         }
         if let [only] = candidates[..]
-            && !request.has_cluster
+            && flags.cluster.is_none()
             && (is_other || named.is_none())
         {
             let relation = if differs_by_uid { "is not" } else { "may not be" };
@@ -162,7 +170,7 @@ async fn logged(history: &History) -> anyhow::Result<Vec<LoggedCluster>> {
     for name in history.clusters() {
         let uid = uids.get(name).map(|uid| (*uid).to_owned());
         let mut cluster = LoggedCluster { name: name.to_owned(), uid, server: None, has_active_bridge: false };
-        if let Some(log) = history.store.log() {
+        if let Some(log) = &history.store.log {
             cluster.server = log.state_bucket().peek(&sources::server_key(name)).await?;
             cluster.has_active_bridge = Lease::holder(log, &sources::lease_key(name)).await?.is_some();
         }

@@ -122,9 +122,7 @@ pub fn actor(Actor { name, acting_as, certainty }: &Actor) -> String {
     let role = acting_as.as_ref().map(|other| format!(" as {other}")).unwrap_or_default();
     match certainty {
         Certainty::Sure => format!("{name}{role}"),
-        Certainty::Likely => format!("{name}{role} (likely)"),
-        Certainty::Ambiguous => format!("{name} (ambiguous)"),
-        Certainty::Hint => format!("{name} (hint)"),
+        _ => format!("{name}{role} ({certainty})"),
     }
 }
 
@@ -209,6 +207,6 @@ pub fn archive(Summary { file, begin, end, chain }: &Summary) -> String {
     let signed =
         begin.public_key.as_ref().map_or_else(|| "not signed".to_owned(), |key| format!("signed by {key:.16}"));
     let events = count(end.events, "event");
-    let time = clock(begin.extent.end);
+    let time = clock(begin.period.end);
     format!("{}: {events} up to {time}{skipped}; {signed}; chain {chain}.", file.display())
 }

@@ -59,7 +59,7 @@ pub async fn import(
             .at_end(last)
             .header(HeaderName::from_static(CHAIN_HEADER), line.chain)
             .header(HeaderName::from_static(STORED_HEADER), &line.message().time.to_string());
-        if let Some(horizon) = summaries[0].begin.extent.horizon.filter(|_| last == 0) {
+        if let Some(horizon) = summaries[0].begin.period.horizon.filter(|_| last == 0) {
             publication = publication.header(HeaderName::from_static(HORIZON_HEADER), &horizon.to_string());
         }
         last += 1;
@@ -72,7 +72,7 @@ pub async fn import(
     }
     store(log, &mut batch).await?;
     ensure!(resume_after.is_none(), "{}, or name the archives that it was filled from too", in_use());
-    log.state_bucket().put(IMPORTED_KEY, &summaries.last().map(|last| &last.begin.extent), None).await?;
+    log.state_bucket().put(IMPORTED_KEY, &summaries.last().map(|last| &last.begin.period), None).await?;
     Ok(last - state.last_sequence)
 }
 

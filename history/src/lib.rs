@@ -8,7 +8,6 @@ mod audit;
 mod cluster_choice;
 pub mod describe;
 mod export;
-mod extent;
 pub mod field_changes;
 mod import;
 mod lifecycle;
@@ -21,6 +20,7 @@ mod scan_range;
 mod selection;
 mod sources;
 mod store;
+mod stored_period;
 mod temp_event_file;
 
 use jiff::Timestamp;
@@ -29,12 +29,12 @@ use wakeline_schemas::{Data, Event};
 
 use self::{
     archive::{CHAIN_HEADER, HORIZON_HEADER, IMPORTED_KEY, Reader},
-    extent::Extent,
     sources::watches::Watches,
+    stored_period::StoredPeriod,
 };
 pub use self::{
     audit::{Actor, Certainty, with_user},
-    cluster_choice::ClusterRequest,
+    cluster_choice::ClusterFlags,
     export::{Export, Exported, export},
     import::import,
     lifecycle::Lifecycle,
@@ -61,7 +61,7 @@ pub type Note = fn(String);
 /// A store of events, with what its sources reported about themselves.
 pub struct History {
     pub store: Store,
-    pub extent: Extent,
+    pub period: StoredPeriod,
     /// Whether the store is archives, or a log whose last event was imported from archives.
     pub is_copy: bool,
     /// The cluster that queries are about, once one is chosen.
@@ -75,24 +75,24 @@ impl History {
     pub async fn load(store: Store) -> anyhow::Result<Self> {
         let mut notices = store.all(["sys.>".to_owned()]).await?;
         notices.retain(|event| matches!(event.data, Data::Synced(_) | Data::Span(_)));
-        let is_copy = match store.log() {
+        let is_copy = match &store.log {
             Some(log) => log.last_message(">").await?.is_some_and(|last| last.header(CHAIN_HEADER).is_some()),
             None => true,
         };
         let watches = Watches::of(&notices);
-        let mut history = Self { store, extent: Extent::default(), is_copy, cluster: None, notices, watches };
-        history.extent = match (history.store.log(), history.store.archives()) {
-            (Some(log), _) => history.extent_of(log).await?,
+        let mut history = Self { store, period: StoredPeriod::default(), is_copy, cluster: None, notices, watches };
+        history.period = match (history.store.log.as_ref(), &history.store.archives) {
+            (Some(log), _) => history.period_of(log).await?,
             (None, files) => {
-                let mut extents = files.iter().map(|file| Ok(Reader::open(file)?.begin.extent));
-                let first: Extent = extents.next().unwrap_or_else(|| anyhow::bail!("no archive was named"))?;
-                Extent { horizon: first.horizon, ..extents.next_back().unwrap_or(Ok(first))? }
+                let mut periods = files.iter().map(|file| Ok(Reader::open(file)?.begin.period));
+                let first: StoredPeriod = periods.next().unwrap_or_else(|| anyhow::bail!("no archive was named"))?;
+                StoredPeriod { horizon: first.horizon, ..periods.next_back().unwrap_or(Ok(first))? }
             }
         };
         Ok(history)
     }
 
-    async fn extent_of(&self, log: &Log) -> anyhow::Result<Extent> {
+    async fn period_of(&self, log: &Log) -> anyhow::Result<StoredPeriod> {
         let state = log.state().await?;
         let end = Timestamp::now();
         let horizon = match (state.first_sequence > 1, log.message(1).await?) {
@@ -104,11 +104,11 @@ impl History {
             }
         };
         let retention_seconds = state.retention.map(|retention| retention.as_secs());
-        let imported = log.state_bucket().peek::<Extent>(IMPORTED_KEY).await?;
+        let imported = log.state_bucket().peek::<StoredPeriod>(IMPORTED_KEY).await?;
         // An imported log ends at the time when its archives end.
         let end = imported.as_ref().filter(|_| self.is_copy).map_or(end, |archives| archives.end);
-        let mut extent = Extent { horizon, end, retention_seconds, ..Extent::default() };
-        self.find_unwatched(log, imported.as_ref(), &mut extent).await?;
-        Ok(extent)
+        let mut period = StoredPeriod { horizon, end, retention_seconds, ..StoredPeriod::default() };
+        self.find_unwatched(log, imported.as_ref(), &mut period).await?;
+        Ok(period)
     }
 }

@@ -8,7 +8,7 @@ use wakeline_kubernetes::Unresolved;
 use wakeline_schemas::{Family, GroupKind, OPENSTACK, PLUGIN_AGENT, Resource, Topic, token};
 use wakeline_settings::ResourceName;
 
-use crate::{History, sources::notices::export_topic};
+use crate::{History, sources::sys_events::export_topic};
 
 /// These need no `.openstack` after them, unless the cluster has a resource of the same name.
 const CLOUD_RESOURCES: [&str; 8] = ["server", "port", "floatingip", "volume", "image", "network", "subnet", "router"];
@@ -116,8 +116,10 @@ impl History {
         }
         let found: Vec<&str> = topics.iter().map(|topic| topic.key.as_str()).take(8).collect();
         match (&selection.kinds[..], topics.first()) {
-            ([Kind::Unwatched(_)], _) => bail!("that kind is not watched; `wakeline events` shows who wrote to it"),
-            (_, None) => bail!("the log has no such object: check its name, and -n"),
+            ([Kind::Unwatched(_)], _) => {
+                bail!("that kind is not watched: add it to `bridge.watch`. `wakeline events` shows who wrote to it")
+            }
+            (_, None) => Err(self.not_found(selection)),
             (_, Some(only)) if topics.len() == 1 => Ok(only.clone()),
             _ => bail!("several objects fit ({}): give the namespace with -n, or the id", found.join(", ")),
         }

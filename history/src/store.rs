@@ -15,15 +15,11 @@ const YIELD_EVERY: u64 = 2048;
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Store {
-    backend: Backend,
+    /// `None` if it reads `archives`.
+    pub log: Option<Log>,
+    pub(crate) archives: Arc<[PathBuf]>,
     /// Hidden unless the caller replaces it. Only long scans update it.
     pub progress: ProgressBar,
-}
-
-#[derive(Clone)]
-enum Backend {
-    Log(Log),
-    Archives(Arc<[PathBuf]>),
 }
 
 /// One pass over the messages that match some filters, up to the end that the log had as it began.
@@ -49,33 +45,25 @@ enum Input {
 
 impl Store {
     pub fn of_log(log: Log) -> Self {
-        Self { backend: Backend::Log(log), progress: ProgressBar::hidden() }
+        Self { log: Some(log), archives: Arc::default(), progress: ProgressBar::hidden() }
     }
 
     /// Oldest first. A folder stands for the archives in it.
     pub fn of_archives(paths: &[PathBuf]) -> anyhow::Result<Self> {
-        Ok(Self { backend: Backend::Archives(crate::archive::files(paths)?.into()), progress: ProgressBar::hidden() })
-    }
-
-    pub fn log(&self) -> Option<&Log> {
-        if let Backend::Log(log) = &self.backend { Some(log) } else { None }
-    }
-
-    pub(crate) fn archives(&self) -> &[PathBuf] {
-        if let Backend::Archives(files) = &self.backend { files } else { &[] }
+        Ok(Self { log: None, archives: crate::archive::files(paths)?.into(), progress: ProgressBar::hidden() })
     }
 
     /// An archive reads [`Start::LastOfEach`] as [`Start::First`].
     pub fn scan(&self, filters: impl IntoIterator<Item = String>, start: Start) -> Scan {
         let filters = Subject::without_overlap(filters);
-        let input = match &self.backend {
+        let input = match &self.log {
             _ if filters.is_empty() => Input::Nothing,
             // Matching several filters costs the server over ten times what sending a message does.
-            Backend::Log(log) if filters.len() > 1 && filters.iter().any(|filter| takes_a_whole_cluster(filter)) => {
+            Some(log) if filters.len() > 1 && filters.iter().any(|filter| takes_a_whole_cluster(filter)) => {
                 Input::Log { cursor: log.cursor([">"], start).into(), client_filters: Some(filters) }
             }
-            Backend::Log(log) => Input::Log { cursor: log.cursor(filters, start).into(), client_filters: None },
-            Backend::Archives(files) => Input::Archives { series: Series::new(files, None).into(), filters, start },
+            Some(log) => Input::Log { cursor: log.cursor(filters, start).into(), client_filters: None },
+            None => Input::Archives { series: Series::new(&self.archives, None).into(), filters, start },
         };
         Scan { store: self.clone(), input, count: 0 }
     }
@@ -84,7 +72,7 @@ impl Store {
     pub async fn open(&self, message: &Message) -> anyhow::Result<Option<Event>> {
         let Some(mut event) = message.decode().ok().filter(|event| !event.is_replayed()) else { return Ok(None) };
         let Some(reference) = event.dataref.clone() else { return Ok(Some(event)) };
-        let body = if let Some(log) = self.log() { log.body(&reference).await? } else { None };
+        let body = if let Some(log) = &self.log { log.body(&reference).await? } else { None };
         if let Some(body) = body {
             return Ok(event.restore_data(&body).is_ok().then_some(event));
         }

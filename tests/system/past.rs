@@ -151,6 +151,11 @@ async fn an_answer_says_where_the_log_does_not_know() {
     rig.synced("configmaps").await;
     let said = notes(&rig, &["at", &before, "cm"]).await;
     assert!(said.contains("Not watched before") && said.contains("Watched in part"), "{said}");
+    let said = refused(&rig, &["history", "cm/other", "-n", "elsewhere"]).await;
+    assert!(said.contains("not watched") && said.contains("add it to `bridge.watch`"), "{said}");
+    let said = refused(&rig, &["history", "cm/other", "-n", &rig.namespace]).await;
+    assert!(said.contains("watched only in part") && !said.contains("no such object"), "{said}");
+    assert!(refused(&rig, &["history", "server/a"]).await.contains("run a bridge with [bridge.openstack]"));
     assert!(bridge.terminate().await.success());
     rig.api.patch(&object, json!({"data": {"value": "2"}})).await;
     let away = Timestamp::now().to_string();
@@ -167,6 +172,7 @@ async fn an_answer_says_where_the_log_does_not_know() {
         assert!(notes(&rig, question).await.contains("A gap, in which steps may be missing"), "{question:?}");
     }
     until("the present is beyond doubt", async || notes(&rig, &["at", "now", "cm"]).await.is_empty()).await;
+    assert!(refused(&rig, &["history", "cm/never-made"]).await.contains("no such object: check its name"));
     assert!(refused(&rig, &["history", "secret/a"]).await.contains("add it to `bridge.watch`"));
     assert!(refused(&rig, &["at", &before, "cm/a"]).await.contains("no such object at that time"));
 }

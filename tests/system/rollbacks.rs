@@ -149,6 +149,8 @@ async fn a_dry_run_pauses_a_live_cleaner_only_where_it_takes_its_place() {
     cleans(&rig, "still").await;
     live.terminate().await;
     let declared = delete_app(&rig, "declared").await;
+    until("status explains the dry run's lag", async || rig.cli(&["status"]).await.contains("no dry run reads it"))
+        .await;
     rig.cli(&["init", "--prune"]).await;
     let _live = running(rig.start(CLEANER)).await;
     cleans(&rig, "again").await;

@@ -84,7 +84,7 @@ impl App {
 
     async fn history(&self) -> anyhow::Result<Arc<History>> {
         let mut held = self.history.lock().await;
-        if held.0.elapsed() > RELOAD_AFTER && held.1.store.log().is_some() {
+        if held.0.elapsed() > RELOAD_AFTER && held.1.store.log.is_some() {
             let history = History::load(held.1.store.clone()).await?;
             *held = (Instant::now(), history.into());
         }
@@ -143,7 +143,7 @@ async fn events(State(app): State<Arc<App>>, Query(filter): Query<Filter>) -> Ap
     let mut spans = app.limitations(&history, Timestamp::from_millisecond(activity.from).ok()).await?;
     spans.retain(|limitation| matches!(limitation.kind, LimitationKind::Gap | LimitationKind::Late));
     let older = activity.sequences.last().filter(|_| activity.sequences.len() == PAGE_SIZE);
-    let is_live = history.store.log().is_some();
+    let is_live = history.store.log.is_some();
     Ok(Json(json!({"activity": activity, "rows": rows, "older": older, "spans": notes(&spans), "isLive": is_live})))
 }
 
@@ -216,7 +216,7 @@ async fn health(State(app): State<Arc<App>>) -> ApiResult {
     let history = app.history().await?;
     let mut functions = Vec::new();
     let mut letters = Vec::new();
-    if let Some(log) = history.store.log() {
+    if let Some(log) = &history.store.log {
         for cluster in app.clusters(&history) {
             let open = log.dead_letters(cluster, None).await?;
             functions.extend((app.function_statuses)(cluster, &log.function_consumers(cluster).await?, &open)?);
@@ -226,6 +226,6 @@ async fn health(State(app): State<Arc<App>>) -> ApiResult {
         }
     }
     let notes = notes(&app.limitations(&history, None).await?);
-    let is_live = history.store.log().is_some();
+    let is_live = history.store.log.is_some();
     Ok(Json(json!({"functions": functions, "deadLetters": letters, "notes": notes, "isLive": is_live})))
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use wakeline_bus::log::{Log, LogError, Message, Start};
@@ -137,37 +137,33 @@ impl Index {
 impl Timeline {
     pub fn new(store: Store, cluster: Option<String>) -> anyhow::Result<Self> {
         let archived =
-            store.log().is_none().then(TempEventFile::new).transpose()?.map(|archived| (archived, HashMap::new()));
+            store.log.is_none().then(TempEventFile::new).transpose()?.map(|archived| (archived, HashMap::new()));
         Ok(Self { store, cluster, index: Mutex::new(Index { archived, ..Index::default() }) })
-    }
-
-    fn index(&self) -> MutexGuard<'_, Index> {
-        self.index.lock()
     }
 
     /// Reads what is stored, and then follows the log for ever.
     pub async fn load_and_follow(&self) -> anyhow::Result<()> {
         let mut scan = self.store.scan([">".to_owned()], Start::First).headers_only();
         while let Some(message) = scan.next().await? {
-            self.index().add_message(&message)?;
+            self.index.lock().add_message(&message)?;
         }
-        self.index().is_whole = true;
-        let Some(log) = self.store.log() else { return Ok(()) };
+        self.index.lock().is_whole = true;
+        let Some(log) = &self.store.log else { return Ok(()) };
         loop {
             self.follow(log).await?;
-            *self.index() = Index { is_whole: true, ..Index::default() };
+            *self.index.lock() = Index { is_whole: true, ..Index::default() };
         }
     }
 
     /// Returns when the stream has been recreated.
     async fn follow(&self, log: &Log) -> anyhow::Result<()> {
-        let next = self.index().entries.back().map_or(0, |last| last.sequence) + 1;
+        let next = self.index.lock().entries.back().map_or(0, |last| last.sequence) + 1;
         let mut cursor = log.cursor([">"], Start::Sequence(next)).headers_only();
         let mut pruned = Instant::now();
         let mut backoff = Backoff::default();
         loop {
             match cursor.next().await {
-                Ok(message) => self.index().add_message(&message)?,
+                Ok(message) => self.index.lock().add_message(&message)?,
                 Err(LogError::Replaced) => return Ok(()),
                 Err(error) => backoff.after(error.to_string()).await,
             }
@@ -175,7 +171,7 @@ impl Timeline {
                 && let Ok(state) = log.state().await
             {
                 pruned = Instant::now();
-                self.index().drop_before(state.first_sequence);
+                self.index.lock().drop_before(state.first_sequence);
             }
         }
     }
@@ -188,10 +184,10 @@ impl Timeline {
 
     /// With the `most` newest sequences that match.
     pub fn activity(&self, filter: &Filter, most: usize) -> Activity {
-        let index = self.index();
+        let index = self.index.lock();
         let matches = filter.matcher();
         let now = jiff::Timestamp::now().as_millisecond();
-        let last = index.entries.back().filter(|_| self.store.log().is_none()).map_or(now, |entry| entry.millis);
+        let last = index.entries.back().filter(|_| self.store.log.is_none()).map_or(now, |entry| entry.millis);
         let to = filter.to.unwrap_or(last);
         let from =
             filter.from.or(index.entries.front().map(|entry| entry.millis)).unwrap_or(to).min(to.saturating_sub(1));
@@ -214,7 +210,7 @@ impl Timeline {
 
     /// The last event of this topic before `sequence` that carries a state.
     pub fn previous(&self, topic: &str, sequence: u64) -> Option<u64> {
-        let index = self.index();
+        let index = self.index.lock();
         let is_state = |subject: &str| {
             subject.rsplit_once('.').is_some_and(|(own, last)| own == topic && last.parse() != Ok(Lifecycle::Noted))
         };
@@ -223,10 +219,10 @@ impl Timeline {
     }
 
     pub async fn event(&self, sequence: u64) -> anyhow::Result<Option<Event>> {
-        if let Some((archived, positions)) = &mut self.index().archived {
+        if let Some((archived, positions)) = &mut self.index.lock().archived {
             return Ok(positions.get(&sequence).and_then(|position| archived.get(*position).ok()));
         }
-        let Some(log) = self.store.log() else { return Ok(None) };
+        let Some(log) = &self.store.log else { return Ok(None) };
         let Some(message) = log.message(sequence).await? else { return Ok(None) };
         self.store.open(&message).await
     }

@@ -1,21 +1,15 @@
 //! The arguments and flags that several commands share.
 
-mod cluster;
 mod event_flags;
-mod object;
-mod object_flags;
-mod scope;
+mod objects;
 mod source;
 #[cfg(test)]
 mod tests;
 mod time;
 
 pub use self::{
-    cluster::ClusterFlags,
     event_flags::EventFlags,
-    object::ObjectArgument,
-    object_flags::ObjectFlags,
-    scope::Scope,
-    source::Source,
+    objects::{ObjectArgument, ObjectFlags, Scope},
+    source::{Source, cluster_in},
     time::{TimeArgument, parse_time},
 };

@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use wakeline_bus::log::Log;
-use wakeline_history::{History, Store};
+use wakeline_history::{ClusterFlags, History, Store};
 use wakeline_settings::Settings;
 
-use super::{ClusterFlags, Scope};
-use crate::{PROGRAM, output::progress_bar};
+use super::Scope;
+use crate::{
+    PROGRAM,
+    output::{self, progress_bar},
+};
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -29,7 +32,7 @@ impl Source {
     /// Fails if the kubeconfig leads to a cluster that the log does not have.
     pub async fn open(&self, settings: &Settings) -> anyhow::Result<History> {
         let mut history = self.load(settings).await?;
-        self.flags.choose(&mut history, settings).await?;
+        history.choose_cluster(&self.flags, settings, output::note).await?;
         Ok(history)
     }
 
@@ -37,7 +40,7 @@ impl Source {
     pub async fn open_unchecked(&self, settings: &Settings) -> anyhow::Result<History> {
         let mut history = self.load(settings).await?;
         if history.clusters().len() > 1 {
-            self.flags.choose(&mut history, settings).await.ok();
+            history.choose_cluster(&self.flags, settings, output::note).await.ok();
         }
         Ok(history)
     }
@@ -52,4 +55,11 @@ impl Source {
         store.progress = progress_bar();
         History::load(store).await
     }
+}
+
+/// The chosen cluster, for a command that has no [`History`].
+pub async fn cluster_in(log: &Log, flags: &ClusterFlags, settings: &Settings) -> anyhow::Result<String> {
+    let mut history = History::load(Store::of_log(log.clone())).await?;
+    history.choose_cluster(flags, settings, output::note).await?;
+    Ok(history.cluster(settings, output::note))
 }

@@ -14,11 +14,11 @@ use wakeline_cascade_cleaner::{
 };
 use wakeline_history::describe;
 use wakeline_runtime::{
-    Backend, DirectWorld, Error, Function, Progress, Right, StepResult, View, async_trait, execute,
+    ApiOnlyReader, Backend, Error, Function, Progress, Right, StepResult, View, async_trait, execute,
 };
 use wakeline_schemas::{Object, Outcome, Plan, Propagation, Refusal, SharedFields, Step};
 
-use super::record::Recorder;
+use super::outcomes::Recorder;
 use crate::output::{Output, count};
 
 /// Each round reads the cluster again, which is needed after a conflict.
@@ -27,7 +27,7 @@ const MOST_ROUNDS: usize = 10;
 /// It plans the deletions, and is the executor's back end for them.
 pub struct Removal<'a> {
     pub cleaner: &'a CascadeCleaner,
-    pub world: &'a DirectWorld,
+    pub reader: &'a ApiOnlyReader,
     pub view: &'a View,
     pub root: &'a Object,
     /// The tree as it was shown.
@@ -149,7 +149,7 @@ impl Removal<'_> {
                 gone.push(&dependent.object);
             }
         }
-        self.world.forget().await;
+        self.reader.forget().await;
         let mut found = Vec::new();
         for owner in gone {
             let branches = self.cleaner.tree(owner, self.view).await?.branches.into_iter();
@@ -160,7 +160,7 @@ impl Removal<'_> {
     }
 
     async fn write_root(&mut self, step: &Step) -> anyhow::Result<StepResult> {
-        let result = self.world.write(step, None).await?;
+        let result = self.reader.write(step, None).await?;
         if matches!(result, StepResult::Applied) {
             self.recorder.await_cause(false).await;
             self.recorder.record(Outcome::Started, self.root, Some(&step.action), "this is being deleted").await;
@@ -178,7 +178,7 @@ impl Removal<'_> {
         let object = &branch.dependent.object;
         let why = reason_to_delete(branch).unwrap_or_default();
         self.recorder.record(Outcome::Started, object, Some(&step.action), why).await;
-        match self.world.write(step, None).await {
+        match self.reader.write(step, None).await {
             Ok(StepResult::Applied) => {
                 self.failures.remove(object.uid());
                 self.recorder.record(Outcome::Applied, object, Some(&step.action), why).await;

@@ -15,7 +15,7 @@ const MAX_LIMITATIONS: usize = 12;
 
 /// The values of `-o`. Only some commands support YAML and CSV.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum Output {
     #[default]
     #[value(alias = "table")]
     Text,
@@ -24,26 +24,10 @@ pub enum Format {
     Csv,
 }
 
-/// The formats that every command supports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Output {
-    Text,
-    Json,
-}
-
-impl From<Format> for Output {
-    fn from(format: Format) -> Self {
-        if format == Format::Json { Self::Json } else { Self::Text }
-    }
-}
-
 impl Output {
-    /// One line in either format.
+    /// One line, as JSON or as text.
     pub fn print(self, value: impl Serialize, text: impl AsRef<str>) -> io::Result<()> {
-        match self {
-            Self::Text => line(text),
-            Self::Json => json(value),
-        }
+        if self == Self::Json { json(value) } else { line(text) }
     }
 
     /// For `kubectl apply -f -`.

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use wakeline_forwarder::{Fault, Forwarder, Payload, Route, Sources};
 use wakeline_history::{
     Query, describe,
-    resend::{RouteCounts, families_of, through_routes},
+    resend::{families_of, through_routes},
 };
 use wakeline_schemas::{Event, escaping::shortened};
 use wakeline_settings::Settings;
@@ -26,7 +26,7 @@ pub async fn run(
     destination: &Destination,
     output: Output,
 ) -> anyhow::Result<()> {
-    let forwarder = Forwarder::load(settings)?.filter(|forwarder| !forwarder.routes().is_empty());
+    let forwarder = Forwarder::load(settings)?.filter(|forwarder| !forwarder.routes.is_empty());
     let forwarder =
         forwarder.context("the settings have no routes: give --config a file with [[functions.forwarder.routes]]")?;
     let url = destination.url()?;
@@ -50,11 +50,14 @@ pub async fn run(
     }
     let events = history.events(&selection, &filter);
     let mut progress = destination.progress(settings);
-    let RouteCounts { messages, failures } =
-        through_routes(events, &routes, &settings.log.prefix, &mut progress, |route, event, payload| {
-            history.store.progress.suspend(|| print(route, event, payload, output))
-        })
-        .await?;
+    let mut messages = 0;
+    let mut failures = 0;
+    let show = |route: &Route, event: &Event, payload: &Result<Payload, String>| {
+        messages += u64::from(payload.is_ok());
+        failures += u64::from(payload.is_err());
+        history.store.progress.suspend(|| print(route, event, payload, output))
+    };
+    through_routes(events, &routes, &settings.log.prefix, &mut progress, show).await?;
     history.store.progress.finish_and_clear();
     if url.is_some() {
         output::note(progress.summary());

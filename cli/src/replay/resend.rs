@@ -66,7 +66,7 @@ impl Destination {
 
     /// The route that --route names, or else all.
     pub fn routes<'a>(&self, forwarder: Option<&'a Forwarder>) -> anyhow::Result<Vec<&'a Route>> {
-        let all = forwarder.map(Forwarder::routes).unwrap_or_default();
+        let all = forwarder.map(|forwarder| &forwarder.routes[..]).unwrap_or_default();
         let Some(name) = &self.route else { return Ok(all.iter().collect()) };
         let names = || all.iter().map(|route| &*route.name).collect::<Vec<_>>().join(", ");
         let named = all.iter().find(|route| route.name == *name);

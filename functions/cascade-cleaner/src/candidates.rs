@@ -3,12 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use wakeline_sdk::{prelude::*, schemas::Topic, workloads};
+use wakeline_sdk::{fields::values_at, prelude::*, schemas::Topic, workloads};
 
 use crate::{
     cached_reader::{Reader, failed_to},
     delete_with::{self, Declares},
-    json::values_at,
     owner_deletion::MAX_DELETION_AGE,
     references::GATEWAY_GROUP,
     settings::{CascadeCleaner, NAME},
@@ -43,11 +42,6 @@ pub struct Candidates {
 impl Candidates {
     pub fn is_empty(&self) -> bool {
         self.related.is_empty() && self.read_errors.is_empty()
-    }
-
-    /// Returns whether it removed any.
-    pub fn keep_only_pods(&mut self) -> bool {
-        self.related.extract_if(.., |candidate| candidate.relation != Relation::OrphanedPod).count() > 0
     }
 
     fn add(&mut self, relation: Relation, object: &Object, other_deletion: Option<&Event>) {

@@ -11,8 +11,8 @@ use crate::{
     deletion_order::{self, Blocker, Evaluated},
     guards::{self, namespace_kind},
     owner_deletion::Deletion,
+    referring_objects::{self, ReferringObject},
     settings::CascadeCleaner,
-    users::{self, User},
     verdict::{Dependent, Verdict},
 };
 
@@ -168,7 +168,7 @@ impl Evaluator<'_, '_> {
     async fn users_of(&mut self, object: &Object) -> Result<Vec<Blocker>> {
         // All Pods of one workload make one blocker.
         let mut blockers = BTreeMap::new();
-        for User { object: user, uids } in users::users_of(object, self.reader).await? {
+        for ReferringObject { object: user, uids } in referring_objects::users_of(object, self.reader).await? {
             if !self.is_deleted_with(&user, object).await? {
                 blockers
                     .entry(uids.last().cloned())
@@ -181,7 +181,7 @@ impl Evaluator<'_, '_> {
     /// Whether `user` is annotated to be deleted with `object`, as an Ingress may be with its Service.
     async fn is_deleted_with(&self, user: &Object, object: &Object) -> Result<bool> {
         let view = self.reader.view;
-        if users::makes_pods(user)
+        if referring_objects::makes_pods(user)
             || self.cleaner.protects(user).is_some()
             || !matches!(declares(user, object, view).await?, Declares::Yes)
         {

@@ -10,13 +10,13 @@ mod delete_with;
 mod deletion_order;
 mod evaluation;
 mod guards;
-mod json;
+
 mod owner_deletion;
 pub mod references;
+mod referring_objects;
 mod settings;
 mod shared_dependents;
 pub mod tree;
-mod users;
 mod verdict;
 
 use std::collections::BTreeSet;
@@ -25,6 +25,7 @@ use wakeline_sdk::{prelude::*, workloads};
 
 use self::{
     cached_reader::Reader,
+    candidates::{Candidate, Relation},
     delete_with::DELETE_WITH,
     evaluation::{Evaluation, Evaluator},
     owner_deletion::{Deletion, LOG_SKEW, MAX_DELETION_AGE, MAX_WATCH_DELAY, Policy},
@@ -55,7 +56,7 @@ impl Function for CascadeCleaner {
     fn rights(&self) -> Vec<Right> {
         let inferred = self.inferred_kinds().map(|kind| Right::to(&["get", "list", "delete"], kind));
         let declared = self.dependents.iter().map(|name| Right::to(&["get", "delete"], name.clone()));
-        let users = users::listed_kinds().map(|kind| Right::to(&["list"], kind));
+        let users = referring_objects::listed_kinds().map(|kind| Right::to(&["list"], kind));
         let others = [guards::namespace_kind(), workloads::pod_kind()].map(Source::from);
         let owners = self.owner_sources().chain(self.owners.is_none().then_some(Source::Watched)).chain(others);
         inferred.chain(declared).chain(users).chain(owners.map(|source| Right::to(&["get"], source))).collect()
@@ -128,7 +129,8 @@ impl Function for CascadeCleaner {
             plan.refuse(owner, format!("{reason}, so its dependents stay."));
             return Ok(plan);
         }
-        if policy == Policy::Orphan && candidates.keep_only_pods() {
+        let is_no_pod = |candidate: &mut Candidate| candidate.relation != Relation::OrphanedPod;
+        if policy == Policy::Orphan && candidates.related.extract_if(.., is_no_pod).count() > 0 {
             plan.refuse(owner, "It was deleted with --cascade=orphan, so its dependents stay.");
         }
         for error in &candidates.read_errors {

@@ -32,14 +32,10 @@ fn has_finalizer(object: &Object, name: &str) -> bool {
     object.items("/metadata/finalizers").iter().any(|finalizer| finalizer == name)
 }
 
-fn is_orphaning(object: &Object) -> bool {
-    has_finalizer(object, "orphan")
-}
-
 /// The policy shows as a finalizer. Where another finalizer outlives that one, only an earlier event has it.
 pub async fn policy(deletion: &Event, view: &View) -> Result<Policy> {
     let Some(owner) = deletion.object() else { return Ok(Policy::Unknown) };
-    if is_orphaning(owner) {
+    if has_finalizer(owner, "orphan") {
         return Ok(Policy::Orphan);
     }
     if deletion.is_inferred() {
@@ -54,7 +50,7 @@ pub async fn policy(deletion: &Event, view: &View) -> Result<Policy> {
         .filter_map(|event| Some((event, event.present_object().filter(|state| state.uid() == owner.uid())?)));
     let terminating: Vec<(&Event, &Object)> = events.filter(|(_, state)| state.is_deleting()).collect();
     let start_is_logged = terminating.first().is_some_and(|(event, _)| event.change() == Some(Change::Updated));
-    Ok(if terminating.iter().any(|(_, state)| is_orphaning(state)) {
+    Ok(if terminating.iter().any(|(_, state)| has_finalizer(state, "orphan")) {
         Policy::Orphan
     } else if start_is_logged && terminating.iter().all(|(event, _)| !event.is_inferred()) {
         Policy::Cascade

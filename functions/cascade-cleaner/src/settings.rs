@@ -1,5 +1,6 @@
 //! `[functions.cascade-cleaner]`
 
+use smart_default::SmartDefault;
 use wakeline_sdk::{prelude::*, workloads};
 
 pub const NAME: &str = "cascade-cleaner";
@@ -7,19 +8,21 @@ pub const NAME: &str = "cascade-cleaner";
 pub const CASCADE: &str = "wakeline.io/cascade";
 
 /// Deletes what a deleted object leaves behind.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
 pub struct CascadeCleaner {
     /// Where dependents of workloads are inferred. Elsewhere a workload asks for it with `wakeline.io/cascade: "true"`.
     #[schemars(example = ["shop"])]
     pub(crate) namespaces: Vec<DnsLabel>,
     /// How long after a deletion the owner may come back. At most 30 minutes.
+    #[default(Period::from_secs(30))]
     pub(crate) grace: Period,
     /// `jobs`, `replicationcontrollers` or both: the kinds whose Pods the raw API leaves behind.
     #[schemars(example = ["jobs"])]
     pub(crate) orphaned_pods: Vec<OrphaningKind>,
     /// The kinds on which `wakeline.io/delete-with` is looked for.
     #[schemars(example = ["certificates.cert-manager.io"])]
+    #[default(["services", "configmaps", "ingresses.networking.k8s.io"].into_iter().flat_map(str::parse).collect())]
     pub(crate) dependents: Vec<ResourceName>,
     /// The kinds that can be owners, besides workloads and `dependents`. By default all that the bridge watches.
     #[schemars(example = ["rollouts.argoproj.io"])]
@@ -34,25 +37,8 @@ pub struct CascadeCleaner {
     #[schemars(example = ["platform"])]
     pub(crate) protected_namespaces: Vec<DnsLabel>,
     /// How many objects all replicas together may delete in what time.
+    #[default(Rate::new(50, 600))]
     pub(crate) deletion_budget: Rate,
-}
-
-impl Default for CascadeCleaner {
-    fn default() -> Self {
-        let dependents = ["services", "configmaps", "ingresses.networking.k8s.io"];
-        Self {
-            namespaces: Vec::new(),
-            grace: Period::from_secs(30),
-            orphaned_pods: Vec::new(),
-            dependents: dependents.iter().filter_map(|name| name.parse().ok()).collect(),
-            owners: None,
-            load_balancers: false,
-            managed_objects: false,
-            unknown_policy: false,
-            protected_namespaces: Vec::new(),
-            deletion_budget: Rate::new(50, 600),
-        }
-    }
 }
 
 impl CascadeCleaner {

@@ -6,7 +6,7 @@ use crate::{
     cached_reader::Reader,
     guards::is_kept,
     owner_deletion::{Deletion, MAX_DELETION_AGE, Policy, is_metadata_only, policy},
-    users::{could_use, uses},
+    referring_objects::{could_use, uses},
     verdict::Verdict,
 };
 

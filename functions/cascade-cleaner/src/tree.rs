@@ -9,8 +9,8 @@ use crate::{
     candidates::{backends, is_route, selector, service_kind},
     evaluation::Evaluator,
     guards::{is_kept, namespace_kind},
+    referring_objects::{makes_pods, users_of},
     settings::CascadeCleaner,
-    users::{makes_pods, users_of},
     verdict::{Dependent, Verdict},
 };
 

@@ -3,7 +3,7 @@
 //! Each route has a consumer of its own in the bus's consumer loop, which keeps each object's events in order. A
 //! function that takes its events over HTTP needs no order: see [`deliver_to_function`].
 
-mod expression;
+mod field_references;
 mod http_function;
 mod live_check;
 mod request;
@@ -43,7 +43,7 @@ pub struct Routes {
 
 pub struct Forwarder {
     table: FunctionTable,
-    routes: Vec<Route>,
+    pub routes: Vec<Route>,
 }
 
 impl Forwarder {
@@ -63,10 +63,6 @@ impl Forwarder {
             problem.map_err(|problem| SettingsError::at(format!("functions.{FORWARDER}.routes.{index}"), problem))?;
         }
         Ok(Some(Self { table, routes }))
-    }
-
-    pub fn routes(&self) -> &[Route] {
-        &self.routes
     }
 
     /// What would leave a route silent, or its messages empty.

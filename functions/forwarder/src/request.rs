@@ -56,7 +56,7 @@ impl Payload {
         }
         let mut event = json!(event.outgoing());
         if let Some(when) = &route.when
-            && !when.condition.holds(&event).map_err(|error| error.to_string())?
+            && !when.holds(&event).map_err(|error| error.to_string())?
         {
             return Ok(None);
         }
@@ -85,10 +85,9 @@ impl Payload {
     }
 
     /// Reads the route's files afresh, so that a secret can rotate.
-    pub(crate) fn request(&self, client: &Client, route: &Route) -> anyhow::Result<RequestBuilder> {
-        let mut whole = Self { headers: self.headers.clone(), body: self.body.clone() };
-        whole.headers.extend(route.headers()?);
-        Ok(whole.signed(client.post(route.url()?), route.signing_key()?.as_deref()))
+    pub(crate) fn request(mut self, client: &Client, route: &Route) -> anyhow::Result<RequestBuilder> {
+        self.headers.extend(route.headers()?);
+        Ok(self.signed(client.post(route.url()?), route.signing_key()?.as_deref()))
     }
 
     /// Adds the headers and the body to `request`, with a signature of this moment if there is a key.

@@ -1,6 +1,6 @@
 //! One route's settings.
 
-use std::{collections::BTreeMap, path::PathBuf, str::FromStr, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
@@ -9,7 +9,7 @@ use serde::Deserialize;
 use wakeline_bus::log::Log;
 use wakeline_schemas::Subject;
 use wakeline_service::http;
-use wakeline_settings::{ClientTls, DnsLabel, EventCondition, Period, Rate, Secret, read_text, text_setting};
+use wakeline_settings::{ClientTls, DnsLabel, EventCondition, Period, Rate, Secret, read_text};
 
 use crate::template::Template;
 
@@ -21,8 +21,7 @@ pub struct Route {
     /// Whole NATS subjects, such as `wakeline.k8s.prod.apps.deployment.*.*.deleted`.
     pub subjects: Vec<String>,
     /// Only events for which this holds.
-    #[schemars(with = "Option<EventCondition>")]
-    pub when: Option<When>,
+    pub when: Option<EventCondition>,
     /// By default the variable `K_SINK`.
     pub url: Option<Text>,
     #[serde(default)]
@@ -39,21 +38,6 @@ pub struct Route {
     pub rate: Option<Rate>,
     #[serde(default)]
     pub tls: ClientTls,
-}
-
-/// A condition, with the text in which its attributes are checked.
-pub struct When {
-    pub condition: EventCondition,
-    pub source: String,
-}
-text_setting!(When, "a CEL condition, such as `event.namespace == 'shop'`");
-
-impl FromStr for When {
-    type Err = String;
-
-    fn from_str(source: &str) -> Result<Self, String> {
-        Ok(Self { condition: source.parse()?, source: source.to_owned() })
-    }
 }
 
 /// How an event is put into a request.
@@ -143,12 +127,5 @@ impl Route {
     /// Its subjects without the log's prefix.
     pub(crate) fn filters(&self, log: &Log) -> Vec<String> {
         self.subjects.iter().filter_map(|subject| log.unprefixed(subject)).map(str::to_owned).collect()
-    }
-
-    /// Reads each variable and file, which only the forwarder need have.
-    pub(crate) fn check_secrets(&self) -> anyhow::Result<()> {
-        self.headers()?;
-        self.signing_key()?;
-        self.url().map(drop)
     }
 }

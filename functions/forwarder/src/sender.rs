@@ -87,7 +87,9 @@ impl OrderedHandler for Sender<'_> {
 impl<'a> Sender<'a> {
     pub fn new(route: &'a Route, log: &Log, cluster: &str, table: &FunctionTable) -> anyhow::Result<Self> {
         let client = route.client()?;
-        route.check_secrets().with_context(|| format!("the route {}", route.name))?;
+        // Each variable and file is read once now, since only the forwarder need have them.
+        let secrets = route.headers().and(route.signing_key()).and(route.url());
+        secrets.with_context(|| format!("the route {}", route.name))?;
         Ok(Self {
             route,
             consumer: Consumer::of_route(log, cluster, table, &route.name),

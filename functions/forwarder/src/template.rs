@@ -3,7 +3,6 @@
 //! A template may test for a field that the event lacks, at any depth, or give it a `default`. Printing it is an error.
 
 use std::{
-    borrow::Cow,
     collections::{BTreeSet, HashSet},
     sync::LazyLock,
 };
@@ -12,11 +11,11 @@ use minijinja::{
     Environment, ErrorKind, UndefinedBehavior, context,
     value::{Rest, ValueOrKwargs},
 };
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
-use crate::expression::{Path, Token, Tokens};
+use crate::field_references::{Path, Token, Tokens};
 
 /// The filters that would turn a missing value into text.
 const TEXT_FILTERS: [&str; 14] = [
@@ -75,6 +74,8 @@ pub fn undeclared_variables(text: &str) -> Result<HashSet<String>, minijinja::Er
     Ok(ENVIRONMENT.clone().template_from_str(text)?.undeclared_variables(false))
 }
 
+#[derive(JsonSchema)]
+#[schemars(extend("type" = ["object", "array", "string"]))]
 pub struct Template(Value);
 
 fn texts(value: &Value) -> Vec<&str> {
@@ -165,16 +166,6 @@ impl<'de> Deserialize<'de> for Template {
         };
         texts(&body).into_iter().try_for_each(|text| undeclared_variables(text).map(drop)).map_err(D::Error::custom)?;
         Ok(Self(body))
-    }
-}
-
-impl JsonSchema for Template {
-    fn schema_name() -> Cow<'static, str> {
-        "Template".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["object", "array", "string"]})
     }
 }
 

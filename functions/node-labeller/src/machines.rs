@@ -90,10 +90,6 @@ impl Machine {
         found.map(|(kind, name)| kind.named(self.0.namespace(), name)).ok_or(problem)
     }
 
-    async fn infrastructure_object(&self, reference: &ObjectRef, view: &View) -> Result<Option<Object>> {
-        if reference.group == INFRASTRUCTURE_GROUP { view.get(reference).await } else { view.live_get(reference).await }
-    }
-
     /// Whether its Nodes are interruptible. A malformed value is refused in `plan`.
     pub async fn spot(&self, view: &View, plan: &mut Plan) -> Result<Spot> {
         if self.0.is_deleting() {
@@ -102,7 +98,9 @@ impl Machine {
         let Ok(reference) = self.infrastructure().map_err(|problem| plan.refuse(&self.0, problem)) else {
             return Ok(Spot::Unknown);
         };
-        let Some(object) = self.infrastructure_object(&reference, view).await? else { return Ok(Spot::Unknown) };
+        let is_logged = reference.group == INFRASTRUCTURE_GROUP;
+        let found = if is_logged { view.get(&reference).await? } else { view.live_get(&reference).await? };
+        let Some(object) = found else { return Ok(Spot::Unknown) };
         Ok(spot::of_infrastructure(&object).map_err(|problem| plan.refuse(&object, problem)).unwrap_or(Spot::Unknown))
     }
 

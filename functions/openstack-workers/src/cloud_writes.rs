@@ -5,7 +5,6 @@ use wakeline_sdk::{
     openstack::{Cloud, CloudError, Method, Service, member},
     prelude::*,
     schemas::cloud_reference,
-    settings::Secret,
 };
 
 use crate::inventory::Inventory;
@@ -63,16 +62,6 @@ pub fn deletion(project: &str, resource: Resource, id: &str, reason: impl Into<S
 }
 
 impl Inventory {
-    pub fn create(&self, resource: Resource, server_name: &str, fields: Value, reason: impl Into<String>) -> Step {
-        CloudWrite::Create { resource, fields }.into_step(&self.project, server_name, reason)
-    }
-
-    pub fn boot(&self, server: Value, port: Option<Value>, user_data: Secret, reason: impl Into<String>) -> Step {
-        let name = server["name"].as_str().unwrap_or_default().to_owned();
-        let write = CloudWrite::Boot { server, port, user_data: user_data.expose().to_owned() };
-        write.into_step(&self.project, &name, reason)
-    }
-
     pub fn delete(&self, resource: Resource, item: &Value, reason: impl Into<String>) -> Step {
         deletion(&self.project, resource, item["id"].as_str().unwrap_or_default(), reason)
     }
@@ -111,7 +100,7 @@ impl CloudWrite {
     }
 
     /// A resource that is yet to be created has its server's name for an `id`.
-    fn into_step(self, project: &str, id: &str, reason: impl Into<String>) -> Step {
+    pub fn into_step(self, project: &str, id: &str, reason: impl Into<String>) -> Step {
         Step::external(cloud_reference(self.resource().name(), project, id), self, reason)
     }
 

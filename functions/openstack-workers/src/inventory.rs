@@ -8,8 +8,8 @@ use wakeline_sdk::{
 };
 
 use crate::{
-    join, nodes,
-    pool::{Pool, UID_KEY, description},
+    kubeadm_join, nodes,
+    pool::{Pool, UID_KEY, description, tag},
     worker::Worker,
 };
 
@@ -38,7 +38,7 @@ pub fn place(region: &str, project: &str) -> String {
 impl Inventory {
     pub async fn read(pool: &Pool, cloud: Arc<dyn CloudReader>, view: &View) -> Result<Self> {
         let scope = cloud.scope().await?;
-        let listing = cloud.list(Service::Compute, "servers/detail", &[("tags", &pool.tag())]).await?;
+        let listing = cloud.list(Service::Compute, "servers/detail", &[("tags", &tag(&pool.full_name))]).await?;
         let is_own = |server: &Value| server["metadata"][UID_KEY] == pool.uid();
         let (own, mut adoptable_servers): (Vec<Value>, Vec<Value>) = listing.items.into_iter().partition(is_own);
         adoptable_servers.retain(|server| server["metadata"][crate::pool::NAME_KEY] == pool.full_name.as_str());
@@ -89,8 +89,9 @@ impl Inventory {
             Err(error) if error.is_absence() => Vec::new(),
             listing => listing?.items,
         };
-        let tokens =
-            view.live(LiveRead::all(GroupKind::new("", "Secret"), Some(join::NAMESPACE)).matching(marked)).await?;
+        let tokens = view
+            .live(LiveRead::all(GroupKind::new("", "Secret"), Some(kubeadm_join::NAMESPACE)).matching(marked))
+            .await?;
         let Scope { project, region } = scope;
         Ok(Self { cloud, project, region, workers, adoptable_servers, orphaned_nodes, tokens, ports, floating_ips })
     }

@@ -9,7 +9,7 @@ mod cloud_writes;
 mod decision;
 pub mod import;
 mod inventory;
-mod join;
+mod kubeadm_join;
 mod node_steps;
 mod nodes;
 mod orphaned_servers;
@@ -59,7 +59,7 @@ impl Function for OpenstackWorkers {
         if [self.join_timeout, self.backoff, self.recheck].iter().any(|time| *time < Period::from_secs(1)) {
             return Err("`join_timeout`, `backoff` and `recheck` must each be one second or more".to_owned());
         }
-        if self.api_server.as_deref().is_some_and(|address| join::endpoint(address).is_none()) {
+        if self.api_server.as_deref().is_some_and(|address| kubeadm_join::endpoint(address).is_none()) {
             return Err("write `api_server` as `host:port`".to_owned());
         }
         Ok(())
@@ -74,7 +74,7 @@ impl Function for OpenstackWorkers {
             Right::to(&["get", "list"], core("Pod")),
             Right::to(&["create"], core("Pod")).of("eviction"),
             Right::to(&["list"], GroupKind::new("policy", "PodDisruptionBudget")),
-            Right::to(&["get", "list", "create", "delete"], core("Secret")).within(join::NAMESPACE),
+            Right::to(&["get", "list", "create", "delete"], core("Secret")).within(kubeadm_join::NAMESPACE),
             Right::to(&["get"], core("ConfigMap")).within("kube-public").named("cluster-info"),
         ]
     }

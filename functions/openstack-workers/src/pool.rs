@@ -73,10 +73,6 @@ impl Pool {
         self.status.awaited.iter().find(|server| server.id == id).map(|server| server.since)
     }
 
-    pub fn tag(&self) -> String {
-        tag(&self.full_name)
-    }
-
     /// The labels that mark a Node as this pool's.
     pub fn node_labels(&self) -> BTreeMap<String, String> {
         let labels = [(nodes::POOL, self.object.name()), (nodes::POOL_UID, self.uid())];

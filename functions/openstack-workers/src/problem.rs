@@ -20,21 +20,10 @@ impl Problem {
 }
 
 /// Why nothing can be created now.
+#[derive(derive_more::From)]
 pub enum CreateError {
     Problem(Problem),
     Error(Error),
-}
-
-impl From<Problem> for CreateError {
-    fn from(problem: Problem) -> Self {
-        Self::Problem(problem)
-    }
-}
-
-impl From<Error> for CreateError {
-    fn from(error: Error) -> Self {
-        Self::Error(error)
-    }
 }
 
 impl From<CloudError> for CreateError {

@@ -6,9 +6,9 @@ use wakeline_sdk::{openstack::Service, prelude::*};
 
 use crate::{
     OpenstackWorkers,
-    cloud_writes::Resource,
+    cloud_writes::{CloudWrite, Resource},
     inventory::Inventory,
-    join::{self, Discovery},
+    kubeadm_join::{self, Discovery},
     pool::{Pool, description},
     problem::CreateError,
     server_template::{ServerTemplate, additional_networks, external_network},
@@ -19,45 +19,46 @@ use crate::{
 /// A token outlives `join_timeout` by this much, so that one whose server was turned down can serve the next attempt.
 const TOKEN_MARGIN: Duration = Duration::from_secs(120);
 
-pub async fn servers(
+pub async fn plan(
     settings: &OpenstackWorkers,
     pool: &Pool,
     inventory: &Inventory,
     serials: &[u64],
+    lacking: &[(&Worker, Vec<Value>)],
     view: &View,
 ) -> Result<Vec<Step>, CreateError> {
+    let mut steps = if lacking.is_empty() { Vec::new() } else { addresses(pool, inventory, lacking).await? };
+    if serials.is_empty() {
+        return Ok(steps);
+    }
     pool.check()?;
     let discovery = &Discovery::read(settings.api_server.as_deref(), view).await?;
-    let template = ServerTemplate::resolve(&pool.spec.server, inventory).await?;
+    let template = ServerTemplate::resolve(pool, inventory).await?;
     if let Some(name) = &pool.spec.server.floating_ip_pool {
         external_network(inventory, name).await?;
     }
-    let mut steps = Vec::new();
     let deadline = view.now() + settings.join_timeout.0;
     for serial in serials.iter().copied() {
         let token = match inventory.tokens.iter().find(|secret| secret.name() == pool.token_name(serial)) {
-            Some(secret) if let Some(token) = join::token_in(secret, deadline) => token,
+            Some(secret) if let Some(token) = kubeadm_join::token_in(secret, deadline) => token,
             Some(stale) => {
                 let deletion = Step::delete(stale, Propagation::Background, "It would expire too soon.");
                 steps.push(deletion.then_decide_again());
                 break;
             }
             None => {
-                let (token, step) = join::create_token(pool, serial, deadline + TOKEN_MARGIN)?;
+                let (token, step) = kubeadm_join::create_token(pool, serial, deadline + TOKEN_MARGIN)?;
                 steps.push(step);
                 token
             }
         };
-        let joining = JoinParameters {
-            pool,
-            name: &pool.server_name(serial),
-            token: &token,
-            discovery,
-            cloud_controller: settings.cloud_controller,
-        };
-        let (server, port) = template.server(pool, serial);
+        let name = &pool.server_name(serial);
+        let joining =
+            JoinParameters { pool, name, token: &token, discovery, cloud_controller: settings.cloud_controller };
+        let (server, port) = template.server(name, serial);
         let reason = format!("The pool {} wants {}.", pool.object.name(), pool.wanted());
-        steps.push(inventory.boot(server, port, joining.user_data()?, reason).required());
+        let boot = CloudWrite::Boot { server, port, user_data: joining.user_data()?.expose().to_owned() };
+        steps.push(boot.into_step(&inventory.project, name, reason).required());
     }
     Ok(steps)
 }
@@ -89,7 +90,7 @@ pub async fn lacking_addresses<'a>(
 }
 
 /// Neutron gives a port only one, so a repeated creation does no harm.
-pub async fn addresses(
+async fn addresses(
     pool: &Pool,
     inventory: &Inventory,
     lacking: &[(&Worker, Vec<Value>)],
@@ -102,7 +103,8 @@ pub async fn addresses(
         let fields =
             json!({"floating_network_id": network, "port_id": port["id"], "description": description(pool.uid())});
         let reason = format!("The server {} has none.", worker.name);
-        Some(inventory.create(Resource::FloatingIp, &worker.name, fields, reason))
+        let create = CloudWrite::Create { resource: Resource::FloatingIp, fields };
+        Some(create.into_step(&inventory.project, &worker.name, reason))
     };
     Ok(lacking.iter().filter_map(step).collect())
 }

@@ -4,22 +4,20 @@ use wakeline_sdk::{openstack::Service, prelude::*, schemas::crds::ServerSpec};
 
 use crate::{
     inventory::Inventory,
-    pool::{NAME_KEY, Pool, REVISION_KEY, SERIAL_KEY, UID_KEY, description},
+    pool::{NAME_KEY, Pool, REVISION_KEY, SERIAL_KEY, UID_KEY, description, tag},
     problem::{CreateError, Problem},
 };
 
+/// What all new servers of a pool share.
 pub struct ServerTemplate {
-    image: Value,
-    flavor: Value,
-    network: Value,
-    subnet: Option<Value>,
-    additional_networks: Vec<Value>,
-    security_groups: Vec<Value>,
-    server_group: Option<Value>,
+    server: Value,
+    /// The port that each needs first, if any.
+    port: Option<Value>,
 }
 
 impl ServerTemplate {
-    pub async fn resolve(spec: &ServerSpec, inventory: &Inventory) -> Result<Self, CreateError> {
+    pub async fn resolve(pool: &Pool, inventory: &Inventory) -> Result<Self, CreateError> {
+        let spec = &pool.spec.server;
         let flavor = named(inventory, Service::Compute, "flavors", "flavor", &spec.flavor, &[]).await?;
         let image = named(inventory, Service::Image, "images", "image", &spec.image, &[("name", &spec.image)]).await?;
         let mut network = match &spec.network {
@@ -46,57 +44,45 @@ impl ServerTemplate {
             let group = named(inventory, Service::Network, "security-groups", "securityGroups", name, &query).await?;
             security_groups.push(group["id"].clone());
         }
-        let server_group = match &spec.server_group {
-            Some(name) => Some(named(inventory, Service::Compute, "os-server-groups", "serverGroup", name, &[]).await?),
-            None => None,
-        };
-        Ok(Self {
-            image: image["id"].clone(),
-            flavor: flavor["id"].clone(),
-            network,
-            subnet,
-            additional_networks: additional_networks(spec, inventory).await?,
-            security_groups,
-            server_group: server_group.map(|group| group["id"].clone()),
-        })
-    }
-
-    /// A server without its user data, and the port that it needs first, if any.
-    pub fn server(&self, pool: &Pool, serial: u64) -> (Value, Option<Value>) {
-        let spec = &pool.spec.server;
-        let name = pool.server_name(serial);
-        let networks: Value =
-            [&self.network].into_iter().chain(&self.additional_networks).map(|id| json!({"uuid": id})).collect();
-        let mut server = json!({"name": name, "flavorRef": self.flavor, "imageRef": self.image, "tags": [pool.tag()],
-            "metadata": spec.tags, "networks": networks});
-        for (key, value) in [
-            (UID_KEY, pool.uid()),
-            (NAME_KEY, &pool.full_name),
-            (SERIAL_KEY, &serial.to_string()),
-            (REVISION_KEY, &pool.revision.full),
-        ] {
+        let mut server = json!({"flavorRef": flavor["id"], "imageRef": image["id"], "tags": [tag(&pool.full_name)],
+            "metadata": spec.tags});
+        if let Some(name) = &spec.server_group {
+            let group = named(inventory, Service::Compute, "os-server-groups", "serverGroup", name, &[]).await?;
+            server["os:scheduler_hints"] = json!({"group": group["id"]});
+        }
+        let additional = additional_networks(spec, inventory).await?;
+        server["networks"] = [&network].into_iter().chain(&additional).map(|id| json!({"uuid": id})).collect();
+        for (key, value) in [(UID_KEY, pool.uid()), (NAME_KEY, &pool.full_name), (REVISION_KEY, &pool.revision.full)] {
             server["metadata"][key] = value.into();
         }
         if let Some(size) = spec.root_disk_size_gb {
             server["imageRef"] = "".into();
-            server["block_device_mapping_v2"] = json!([{"boot_index": 0, "source_type": "image", "uuid": self.image,
+            server["block_device_mapping_v2"] = json!([{"boot_index": 0, "source_type": "image", "uuid": image["id"],
                 "destination_type": "volume", "volume_size": size, "delete_on_termination": true}]);
         }
         spec.availability_zone.iter().for_each(|zone| server["availability_zone"] = json!(zone));
-        self.server_group.iter().for_each(|group| server["os:scheduler_hints"] = json!({"group": group}));
         if spec.config_drive {
             server["config_drive"] = true.into();
         }
-        let mut port = self.subnet.as_ref().map(|subnet| {
-            json!({"name": name, "description": description(pool.uid()), "network_id": self.network, "fixed_ips": [{"subnet_id": subnet}]})
+        let mut port = subnet.map(|subnet| {
+            json!({"description": description(pool.uid()), "network_id": network, "fixed_ips": [{"subnet_id": subnet}]})
         });
-        if !self.security_groups.is_empty() {
-            port.iter_mut().for_each(|port| port["security_groups"] = json!(self.security_groups));
+        if !security_groups.is_empty() {
+            port.iter_mut().for_each(|port| port["security_groups"] = json!(security_groups));
             // Nova gives these to the ports that it makes itself.
-            if port.is_none() || !self.additional_networks.is_empty() {
-                server["security_groups"] = self.security_groups.iter().map(|id| json!({"name": id})).collect();
+            if port.is_none() || !additional.is_empty() {
+                server["security_groups"] = security_groups.iter().map(|id| json!({"name": id})).collect();
             }
         }
+        Ok(Self { server, port })
+    }
+
+    /// A server without its user data, and its port.
+    pub fn server(&self, name: &str, serial: u64) -> (Value, Option<Value>) {
+        let mut server = self.server.clone();
+        let mut port = self.port.clone();
+        port.iter_mut().chain([&mut server]).for_each(|resource| resource["name"] = name.into());
+        server["metadata"][SERIAL_KEY] = serial.to_string().into();
         (server, port)
     }
 }

@@ -48,16 +48,10 @@ pub fn setback(pool: &Pool, scaling: &ScalingPlan<'_>, is_complete: bool, now: T
 }
 
 pub fn next_setback(pool: &Pool, earlier: Option<&Setback>, problem: Problem, time: Timestamp) -> Setback {
-    let (count, servers) =
-        earlier.map_or((1, Vec::new()), |earlier| (earlier.count.saturating_add(1), earlier.servers.clone()));
-    Setback {
-        reason: problem.reason,
-        message: problem.message,
-        time,
-        count,
-        revision: pool.revision.public.clone(),
-        servers,
-    }
+    let Problem { reason, message } = problem;
+    let count = earlier.map_or(1, |earlier| earlier.count.saturating_add(1));
+    let servers = earlier.map(|earlier| earlier.servers.clone()).unwrap_or_default();
+    Setback { reason, message, time, count, revision: pool.revision.public.clone(), servers }
 }
 
 pub fn retry_time(setback: &Setback, first_wait: Duration) -> Timestamp {
@@ -144,13 +138,8 @@ fn condition(pool: &Pool, name: &str, holds: bool, why: &Problem, now: Timestamp
     let same = pool.status.conditions.iter().find(|old| old.r#type == name && old.status == status);
     let last_transition_time =
         same.map_or(Timestamp::from_second(now.as_second()).unwrap_or(now), |old| old.last_transition_time);
-    Condition {
-        r#type: name.to_owned(),
-        status,
-        reason: why.reason.clone(),
-        message: why.message.clone(),
-        last_transition_time,
-    }
+    let Problem { reason, message } = why.clone();
+    Condition { r#type: name.to_owned(), status, reason, message, last_transition_time }
 }
 
 pub fn step(pool: &Pool, status: &WorkerPoolStatus) -> Option<Step> {

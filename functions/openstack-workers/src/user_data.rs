@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use wakeline_sdk::{prelude::*, settings::Secret};
 
-use crate::{join::Discovery, pool::Pool, problem::Problem};
+use crate::{kubeadm_join::Discovery, pool::Pool, problem::Problem};
 
 /// What Nova takes, before base64.
 const LARGEST: usize = 49_149;

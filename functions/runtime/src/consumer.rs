@@ -17,7 +17,7 @@ use wakeline_bus::{
 use wakeline_schemas::{Data, Notice};
 use wakeline_service::{Backoff, Program, metrics::Gauge, retry};
 
-use crate::{Engine, LiveWorld, Loaded, http_receiver::HttpReceiver, live::Api, registration::best_catalog};
+use crate::{Engine, LiveReader, Loaded, http_receiver::HttpReceiver, live::Api, registration::best_catalog};
 
 static LAG: Gauge<1> = Gauge::new("function_lag", "Events that are not done yet", ["function"]);
 static DEAD_LETTERS: Gauge<1> = Gauge::new("function_dead_letters", "Open dead letters", ["function"]);
@@ -41,8 +41,8 @@ pub(crate) async fn serve_from(
     let mut replica = Replica::new(program, &consumer, program.readiness.part(function.name()));
     while !program.stop.is_cancelled() {
         // A new engine each time, since the stream may have been replaced.
-        let world = LiveWorld::new(log.clone(), cluster, home.clone());
-        let engine = Engine::new(function.clone(), world, program.stop.child_token());
+        let reader = LiveReader::new(log.clone(), cluster, home.clone());
+        let engine = Engine::new(function.clone(), reader, program.stop.child_token());
         let worker = FunctionWorker { program, consumer: &consumer, engine, http };
         tokio::select! {
             biased;
@@ -95,7 +95,7 @@ impl Worker for FunctionWorker<'_> {
     }
 
     fn observe(&self, stored: &FunctionConsumer) {
-        self.engine.world.recent.forget_old();
+        self.engine.reader.recent.forget_old();
         LAG.set([self.engine.function.name()], stored.lag());
         DEAD_LETTERS.set([self.engine.function.name()], self.engine.dead_letters.count() as u64);
     }

@@ -9,15 +9,13 @@ use crate::api_error_redaction;
 
 /// The text goes into the log, so it must hold no secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub enum Error {
     /// A server is away. The event waits for as long as that takes, and never becomes a dead letter.
-    #[error("{0}")]
     Outage(String),
     /// It went wrong. The event is tried again, and becomes a dead letter after `attempts` failures.
-    #[error("{0}")]
     Failure(String),
     /// Trying again would not help. The log gets one `refused` about the event's object.
-    #[error("{0}")]
     Refusal(String),
 }
 

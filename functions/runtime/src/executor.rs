@@ -53,20 +53,26 @@ pub enum Progress {
     /// Wait for a server to come back.
     Outage(String),
     /// Try again, and in the end make these dead letters.
-    Failed(Vec<Failure>),
+    Failed(Vec<OutcomeContent>),
     /// Nothing, but the plan named failures, and the back end has reported them.
     FailuresReported,
 }
 
-/// A failed write or decision.
+/// What an outcome says.
 #[derive(Debug, PartialEq)]
-pub struct Failure {
+pub struct OutcomeContent {
     /// What it is about.
     pub target: Target,
     /// The write, if there was one.
     pub actions: Vec<Action>,
-    /// What went wrong, in a sentence for a person.
+    /// Why, in a sentence for a person.
     pub reason: String,
+}
+
+impl From<&Step> for OutcomeContent {
+    fn from(step: &Step) -> Self {
+        Self { target: step.target.clone(), actions: vec![step.action.clone()], reason: step.reason.clone() }
+    }
 }
 
 /// Carries out `plan` on `backend`. A step outside `rights` is refused, unless there are none at all.
@@ -104,7 +110,7 @@ pub async fn execute<B: Backend>(
                 Error::Refusal(reason) => backend.refuse(&refusal(&reason)).await?,
                 Error::Failure(cause) => {
                     let reason = format!("{} But {cause}.", step.reason);
-                    failures.push(Failure { target: step.target.clone(), actions: vec![step.action.clone()], reason });
+                    failures.push(OutcomeContent { reason, ..step.into() });
                 }
             },
         }

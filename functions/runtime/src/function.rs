@@ -94,11 +94,6 @@ impl Definition {
     pub fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
         (self.schema)(generator)
     }
-
-    pub(crate) fn about(&self) -> String {
-        let schema = self.schema(&mut SchemaGenerator::default());
-        schema.get("description").and_then(|text| text.as_str()).unwrap_or_default().to_owned()
-    }
 }
 
 fn load<F: Function>(table: FunctionTable) -> Result<Loaded, SettingsError> {
@@ -108,14 +103,8 @@ fn load<F: Function>(table: FunctionTable) -> Result<Loaded, SettingsError> {
     let revision = (F::REVISION > 0).then(|| F::REVISION.to_string());
     let described: Vec<String> = triggers.iter().map(ToString::to_string).chain(revision).collect();
     let hash = token::digest(format!("{} {}", table.hash(), described.join(" ")));
-    Ok(Loaded {
-        table,
-        rights: function.rights(),
-        triggers,
-        hash,
-        exclusive: F::EXCLUSIVE,
-        function: Arc::new(function),
-    })
+    let rights = function.rights();
+    Ok(Loaded { table, rights, triggers, hash, exclusive: F::EXCLUSIVE, function: Arc::new(function) })
 }
 
 /// A function with its settings.

@@ -7,6 +7,7 @@ mod consumer;
 mod engine;
 mod error;
 mod executor;
+pub mod fields;
 mod function;
 mod http_receiver;
 mod live;
@@ -26,14 +27,14 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 pub use consumer::serve;
 use engine::Engine;
 pub use error::{Error, Result, WriteError};
-pub use executor::{Backend, Failure, Progress, StepResult, execute};
+pub use executor::{Backend, OutcomeContent, Progress, StepResult, execute};
 pub use function::{Definition, Function, Loaded};
-pub use live::DirectWorld;
-use live::LiveWorld;
+pub use live::ApiOnlyReader;
+use live::LiveReader;
 pub use registration::best_catalog;
 pub use rights::Right;
 pub use trigger::{Source, Trigger};
-pub use view::{Index, LiveRead, View, World};
+pub use view::{ClusterReader, Index, LiveRead, View};
 use wakeline_bus::log::Log;
 use wakeline_service::Flags;
 
@@ -54,7 +55,9 @@ struct Arguments {
 pub fn run<F: Function>() -> ExitCode {
     let definition = Definition::of::<F>();
     let name = format!("wakeline-{}", F::NAME);
-    let command = Arguments::command().name(name.clone()).about(definition.about());
+    let schema = definition.schema(&mut Default::default());
+    let about = schema.get("description").and_then(|text| text.as_str()).unwrap_or_default();
+    let command = Arguments::command().name(name.clone()).about(about.to_owned());
     let arguments = Arguments::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     wakeline_service::main(&arguments.flags, async |program| {
         let table = program.settings.functions()?.into_iter().find(|table| table.name == F::NAME);

@@ -8,28 +8,18 @@ use wakeline_schemas::{Change, CloudChange, GroupKind, PLUGIN_AGENT, token};
 use wakeline_settings::ResourceName;
 
 /// A set of Kubernetes objects.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::From)]
 pub enum Source {
     /// One kind.
+    #[from]
     Kind(GroupKind),
     /// Every kind of an API group.
     Group(String),
     /// A resource as a user named it in the settings.
+    #[from]
     Named(ResourceName),
     /// Whatever the bridge watches anyway.
     Watched,
-}
-
-impl From<GroupKind> for Source {
-    fn from(kind: GroupKind) -> Self {
-        Self::Kind(kind)
-    }
-}
-
-impl From<ResourceName> for Source {
-    fn from(name: ResourceName) -> Self {
-        Self::Named(name)
-    }
 }
 
 impl Source {
@@ -65,11 +55,8 @@ impl fmt::Display for Source {
 pub struct Trigger {
     subjects: Subjects,
     changes: Vec<Change>,
-    namespaces: Vec<String>,
-    annotation: Option<String>,
-    metadata_only: bool,
-    unless_filtered: bool,
-    optional: bool,
+    /// Which of the objects the bridge must publish, and how much of each. Its `resource` is not set.
+    scope: Need,
     pub(crate) swept: bool,
 }
 
@@ -95,16 +82,7 @@ impl Trigger {
 
     /// On each `plugin` event, and each `synced` of a plugin agent.
     pub fn plugins() -> Self {
-        Self {
-            subjects: Subjects::Plugins,
-            changes: Vec::new(),
-            namespaces: Vec::new(),
-            annotation: None,
-            metadata_only: false,
-            unless_filtered: false,
-            optional: false,
-            swept: false,
-        }
+        Self { subjects: Subjects::Plugins, changes: Vec::new(), scope: Need::default(), swept: false }
     }
 
     /// When a server of this cloud is created, changes, fails or is deleted.
@@ -124,19 +102,19 @@ impl Trigger {
 
     /// Only in these namespaces, if any are given. The bridge publishes no others for this trigger.
     pub fn within(mut self, namespaces: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.namespaces = namespaces.into_iter().map(|name| name.to_string()).collect();
+        self.scope.namespaces = namespaces.into_iter().map(|name| name.to_string()).collect();
         self
     }
 
     /// The bridge need publish only the objects that have this annotation. Others may come too.
     pub fn annotated(mut self, key: &str) -> Self {
-        self.annotation = Some(key.to_owned());
+        self.scope.annotation = Some(key.to_owned());
         self
     }
 
     /// The bridge need publish only `apiVersion`, `kind` and `metadata`. The event lists the rest as `omitted`.
     pub fn metadata_only(mut self) -> Self {
-        self.metadata_only = true;
+        self.scope.metadata_only = true;
         self
     }
 
@@ -144,13 +122,13 @@ impl Trigger {
     ///
     /// For a function that never takes an object's absence from the view as proof that it does not exist.
     pub fn unless_filtered(mut self) -> Self {
-        self.unless_filtered = true;
+        self.scope.unless_filtered = true;
         self
     }
 
     /// It is no problem if the cluster lacks this resource.
     pub fn optional(mut self) -> Self {
-        self.optional = true;
+        self.scope.optional = true;
         self
     }
 
@@ -162,18 +140,11 @@ impl Trigger {
 
     pub(crate) fn need(&self) -> Option<Need> {
         let source = self.source().filter(|source| **source != Source::Watched)?;
-        Some(Need {
-            resource: source.to_string(),
-            optional: self.optional,
-            namespaces: self.namespaces.clone(),
-            annotation: self.annotation.clone(),
-            metadata_only: self.metadata_only,
-            unless_filtered: self.unless_filtered,
-        })
+        Some(Need { resource: source.to_string(), ..self.scope.clone() })
     }
 
     pub(crate) fn topics(&self, cluster: &str, catalog: &Catalog) -> Vec<String> {
-        let mut namespaces: Vec<String> = self.namespaces.iter().map(|name| token::escape(name)).collect();
+        let mut namespaces: Vec<String> = self.scope.namespaces.iter().map(|name| token::escape(name)).collect();
         if namespaces.is_empty() {
             namespaces.push("*".to_owned());
         }
@@ -206,11 +177,11 @@ impl fmt::Display for Trigger {
             Subjects::Plugins => "plugins".to_owned(),
             Subjects::Servers(cloud) => format!("servers of {cloud}"),
         };
-        write!(f, "{source}:{}:{}", self.namespaces.join(","), changes.join(","))?;
+        write!(f, "{source}:{}:{}", self.scope.namespaces.join(","), changes.join(","))?;
         let narrowed = [
-            self.annotation.as_deref(),
-            self.metadata_only.then_some("metadata-only"),
-            self.unless_filtered.then_some("unless-filtered"),
+            self.scope.annotation.as_deref(),
+            self.scope.metadata_only.then_some("metadata-only"),
+            self.scope.unless_filtered.then_some("unless-filtered"),
         ];
         narrowed.into_iter().flatten().try_for_each(|word| write!(f, ":{word}"))
     }

@@ -135,8 +135,8 @@
 
 pub use wakeline_openstack as openstack;
 pub use wakeline_runtime::{
-    Budget, Error, Function, Index, LiveRead, Result, Right, Source, Trigger, View, WriteError, async_trait, run,
-    testing, workloads,
+    Budget, Error, Function, Index, LiveRead, Result, Right, Source, Trigger, View, WriteError, async_trait, fields,
+    run, testing, workloads,
 };
 pub use wakeline_schemas as schemas;
 pub use wakeline_schemas::{Effect, Fallback, Plan, Refusal, Step};

@@ -3,9 +3,9 @@
 //! For each event it follows the object's controllers up to the top owner. It patches that owner if it can, since a
 //! change further down would be reverted. Otherwise it patches the Pods.
 
+mod list_position;
 mod owner_chain;
 mod patches;
-mod placement;
 mod rules;
 mod toleration;
 

@@ -3,7 +3,7 @@
 use wakeline_sdk::{prelude::*, schemas::escaping::push_pointer, workloads};
 
 use crate::{
-    placement::{Placement, place},
+    list_position::{Placement, place},
     rules::{Rule, Selection},
     toleration::{describe, normalised},
 };

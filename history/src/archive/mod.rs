@@ -16,7 +16,7 @@ pub use keys::{PublicKey, SigningKey};
 pub use read::{Corruption, Reader, Series, verify};
 use serde::{Deserialize, Serialize};
 
-use crate::extent::Extent;
+use crate::stored_period::StoredPeriod;
 
 const FORMAT: u32 = 1;
 const BEGIN: &str = "archive.begin";
@@ -29,7 +29,7 @@ pub(crate) const STORED_HEADER: &str = "Wakeline-Stored";
 pub(crate) const HORIZON_HEADER: &str = "Wakeline-Horizon";
 /// On an imported message: its line's chain, from which an interrupted import resumes.
 pub(crate) const CHAIN_HEADER: &str = "Wakeline-Chain";
-/// In the state bucket: the extent of the last archive that was imported.
+/// In the state bucket: the period of the last archive that was imported.
 pub(crate) const IMPORTED_KEY: &str = "imported";
 
 /// The `data` of the first line.
@@ -43,7 +43,7 @@ pub struct Begin {
     /// In hex. If it is set, a signature line must follow the end.
     pub public_key: Option<String>,
     #[serde(flatten)]
-    pub extent: Extent,
+    pub period: StoredPeriod,
 }
 
 /// The `data` of the line after the last event.

@@ -15,7 +15,7 @@ use crate::{
     History, Scan, Selection,
     scan_range::start_at,
     selection::audit_key,
-    sources::notices::{WATCH_LAG, source_name},
+    sources::sys_events::{WATCH_LAG, source_name},
 };
 
 /// How far ahead later changes can help to identify a change's user.

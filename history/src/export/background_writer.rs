@@ -12,7 +12,7 @@ use crate::{
         line::{Origin, UnchainedLines},
         write::Writer,
     },
-    sources::notices::export_topic,
+    sources::sys_events::export_topic,
 };
 
 /// Lines go to the thread in batches of this size, so that it is seldom woken.

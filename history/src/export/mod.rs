@@ -22,7 +22,7 @@ use self::{background_writer::BackgroundWriter, validation::validated};
 use crate::{
     History,
     archive::{Begin, End, SigningKey, Summary, is_compressed, line::Origin, write::Writer},
-    extent::Extent,
+    stored_period::StoredPeriod,
 };
 
 #[derive(Default)]
@@ -87,26 +87,26 @@ async fn copy<W: Write + Send + 'static>(
     export: &Export,
     output: W,
 ) -> anyhow::Result<(Exported, W)> {
-    let log = history.store.log().context("an export reads from NATS")?;
+    let log = history.store.log.as_ref().context("an export reads from NATS")?;
     let state = log.state().await?;
     let previous = export.after.as_ref();
     let continued =
         previous.filter(|last| last.begin.stream_id == state.id && last.end.last_sequence <= state.last_sequence);
-    let extent = Extent {
-        horizon: previous.map(|last| last.begin.extent.end).or(history.extent.horizon.max(export.since)),
-        ..history.extent_at(export.until.map_or(history.extent.end, |until| until.min(history.extent.end)))
+    let period = StoredPeriod {
+        horizon: previous.map(|last| last.begin.period.end).or(history.period.horizon.max(export.since)),
+        ..history.period_at(export.until.map_or(history.period.end, |until| until.min(history.period.end)))
     };
     let begin =
-        Begin { stream_id: state.id, previous: previous.map(|last| last.chain.clone()), extent, ..Begin::default() };
+        Begin { stream_id: state.id, previous: previous.map(|last| last.chain.clone()), period, ..Begin::default() };
     let mut background = BackgroundWriter::start(Writer::begin(output, begin.clone(), export.key.clone())?);
     let mut last_sequence = continued.map_or(0, |last| last.end.last_sequence);
     let mut set_aside = 0;
 
-    let mut last_time = previous.map(|last| last.begin.extent.end);
+    let mut last_time = previous.map(|last| last.begin.period.end);
     let mut has_gap = false;
     if previous.is_some() && continued.is_none() {
         let first = history.store.scan([">".to_owned()], Start::First).headers_only().next().await?;
-        let to = first.map_or(begin.extent.end, |first| first.time);
+        let to = first.map_or(begin.period.end, |first| first.time);
         background.push_gap(1, last_time.take(), to, "The stream was made anew, or lost its newest events.").await;
         has_gap = true;
     }

@@ -19,7 +19,7 @@ impl History {
             }
         };
         events.iter().for_each(|event| keep(event, &mut wanted));
-        if let Some(log) = self.store.log() {
+        if let Some(log) = &self.store.log {
             for sequence in wanted.values().map(|cause| cause.sequence).collect::<Vec<_>>() {
                 if let Some(message) = log.message(sequence).await? {
                     self.store.open(&message).await?.iter().for_each(|event| keep(event, &mut wanted));

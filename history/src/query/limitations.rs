@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::anyhow;
 use jiff::Timestamp;
 use serde::Serialize;
 use wakeline_bus::log::Start;
 use wakeline_schemas::{Notice, Topic, WatchFilter};
 
 use self::LimitationKind::{Coverage, Filtered, Gap, Late, Retention, Unwatched};
-use crate::{History, Kind, Selection, Unknown, extent::Extent, sources::notices::source_name};
+use crate::{History, Kind, Selection, Unknown, sources::sys_events::source_name, stored_period::StoredPeriod};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -65,8 +66,8 @@ impl History {
         until: Option<Timestamp>,
     ) -> Vec<Limitation> {
         let mut found = Vec::new();
-        let store = if self.store.log().is_some() { "The log" } else { "The archive" };
-        let Extent { horizon, end, .. } = self.extent;
+        let store = if self.store.log.is_some() { "The log" } else { "The archive" };
+        let StoredPeriod { horizon, end, .. } = self.period;
         if horizon.is_some() {
             found.push(Limitation::new(Retention, format!("{store} keeps no earlier events.")).between(None, horizon));
         }
@@ -85,6 +86,25 @@ impl History {
         }
         found.retain(|limitation| limitation.overlaps(since, until));
         merged(found)
+    }
+
+    /// The error for an object of which the log has no event. That proves nothing if its kind is not watched whole.
+    pub fn not_found(&self, selection: &Selection) -> anyhow::Error {
+        let is_current = |found: &Limitation| found.to.is_none() && matches!(found.kind, Unwatched | Filtered);
+        let Some(found) = self.limitations(selection, None, None).into_iter().find(is_current) else {
+            return anyhow!("the log has no such object: check its name, and -n");
+        };
+        let remedy = match selection.kinds[..] {
+            [Kind::Cloud(_)] => "run a bridge with [bridge.openstack]",
+            [Kind::Plugin] => "run the plugin agent on its node",
+            _ => "add it to `bridge.watch`, and run the bridge",
+        };
+        let state = if found.kind == Filtered { "watched only in part" } else { "not watched" };
+        anyhow!(
+            "that kind is {state}, so the log cannot tell whether the object exists. {} To watch all of the kind, \
+             {remedy}. Otherwise check its name, and -n",
+            found.reason
+        )
     }
 
     /// For a query about many kinds: lists those that had been synced by `until`. The answer lacks all others.
@@ -107,7 +127,7 @@ impl History {
     pub(crate) fn incomplete_at(&self, time: Timestamp) -> Option<Limitation> {
         let reason = "An object that did not change in that time may be missing.";
         let end = self.relisted_by().filter(|end| time < *end)?;
-        Some(Limitation::new(Retention, reason).between(self.extent.horizon, Some(end.min(self.extent.end))))
+        Some(Limitation::new(Retention, reason).between(self.period.horizon, Some(end.min(self.period.end))))
     }
 
     /// For a query about a user: the period before the first audit event.
@@ -142,7 +162,8 @@ impl History {
             for (index, (time, filters)) in syncs.iter().enumerate().filter(|(_, (_, filters))| !filters.is_empty()) {
                 let next = syncs.get(index + 1).map(|(next, _)| *next);
                 let filters: Vec<String> = filters.iter().map(describe_filter).collect();
-                let filtered = Limitation::new(Filtered, format!("The log has only {}.", filters.join("; and ")));
+                let filtered =
+                    Limitation::new(Filtered, format!("The bridge records only {}.", filters.join("; and ")));
                 found.push(filtered.between((index > 0).then_some(*time), next).of(topic));
             }
         }
@@ -158,11 +179,12 @@ impl History {
 
 fn describe_filter(filter: &WatchFilter) -> String {
     let parts = [
-        Some(if filter.metadata_only { "the metadata of objects" } else { "objects" }.to_owned()),
+        Some(if filter.metadata_only { "objects" } else { "whole objects" }.to_owned()),
         (!filter.namespaces.is_empty()).then(|| format!("in {}", filter.namespaces.join(", "))),
         filter.selector.as_ref().map(|selector| format!("with the labels `{selector}`")),
         filter.annotation.as_ref().map(|key| format!("with the annotation `{key}`")),
         filter.when.as_ref().map(|when| format!("for which `{when}` holds")),
+        filter.metadata_only.then(|| "without their content (it keeps names, labels and other metadata)".to_owned()),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
@@ -180,4 +202,19 @@ fn merged(mut limitations: Vec<Limitation>) -> Vec<Limitation> {
     });
     limitations.sort_by_key(|limitation| (limitation.kind, limitation.from));
     limitations
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filter_says_whether_the_log_has_the_content_of_its_objects() {
+        let in_shop = WatchFilter { namespaces: vec!["shop".to_owned()], ..WatchFilter::default() };
+        assert_eq!(describe_filter(&in_shop), "whole objects in shop");
+        assert_eq!(
+            describe_filter(&WatchFilter { metadata_only: true, ..in_shop }),
+            "objects in shop without their content (it keeps names, labels and other metadata)"
+        );
+    }
 }

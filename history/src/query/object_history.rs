@@ -45,7 +45,7 @@ impl History {
     pub async fn object_history(&self, topic: &Topic) -> anyhow::Result<ObjectHistory> {
         let selection = self.select_topic(topic);
         let filters = [vec![topic.filter()], selection.filters(Family::Fn, "*")];
-        let mut events = match self.store.log() {
+        let mut events = match &self.store.log {
             // NATS finds the messages of one filter by its index, but reads far more for several. So scan each alone.
             Some(_) => try_join_all(filters.map(|filters| self.store.all(filters))).await?.concat(),
             None => self.store.all(filters.concat()).await?,
@@ -73,7 +73,7 @@ impl History {
             own().next_back().filter(|last| Lifecycle::of(last) == Some(Lifecycle::Deleted)).map(|last| last.time);
         let unknown = match own().rfind(|event| Lifecycle::of(event) != Some(Lifecycle::Noted)) {
             Some(last) if last.change() == Some(Change::Left) => Some(Unknown::after_leaving(last)),
-            Some(last) if !ObjectState::is_ended_by(last) => self.unknown(last, self.extent.end).await?,
+            Some(last) if !ObjectState::is_ended_by(last) => self.unknown(last, self.period.end).await?,
             _ => None,
         };
         Ok(ObjectHistory { limitations: self.limitations(&selection, began, ended), unknown, entries })

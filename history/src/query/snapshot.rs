@@ -8,8 +8,8 @@ use wakeline_bus::log::{Message, Start};
 use wakeline_schemas::{Change, Event, Topic};
 
 use crate::{
-    History, Lifecycle, Limitation, LimitationKind, ObjectState, Selection, Unknown, extent::Extent,
-    field_changes::Changes, scan_range::ScanEnd, sources::watches::Outage,
+    History, Lifecycle, Limitation, LimitationKind, ObjectState, Selection, Unknown, field_changes::Changes,
+    scan_range::ScanEnd, sources::watches::Outage, stored_period::StoredPeriod,
 };
 
 /// What the log shows of one object. It keeps raw messages, which take far less memory than parsed objects.
@@ -52,7 +52,7 @@ impl History {
         let earliest = times.into_iter().min().unwrap_or_default();
         let mut scan = self.store.scan(selection.state_filters(), Start::First);
         let mut end = ScanEnd::new(self, times.into_iter().max());
-        let is_truncated = self.extent.horizon.is_some();
+        let is_truncated = self.period.horizon.is_some();
         while let Some(message) = scan.next().await? {
             if end.is_passed_at(message.time) {
                 let Ok(subject) = message.checked_subject() else { continue };
@@ -108,7 +108,7 @@ impl Snapshot<'_> {
         if self.evidence.contains_key(topic) {
             return;
         }
-        let evidence = if self.history.extent.horizon.is_some() && !self.predates(event) {
+        let evidence = if self.history.period.horizon.is_some() && !self.predates(event) {
             Evidence::Next(detached(message))
         } else if may_be_older
             && let Some(state) = ObjectState::of(event.clone()).filter(|state| state.is_older_than(self.time))
@@ -124,7 +124,7 @@ impl Snapshot<'_> {
     fn set(&mut self, topic: &Topic, evidence: Evidence) {
         match evidence {
             // In a log that is not truncated, a missing entry already means absent.
-            Evidence::Absent if self.history.extent.horizon.is_none() => self.evidence.remove(topic),
+            Evidence::Absent if self.history.period.horizon.is_none() => self.evidence.remove(topic),
             evidence => self.evidence.insert(topic.clone(), evidence),
         };
     }
@@ -176,7 +176,7 @@ impl Snapshot<'_> {
     pub fn reconstruction_limitations(&self) -> Vec<Limitation> {
         let count = self.evidence.values().filter(|evidence| matches!(evidence, Evidence::Next(_))).count();
         let reason = format!("The state of {count} of the objects was worked back from later events.");
-        let Extent { horizon, end, .. } = self.history.extent;
+        let StoredPeriod { horizon, end, .. } = self.history.period;
         let reconstructed = Limitation::new(LimitationKind::Retention, reason).between(None, horizon);
         (count > 0).then_some(reconstructed).into_iter().chain(self.history.incomplete_at(end)).collect()
     }

@@ -10,8 +10,8 @@ use std::{
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::{Value, json};
-use wakeline_runtime::{Backend, StepResult};
+use serde_json::json;
+use wakeline_runtime::{Backend, OutcomeContent, StepResult, fields::strings_mut};
 use wakeline_schemas::{Action, Cause, Refusal, SharedFields, Step, Target, token};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -45,7 +45,8 @@ impl Findings {
     /// What is planned comes as `New`, and what was applied as `Dropped`.
     pub fn add(&mut self, finding: Finding) {
         let mut what = if finding.actions.is_empty() { json!(finding.reason) } else { json!(finding.actions) };
-        blur_times(&mut what);
+        // The replay's clock is a moment ahead of or behind the one that the function had.
+        strings_mut(&mut what).into_iter().filter(|text| text.parse::<Timestamp>().is_ok()).for_each(String::clear);
         match self.0.entry(token::digest(json!([finding.target, what]).to_string())) {
             Entry::Vacant(place) => drop(place.insert(finding)),
             Entry::Occupied(mut known) if known.get().verdict != finding.verdict && !finding.actions.is_empty() => {
@@ -71,15 +72,8 @@ pub struct ReplayBackend<'a> {
 }
 
 impl ReplayBackend<'_> {
-    fn add(&mut self, verdict: Verdict, target: &Target, actions: Vec<Action>, reason: &str) {
-        self.findings.add(Finding {
-            verdict,
-            time: self.time,
-            target: target.clone(),
-            actions,
-            reason: reason.to_owned(),
-            cause: self.cause.clone(),
-        });
+    fn add(&mut self, verdict: Verdict, OutcomeContent { target, actions, reason }: OutcomeContent) {
+        self.findings.add(Finding { verdict, time: self.time, target, actions, reason, cause: self.cause.clone() });
     }
 }
 
@@ -92,22 +86,13 @@ impl Backend for ReplayBackend<'_> {
     }
 
     async fn write(&mut self, step: &Step, _: Option<&SharedFields>) -> Result<StepResult, Infallible> {
-        self.add(Verdict::New, &step.target, vec![step.action.clone()], &step.reason);
+        self.add(Verdict::New, step.into());
         Ok(StepResult::Applied)
     }
 
     async fn refuse(&mut self, refusal: &Refusal) -> Result<(), Infallible> {
-        self.add(Verdict::Refused, &refusal.target, Vec::new(), &refusal.reason);
+        let Refusal { target, reason, .. } = refusal.clone();
+        self.add(Verdict::Refused, OutcomeContent { target, actions: Vec::new(), reason });
         Ok(())
-    }
-}
-
-/// The replay's clock is a moment ahead of or behind the one that the function had.
-fn blur_times(value: &mut Value) {
-    match value {
-        Value::String(text) if text.parse::<Timestamp>().is_ok() => text.clear(),
-        Value::Array(items) => items.iter_mut().for_each(blur_times),
-        Value::Object(fields) => fields.values_mut().for_each(blur_times),
-        _ => {}
     }
 }

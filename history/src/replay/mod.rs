@@ -1,7 +1,7 @@
 //! Runs a real function over past events. It gets the log of each moment as its view, and nothing is applied.
 
 mod findings;
-mod world;
+mod past_cluster_reader;
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -13,12 +13,12 @@ use anyhow::bail;
 pub use findings::{Finding, Verdict};
 use jiff::{SignedDuration, Timestamp};
 use wakeline_bus::log::Start;
-use wakeline_runtime::{Error, Loaded, Progress, View, World, execute};
-use wakeline_schemas::{Data, Event, Notice, Outcome, Subject, Target, Topic};
+use wakeline_runtime::{ClusterReader, Error, Loaded, Progress, View, execute};
+use wakeline_schemas::{Event, Notice, Outcome, OutcomeData, Subject, Target, Topic};
 
 use self::{
     findings::{Findings, ReplayBackend},
-    world::PastWorld,
+    past_cluster_reader::PastClusterReader,
 };
 use crate::{
     EventPosition, History, Kind, Limitation, LimitationKind, ObjectState, Query,
@@ -38,7 +38,7 @@ pub struct ReplayReport {
 
 struct Run<'a> {
     function: &'a Loaded,
-    world: Arc<PastWorld>,
+    reader: Arc<PastClusterReader>,
     sweep_filters: Vec<String>,
     /// Events to decide on again, each with how often it has been requeued.
     waits: BTreeMap<(Timestamp, u64), (EventPosition, u32)>,
@@ -64,7 +64,7 @@ impl History {
         let mut run = Run {
             function,
             sweep_filters: function.sweep_filters(cluster, &catalog),
-            world: Arc::new(PastWorld::new(cluster, catalog, optional)?),
+            reader: Arc::new(PastClusterReader::new(cluster, catalog, optional)?),
             waits: BTreeMap::new(),
             covered: HashSet::new(),
             hasher: RandomState::new(),
@@ -86,7 +86,7 @@ impl History {
             let Some(event) = self.store.open(&message).await? else { continue };
             if !has_begun && event.time >= since {
                 has_begun = true;
-                run.world.advance_to(since);
+                run.reader.advance_to(since);
                 run.sweep().await?;
             }
             if event.outcome().is_some() {
@@ -94,7 +94,7 @@ impl History {
                 continue;
             }
             run.wait_until(event.time).await?;
-            let place = run.world.add_event(&message, &event)?;
+            let place = run.reader.add_event(&message, &event)?;
             if event.time >= since && until.is_none_or(|until| event.time <= until) {
                 run.covered.insert(run.hasher.hash_one(&event.id));
                 if event.subject == resync {
@@ -105,12 +105,12 @@ impl History {
             }
         }
         if !has_begun {
-            run.world.advance_to(since);
+            run.reader.advance_to(since);
             run.sweep().await?;
         }
-        run.wait_until(self.extent.end).await?;
+        run.wait_until(self.period.end).await?;
         for (place, _) in std::mem::take(&mut run.waits).into_values() {
-            run.note(Verdict::Undecided, &run.world.event(place)?, "It is still waiting where the log ends.".into());
+            run.note(Verdict::Undecided, &run.reader.event(place)?, "It is still waiting where the log ends.".into());
         }
         let limitations = self.replay_limitations(function, cluster, since, until).await?;
         Ok(ReplayReport { findings: run.findings.into_sorted(), decisions: run.decisions, limitations })
@@ -143,8 +143,8 @@ impl History {
 
 impl Run<'_> {
     async fn sweep(&mut self) -> anyhow::Result<()> {
-        for place in self.world.places(&self.sweep_filters) {
-            let event = self.world.event(place)?;
+        for place in self.reader.places(&self.sweep_filters) {
+            let event = self.reader.event(place)?;
             if !ObjectState::is_ended_by(&event) {
                 self.covered.insert(self.hasher.hash_one(&event.id));
                 self.decide(&event, place, 0).await?;
@@ -156,17 +156,17 @@ impl Run<'_> {
     async fn wait_until(&mut self, time: Timestamp) -> anyhow::Result<()> {
         while let Some(first) = self.waits.first_entry().filter(|first| first.key().0 <= time) {
             let ((due, _), (place, requeues)) = first.remove_entry();
-            self.world.advance_to(due);
-            self.decide(&self.world.event(place)?, place, requeues).await?;
+            self.reader.advance_to(due);
+            self.decide(&self.reader.event(place)?, place, requeues).await?;
         }
-        self.world.advance_to(time);
+        self.reader.advance_to(time);
         Ok(())
     }
 
     async fn decide(&mut self, event: &Event, place: EventPosition, requeues: u32) -> anyhow::Result<()> {
         self.decisions += 1;
-        let time = self.world.now();
-        let view = View::new(self.world.clone(), event.sequence);
+        let time = self.reader.now();
+        let view = View::new(self.reader.clone(), event.sequence);
         let plan = match self.function.decide(event, &view).await {
             Ok(plan) => plan,
             Err(Error::Outage(cause)) => bail!(cause),
@@ -188,7 +188,7 @@ impl Run<'_> {
     }
 
     fn note(&mut self, verdict: Verdict, event: &Event, reason: String) {
-        let time = self.world.now();
+        let time = self.reader.now();
         let target = Target::of_event(event);
         self.findings.add(Finding { verdict, time, target, actions: Vec::new(), reason, cause: event.as_cause() });
     }
@@ -196,24 +196,15 @@ impl Run<'_> {
     fn compare_with(&mut self, applied: &Event, since: Timestamp) {
         let is_covered =
             applied.causationid.as_ref().is_some_and(|id| self.covered.contains(&self.hasher.hash_one(id)));
-        if let Data::Outcome(data) = applied.data.clone()
+        if let Some((_, data)) = applied.outcome()
             && is_covered
             // Those of `wakeline cascade --delete` have no view of the log, and are not the function's.
             && data.sequence > 0
             && applied.time >= since
         {
-            let target = data.target;
-            let actions = data.actions;
-            let reason = data.reason;
-            let cause = data.cause;
-            self.findings.add(Finding {
-                verdict: Verdict::Dropped,
-                time: applied.time,
-                target,
-                actions,
-                reason,
-                cause,
-            });
+            let OutcomeData { target, actions, reason, cause, .. } = data.clone();
+            let time = applied.time;
+            self.findings.add(Finding { verdict: Verdict::Dropped, time, target, actions, reason, cause });
         }
     }
 }

@@ -6,13 +6,6 @@ use wakeline_schemas::{Event, Family};
 use super::{Endpoint, Progress};
 use crate::Events;
 
-#[derive(Default)]
-pub struct RouteCounts {
-    pub messages: u64,
-    /// Events of which a route could not make a message.
-    pub failures: u64,
-}
-
 /// The families of events that any of the routes can match. `prefix` is the log's.
 pub fn families_of(routes: &[&Route], prefix: &str) -> Vec<Family> {
     let subjects = || routes.iter().flat_map(|route| &route.subjects);
@@ -26,10 +19,10 @@ pub async fn through_routes(
     routes: &[(&Route, Option<Endpoint>)],
     prefix: &str,
     progress: &mut Progress,
-    show: impl Fn(&Route, &Event, &Result<Payload, String>) -> std::io::Result<()>,
-) -> anyhow::Result<RouteCounts> {
+    mut show: impl FnMut(&Route, &Event, &Result<Payload, String>) -> std::io::Result<()>,
+) -> anyhow::Result<()> {
     let extensions = overrides()?;
-    let mut counts = RouteCounts::default();
+
     while let Some((mut event, _)) = events.next().await? {
         if event.sequence <= progress.last {
             continue;
@@ -38,8 +31,6 @@ pub async fn through_routes(
         for (route, endpoint) in routes.iter().filter(|(route, _)| route.matches(&subject)) {
             event.envelope.replayed = endpoint.is_some().then(|| "true".to_owned());
             let Some(payload) = Payload::new(route, &event, &extensions).transpose() else { continue };
-            counts.messages += u64::from(payload.is_ok());
-            counts.failures += u64::from(payload.is_err());
             match (payload, endpoint) {
                 (Ok(payload), Some(endpoint)) => progress.send(endpoint.send(payload)).await?,
                 (payload, _) => show(route, &event, &payload)?,
@@ -47,5 +38,5 @@ pub async fn through_routes(
         }
         progress.last = event.sequence;
     }
-    Ok(counts)
+    Ok(())
 }

@@ -12,7 +12,7 @@ use wakeline_schemas::{Envelope, Event, Subject};
 use wakeline_settings::{Rate, Settings};
 
 pub use self::{
-    forwarder_routes::{RouteCounts, families_of, through_routes},
+    forwarder_routes::{families_of, through_routes},
     http_endpoint::{Endpoint, signing_route},
 };
 use crate::{Events, PROGRAM, describe::count};

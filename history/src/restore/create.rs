@@ -95,7 +95,7 @@ impl Destination {
             match self.cluster.write(Method::POST, &path, &manifest).await {
                 Ok(created) => break created.into(),
                 Err(ApiError::Status { code: 409, .. }) => bail!("another of its name has just been created"),
-                Err(error) => given_up.push(give_up_allocation(&mut manifest, &error.to_string()).ok_or(error)?),
+                Err(error) => given_up.push(give_up_allocation(&mut manifest, &error).ok_or(error)?),
             }
         };
         let note = |(pointer, old): (String, Value)| {
@@ -133,15 +133,16 @@ pub fn cluster_ip(manifest: &Value) -> Option<&str> {
 }
 
 /// Removes from a Service the address or port that the server could not allocate, and gives its pointer and value.
-/// Only the server's message tells which one that is: the status code and reason are those of any invalid object.
-fn give_up_allocation(manifest: &mut Value, refusal: &str) -> Option<(String, Value)> {
-    let refuses_port = |index: &usize| refusal.contains(&format!("spec.ports[{index}].nodePort: Invalid value"));
+fn give_up_allocation(manifest: &mut Value, error: &ApiError) -> Option<(String, Value)> {
+    let ApiError::Status { code, message, details } = error else { return None };
+    let refuses_port = |index: &usize| details.is_invalid(&format!("spec.ports[{index}].nodePort"));
     let ports = manifest["spec"]["ports"].as_array().map_or(0, Vec::len);
     let (parent, field) = match (0..ports).find(refuses_port) {
         _ if !is_service(manifest) => return None,
         Some(index) => (format!("/spec/ports/{index}"), "nodePort"),
-        None if refusal.contains("HealthCheck NodePort") => ("/spec".to_owned(), "healthCheckNodePort"),
-        None if refusal.contains("failed to allocate IP") => ("/spec".to_owned(), "clusterIP"),
+        // The server reports this one as an internal error, whose cause names no field.
+        None if *code == 500 && message.contains("HealthCheck NodePort") => ("/spec".to_owned(), "healthCheckNodePort"),
+        None if details.is_invalid("spec.clusterIPs") => ("/spec".to_owned(), "clusterIP"),
         None => return None,
     };
     let fields = manifest.pointer_mut(&parent)?.as_object_mut()?;

@@ -56,8 +56,8 @@ impl History {
             }
             None => {
                 let last = events.iter().rfind(|event| cleaner.is_some() && is_deletion(event)).or(events.last());
-                let absent = "the log has no such object: check its name, and -n";
-                let last = last.cloned().and_then(ObjectState::of).context(absent)?;
+
+                let last = last.cloned().and_then(ObjectState::of).ok_or_else(|| self.not_found(&selection))?;
                 let limitations = self.limitations(&selection, Some(last.event.time), Some(last.event.time));
                 (self.before_deletion_began(last).await?, limitations)
             }

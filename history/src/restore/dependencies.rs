@@ -1,6 +1,7 @@
 //! The other objects that an object names, and cannot work without.
 
 use serde_json::Value;
+use wakeline_runtime::fields::values_at;
 use wakeline_schemas::{GroupKind, Object, ObjectRef};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -56,7 +57,8 @@ pub fn dependencies(object: &Object) -> Vec<Dependency> {
         }
         ("networking.k8s.io", "Ingress") => {
             let services =
-                [all(spec, "defaultBackend.service"), all(spec, "rules.http.paths.backend.service")].concat();
+                [values_at(spec, "defaultBackend.service"), values_at(spec, "rules.http.paths.backend.service")]
+                    .concat();
             // AWS's controller takes such a backend for the name of an annotation.
             for service in services.into_iter().filter(|service| service["port"]["name"] != "use-annotation") {
                 found.add("", "Service", &service["name"], true);
@@ -76,7 +78,8 @@ pub fn dependencies(object: &Object) -> Vec<Dependency> {
         }
         (RBAC, "RoleBinding" | "ClusterRoleBinding") => {
             found.typed(RBAC, "Role", object, "roleRef");
-            let accounts = all(object, "subjects").into_iter().filter(|subject| subject["kind"] == "ServiceAccount");
+            let accounts =
+                values_at(object, "subjects").into_iter().filter(|subject| subject["kind"] == "ServiceAccount");
             accounts.for_each(|account| found.typed("", "ServiceAccount", account, ""));
         }
         _ => {}
@@ -84,14 +87,6 @@ pub fn dependencies(object: &Object) -> Vec<Dependency> {
     found.all.sort();
     found.all.dedup();
     found.all
-}
-
-/// The values at a dotted path, in every item of each list on the way.
-fn all<'a>(value: &'a Value, path: &str) -> Vec<&'a Value> {
-    path.split_terminator('.').fold(vec![value], |values, key| {
-        let items = |value: &'a Value| value[key].as_array().map_or(std::slice::from_ref(&value[key]), Vec::as_slice);
-        values.into_iter().flat_map(items).filter(|value| !value.is_null()).collect()
-    })
 }
 
 struct Found<'a> {
@@ -112,12 +107,12 @@ impl Found<'_> {
     }
 
     fn each(&mut self, group: &str, kind: &str, value: &Value, path: &str, is_required: bool) {
-        all(value, path).into_iter().for_each(|name| self.add(group, kind, name, is_required));
+        values_at(value, path).into_iter().for_each(|name| self.add(group, kind, name, is_required));
     }
 
     /// References that may give a group, a kind and a namespace of their own.
     fn typed(&mut self, group: &str, kind: &str, value: &Value, path: &str) {
-        for reference in all(value, path) {
+        for reference in values_at(value, path) {
             let text = |key: &str| reference[key].as_str();
             let kind = GroupKind::new(text("group").unwrap_or(group), text("kind").unwrap_or(kind));
             self.push(kind.named(text("namespace").or(self.namespace), text("name").unwrap_or_default()), None, true);
@@ -126,12 +121,12 @@ impl Found<'_> {
 
     /// References to a ConfigMap or a Secret, which may be optional and may name keys.
     fn with_keys(&mut self, kind: &str, value: &Value, path: &str) {
-        for reference in all(value, path) {
+        for reference in values_at(value, path) {
             let name = reference["name"].as_str().or(reference["secretName"].as_str()).unwrap_or_default();
             let object = GroupKind::new("", kind).named(self.namespace, name);
             let is_required = reference["optional"] != true;
             self.push(object.clone(), None, is_required);
-            for key in [all(reference, "key"), all(reference, "items.key")].concat() {
+            for key in [values_at(reference, "key"), values_at(reference, "items.key")].concat() {
                 self.push(object.clone(), key.as_str(), is_required);
             }
         }
@@ -146,13 +141,13 @@ impl Found<'_> {
         self.each("", "Secret", spec, "imagePullSecrets.name", true);
         self.each("resource.k8s.io", "ResourceClaim", spec, "resourceClaims.resourceClaimName", true);
         self.each("resource.k8s.io", "ResourceClaimTemplate", spec, "resourceClaims.resourceClaimTemplateName", true);
-        for container in [all(spec, "containers"), all(spec, "initContainers")].concat() {
+        for container in [values_at(spec, "containers"), values_at(spec, "initContainers")].concat() {
             self.with_keys("ConfigMap", container, "env.valueFrom.configMapKeyRef");
             self.with_keys("ConfigMap", container, "envFrom.configMapRef");
             self.with_keys("Secret", container, "env.valueFrom.secretKeyRef");
             self.with_keys("Secret", container, "envFrom.secretRef");
         }
-        all(spec, "volumes").into_iter().for_each(|volume| self.of_volume(volume));
+        values_at(spec, "volumes").into_iter().for_each(|volume| self.of_volume(volume));
     }
 
     fn of_volume(&mut self, volume: &Value) {

@@ -1,5 +1,5 @@
 //! What the log records about its sources: which were watched, and when they were not.
 
-pub mod notices;
+pub mod sys_events;
 mod unwatched;
 pub mod watches;

@@ -14,10 +14,10 @@ use wakeline_bus::{
 use wakeline_schemas::{Data, Event, Notice, Span, Topic};
 
 use super::{
-    notices::{WATCH_LAG, source_name},
+    sys_events::{WATCH_LAG, source_name},
     watches::{Outage, Unknown, Watch},
 };
-use crate::{History, extent::Extent};
+use crate::{History, stored_period::StoredPeriod};
 
 /// The objects of a first sync come this long before its `synced` at most, in all but the largest clusters.
 const FIRST_SYNC: SignedDuration = SignedDuration::from_mins(1);
@@ -55,12 +55,12 @@ impl Bridge {
 }
 
 impl History {
-    /// Adds each watch that does not work now to `extent`. `imported` is that of the archives which filled the log.
+    /// Adds each watch that does not work now to `period`. `imported` is that of the archives which filled the log.
     pub(crate) async fn find_unwatched(
         &self,
         log: &Log,
-        imported: Option<&Extent>,
-        extent: &mut Extent,
+        imported: Option<&StoredPeriod>,
+        period: &mut StoredPeriod,
     ) -> anyhow::Result<()> {
         let last_notices: HashMap<&Topic, &Event> = self.notices.iter().map(|event| (event.topic(), event)).collect();
         let mut bridges = BTreeMap::new();
@@ -76,7 +76,7 @@ impl History {
                 Data::Span(span) if last.subject.last.parse() == Ok(Notice::Unwatched) => Some(span),
                 _ => None,
             };
-            let fault = bridge.fault(watch, extent.end < last.time + WATCH_LAG);
+            let fault = bridge.fault(watch, period.end < last.time + WATCH_LAG);
             let Some(reason) = reported.map(|span| span.reason.as_str()).or(fault) else { continue };
             let key = if topic.is_of_a_cloud() {
                 format!("checkpoint.{scope}.{}", watch.name())
@@ -91,30 +91,30 @@ impl History {
                 reported.and_then(|span| span.from),
                 imported.map(|archives| archives.unwatched.get(&watch.key()).copied().unwrap_or(archives.end)),
             ];
-            extent.unwatched.insert(watch.key(), last_seen_working.into_iter().flatten().fold(*synced, Timestamp::max));
-            extent.unwatched_reasons.insert(watch.key(), reason.to_owned());
+            period.unwatched.insert(watch.key(), last_seen_working.into_iter().flatten().fold(*synced, Timestamp::max));
+            period.unwatched_reasons.insert(watch.key(), reason.to_owned());
         }
         Ok(())
     }
 
-    /// The extent as it was at an earlier time, when an outage that is over now may have lasted.
-    pub(crate) fn extent_at(&self, end: Timestamp) -> Extent {
-        let mut extent = Extent { end, ..self.extent.clone() };
-        extent.unwatched.retain(|_, since| *since <= end);
+    /// The period as it was at an earlier time, when an outage that is over now may have lasted.
+    pub(crate) fn period_at(&self, end: Timestamp) -> StoredPeriod {
+        let mut period = StoredPeriod { end, ..self.period.clone() };
+        period.unwatched.retain(|_, since| *since <= end);
         for (event, _, span) in self.spans().filter(|(_, _, span)| end < span.to) {
             let key = Watch { topic: event.topic().clone(), namespace: span.namespace.clone() }.key();
             if let Some(from) = span.from.filter(|from| *from <= end) {
-                extent.unwatched.insert(key.clone(), from);
-                extent.unwatched_reasons.insert(key, span.reason.clone());
+                period.unwatched.insert(key.clone(), from);
+                period.unwatched_reasons.insert(key, span.reason.clone());
             }
         }
-        extent.unwatched_reasons.retain(|key, _| extent.unwatched.contains_key(key));
-        extent
+        period.unwatched_reasons.retain(|key, _| period.unwatched.contains_key(key));
+        period
     }
 
     /// Since when a watch has not worked, and why.
     pub(crate) fn stop_of(&self, watch: &Watch) -> Option<Unknown> {
-        let Extent { unwatched, unwatched_reasons, .. } = &self.extent;
+        let StoredPeriod { unwatched, unwatched_reasons, .. } = &self.period;
         // An archive without reasons has one entry for all the namespaces of a resource.
         let for_all = || unwatched.get(&watch.whole().key()).filter(|_| unwatched_reasons.is_empty());
         let since = unwatched.get(&watch.key()).or_else(for_all)?;
@@ -134,15 +134,15 @@ impl History {
 
     /// Set if the object whose last event is `last` was not watched at `time`, and has not been since.
     pub(crate) async fn unknown(&self, last: &Event, time: Timestamp) -> anyhow::Result<Option<Unknown>> {
-        let time = time.min(self.extent.end);
+        let time = time.min(self.period.end);
         let is_across = |gap: &&Span| last.time < gap.to && gap.from.is_some_and(|from| from < time);
         if let Some(gap) = self.watches.export_gaps.iter().find(is_across) {
             return Ok(Some(Unknown::new(gap.from.unwrap_or(gap.to), &gap.reason)));
         }
-        let live_log = self.store.log().filter(|_| !self.is_copy);
+        let live_log = self.store.log.as_ref().filter(|_| !self.is_copy);
         if let Some((plugin, log)) = last.plugin().zip(live_log) {
             // A heartbeat shows only whether the agent runs now.
-            let is_present = time + 3 * HEARTBEAT > self.extent.end;
+            let is_present = time + 3 * HEARTBEAT > self.period.end;
             let is_gone = is_present && !log.has_plugin_agent(&last.topic().origin, &plugin.node).await?;
             return Ok(is_gone.then(|| Unknown::new(last.time, "No plugin agent runs on its node.")));
         }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use wakeline_bus::sources;
 use wakeline_schemas::{Data, Event, Family, Notice, OPENSTACK, PLUGIN_AGENT, Span, Topic};
 
-use super::notices::{WATCH_LAG, export_topic, source_name};
+use super::sys_events::{WATCH_LAG, export_topic, source_name};
 
 /// Since when the log does not know an object's state, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -34,7 +34,7 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    /// Its key in `Extent::unwatched`.
+    /// Its key in `StoredPeriod::unwatched`.
     pub fn key(&self) -> String {
         sources::watch_name(&self.topic.to_string(), self.namespace.as_deref())
     }

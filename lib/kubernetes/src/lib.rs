@@ -51,11 +51,17 @@ pub struct StatusDetails {
 #[serde(default)]
 struct StatusCause {
     reason: String,
+    field: String,
 }
 
 impl StatusDetails {
     pub fn has_cause(&self, reason: &str) -> bool {
         self.causes.iter().any(|cause| cause.reason == reason)
+    }
+
+    /// Whether the server refused the value of `field`, such as `spec.ports[0].nodePort`.
+    pub fn is_invalid(&self, field: &str) -> bool {
+        self.causes.iter().any(|cause| cause.reason == "FieldValueInvalid" && cause.field == field)
     }
 }
 

@@ -1,11 +1,10 @@
 //! Recognises a Service or an Ingress that stands for a load balancer, whose address would be lost with it.
 
-use wakeline_sdk::prelude::*;
+use wakeline_sdk::{fields::labels_and_annotations, prelude::*};
 
 use crate::{
     cached_reader::{Reader, failed_to},
     candidates::{ingress_kind, service_kind},
-    json::labels_and_annotations,
 };
 
 /// Words in the name of an ingress class, or of its controller, that makes something outside the cluster.

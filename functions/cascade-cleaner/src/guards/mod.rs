@@ -1,12 +1,12 @@
 //! Reasons to leave an object alone that have nothing to do with its owner or its users.
 
+mod deployment_tools;
 mod load_balancers;
 mod routes;
-mod tools;
 
-use wakeline_sdk::prelude::*;
+use wakeline_sdk::{fields::labels_and_annotations, prelude::*};
 
-use crate::{cached_reader::Reader, candidates::service_kind, json::labels_and_annotations, settings::CascadeCleaner};
+use crate::{cached_reader::Reader, candidates::service_kind, settings::CascadeCleaner};
 
 const KEEP: &str = "wakeline.io/keep";
 
@@ -72,7 +72,7 @@ impl CascadeCleaner {
     /// Why it is deleted only if it has `wakeline.io/delete-with`.
     pub(crate) async fn forbids_inferring(&self, object: &Object, reader: &mut Reader<'_>) -> Result<Option<String>> {
         if !self.managed_objects
-            && let Some(tool) = tools::manager(object)
+            && let Some(tool) = deployment_tools::manager(object)
         {
             return Ok(Some(format!("{tool}, and `managed_objects` is off")));
         }

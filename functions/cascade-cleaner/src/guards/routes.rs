@@ -1,11 +1,11 @@
 //! Recognises an Ingress or an HTTPRoute that does more than pass requests to its backends, and so outlives them.
 
-use wakeline_sdk::prelude::*;
-
-use crate::{
-    candidates::{ingress_kind, is_route},
-    json::{string_entries, values_at},
+use wakeline_sdk::{
+    fields::{string_entries, values_at},
+    prelude::*,
 };
+
+use crate::candidates::{ingress_kind, is_route};
 
 /// Parts of annotations that hand requests to configuration which the cleaner cannot read.
 const OPAQUE: [&str; 8] = [

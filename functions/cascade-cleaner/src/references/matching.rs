@@ -1,8 +1,9 @@
 //! Decides whether a field of one object names another object.
 
-use wakeline_sdk::prelude::*;
-
-use crate::json::{string_entries, values_at};
+use wakeline_sdk::{
+    fields::{string_entries, values_at},
+    prelude::*,
+};
 
 /// An API group and a kind.
 pub type Kind = (&'static str, &'static str);

@@ -12,7 +12,7 @@ use wakeline_settings::nearest;
 
 use super::{closest, literal, tokens};
 use crate::{
-    expression::{Path, Token, Tokens},
+    field_references::{Path, Token, Tokens},
     request::overrides,
     route::Route,
     template::{ENVIRONMENT, undeclared_variables},
@@ -54,8 +54,8 @@ pub fn check(route: &Route, prefix: &str) -> BTreeSet<String> {
         is_kubernetes: !families.contains(&Family::Openstack),
     };
     let mut problems = BTreeSet::new();
-    if let Some(when) = &route.when {
-        let paths = Tokens::of_condition(&when.source).paths();
+    if let Some(when) = route.when.as_ref().map(ToString::to_string) {
+        let paths = Tokens::of_condition(&when).paths();
         // As in `items.all(object, object.size > 0)`.
         let is_shadowed = |root| {
             paths.iter().any(|path| path.root == root && path.fields.is_empty() && path.after == Some(Token::Sign(',')))
@@ -86,18 +86,17 @@ struct Shape {
     is_kubernetes: bool,
 }
 
+/// It displays as its remedy.
+#[derive(derive_more::Display)]
 enum Mistake {
+    #[display("Did you mean `{_0}`?")]
     Meant(String),
     Other(String),
 }
 
 impl Mistake {
     fn describe(&self, key: &str, path: &Path) -> String {
-        let remedy = match self {
-            Self::Meant(meant) => format!("Did you mean `{meant}`?"),
-            Self::Other(remedy) => remedy.clone(),
-        };
-        format!("`{key}` reads `{path}`, which none of its events has. {remedy}")
+        format!("`{key}` reads `{path}`, which none of its events has. {self}")
     }
 }
 
@@ -182,7 +181,7 @@ impl Shape {
             let remedy = match self.check_event(&[&name]) {
                 _ if nearest(&name, ["event"]).is_some() => "Did you mean `event`?".to_owned(),
                 None => format!("Did you mean `event.{name}`?"),
-                Some(Mistake::Meant(meant)) => format!("Did you mean `{meant}`?"),
+                Some(meant @ Mistake::Meant(_)) => meant.to_string(),
                 Some(Mistake::Other(_)) => "Begin with `event`, as in `event.name`.".to_owned(),
             };
             format!("`body` reads the unknown variable `{name}`. {remedy}")

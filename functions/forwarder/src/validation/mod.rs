@@ -9,8 +9,6 @@ mod spelling;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
-
 use reqwest::header::HeaderName;
 pub use sources::Sources;
 use wakeline_schemas::escaping::printable;
@@ -27,18 +25,13 @@ pub enum Fault {
     Unchecked,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("the route {route}: {text}")]
 pub struct Problem {
     pub route: String,
     pub fault: Fault,
     /// What is wrong, and what to do.
     pub text: String,
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the route {}: {}", self.route, self.text)
-    }
 }
 
 /// What the route cannot run with, as far as that needs no variable or file.

@@ -8,19 +8,16 @@ use wakeline_schemas::{Action, Event, Outcome, Plan, Refusal, SharedFields, Step
 use wakeline_service::{retry, spans::Span};
 use wakeline_settings::{Period, Rate};
 
-use super::{
-    Engine, SOON,
-    outcomes::{OutcomeCause, OutcomeContent},
-};
+use super::{Engine, SOON, outcomes::OutcomeCause};
 use crate::{
-    Backend, Error, Failure, Progress, Result, StepResult, View, WriteError, execute,
+    Backend, Error, OutcomeContent, Progress, Result, StepResult, View, WriteError, execute,
     live::{FieldOwnership, Written},
 };
 
 struct ClusterBackend<'a> {
     engine: &'a Engine,
     event: &'a Event,
-    cause: OutcomeCause,
+    cause: OutcomeCause<'a>,
     plan: &'a Plan,
     lease: Option<&'a LeaseGuard>,
     /// For the steps that the runtime added to the plan. No other step has one of these targets.
@@ -38,7 +35,7 @@ impl Engine {
         let releases = self.add_overdue_releases(&mut plan).await?;
         let mut backend = ClusterBackend { engine: self, event, cause: event.into(), plan: &plan, lease, releases };
         backend.cause.decision = span.traceparent();
-        execute(&plan, &self.function.rights, &View::new(self.world.clone(), event.sequence), &mut backend).await
+        execute(&plan, &self.function.rights, &View::new(self.reader.clone(), event.sequence), &mut backend).await
     }
 }
 
@@ -57,14 +54,13 @@ impl Backend for ClusterBackend<'_> {
 
     async fn refuse(&mut self, Refusal { target, reason, is_failure }: &Refusal) -> Result<()> {
         let engine = self.engine;
+        let content = &OutcomeContent { target: target.clone(), actions: Vec::new(), reason: reason.clone() };
         if !is_failure {
-            let content = OutcomeContent { target, actions: &[], reason };
             return Ok(engine.publish_once(Outcome::Refused, &self.cause, content).await?);
         }
         let open = engine.dead_letters.about(&engine.outcome_topic(target));
         if open.is_none_or(|letter| letter.data.reason != *reason) {
-            let failure = Failure { target: target.clone(), actions: Vec::new(), reason: reason.clone() };
-            engine.publish_dead_letter(&self.cause, &failure).await?;
+            engine.publish_dead_letter(&self.cause, content).await?;
         }
         Ok(())
     }
@@ -73,8 +69,7 @@ impl Backend for ClusterBackend<'_> {
 impl ClusterBackend<'_> {
     async fn announce_and_write(&self, step: &Step, shared: Option<&SharedFields>) -> Result<StepResult, WriteError> {
         let Self { engine, cause, .. } = self;
-        let content =
-            OutcomeContent { target: &step.target, actions: std::slice::from_ref(&step.action), reason: &step.reason };
+        let content = &step.into();
         engine.refuse_redacted_values(self.event, step).await?;
         if self.is_dry_run() {
             engine.publish_once(Outcome::Planned, cause, content).await?;
@@ -82,12 +77,12 @@ impl ClusterBackend<'_> {
         }
         // Events with different work keys can lead to the same object.
         let _guard = engine.targets.lock(&step.target.object.key()).await;
-        if engine.world.is_outdated(step) {
+        if engine.reader.is_outdated(step) {
             return Ok(StepResult::Conflict);
         }
         let digest = token::digest(json!([step.target, step.action]).to_string());
         if let Some((until, reason)) = self.held_until(step, &digest).await? {
-            engine.publish_once(Outcome::Refused, cause, OutcomeContent { reason: &reason, ..content }).await?;
+            engine.publish_once(Outcome::Refused, cause, &OutcomeContent { reason, ..step.into() }).await?;
             return Ok(StepResult::HeldUntil(until));
         }
 

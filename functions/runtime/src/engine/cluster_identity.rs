@@ -2,45 +2,45 @@
 
 use std::collections::HashSet;
 
-use tokio::sync::Mutex;
 use wakeline_kubernetes::IdentityError;
 use wakeline_schemas::Event;
 
-use crate::{LiveWorld, Result, World};
+use super::Engine;
+use crate::{ClusterReader, LiveReader, Result};
 
 #[derive(Default)]
-pub struct ClusterIdentity(Mutex<Identity>);
-
-#[derive(Default)]
-struct Identity {
+pub struct ClusterIdentity {
     uid: Option<String>,
     /// Clusters that had this name before.
     former: HashSet<String>,
 }
 
-impl Identity {
-    async fn verify(&mut self, world: &LiveWorld) -> Result<(), IdentityError> {
-        self.uid = world.clusters.home.cluster.verified_uid(&world.log, world.cluster()).await?;
+impl ClusterIdentity {
+    async fn verify(&mut self, reader: &LiveReader) -> Result<(), IdentityError> {
+        self.uid = reader.home.cluster.verified_uid(&reader.log, reader.cluster()).await?;
         Ok(())
     }
 }
 
-impl ClusterIdentity {
-    /// Asks which cluster this is before an event needs to know.
-    pub async fn identify(&self, world: &LiveWorld) -> Result<(), IdentityError> {
-        let mut identity = self.0.lock().await;
+impl Engine {
+    /// Fails if the kubeconfig leads to another cluster than the log's. An outage is left to each event's own check.
+    pub(crate) async fn check_cluster(&self) -> Result<(), IdentityError> {
+        let mut identity = self.identity.lock().await;
         // In turn, since a second connection costs more than the wait.
-        world.catalog(None).await.ok();
-        identity.verify(world).await
+        self.reader.catalog(None).await.ok();
+        match identity.verify(&self.reader).await {
+            Err(other @ IdentityError::OtherCluster { .. }) => Err(other),
+            _ => Ok(()),
+        }
     }
 
     /// False for an event of a cluster that had this name before it was rebuilt. An error if the kubeconfig leads to
     /// another cluster than the log's, so that the event waits and is not lost.
-    pub async fn belongs_here(&self, world: &LiveWorld, event: &Event) -> Result<bool> {
+    pub(super) async fn belongs_here(&self, event: &Event) -> Result<bool> {
         let Some(claimed) = &event.clusteruid else { return Ok(true) };
-        let mut identity = self.0.lock().await;
+        let mut identity = self.identity.lock().await;
         if identity.uid.as_ref() != Some(claimed) && !identity.former.contains(claimed) {
-            Box::pin(identity.verify(world)).await?;
+            Box::pin(identity.verify(&self.reader)).await?;
             if identity.uid.as_ref().is_some_and(|uid| uid != claimed) {
                 identity.former.insert(claimed.clone());
             }

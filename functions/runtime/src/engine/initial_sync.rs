@@ -1,35 +1,37 @@
 //! Finds out whether the log holds all that a function reads, so that no decision rests on a half-filled view.
 
-use std::{collections::HashSet, sync::OnceLock, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
-use tokio::{sync::Mutex, time::Instant};
+use tokio::time::Instant;
 use wakeline_bus::{
     Lease,
     sources::{self, BRIDGE, Health, Sources},
 };
 use wakeline_schemas::{Notice, Topic};
 
-use crate::{LiveWorld, Loaded, Result, World};
+use super::Engine;
+use crate::{ClusterReader, Result};
 
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub struct InitialSync {
-    synced_at: OnceLock<u64>,
-    last_asked: Mutex<Option<Instant>>,
+    synced_at: Option<u64>,
+    last_asked: Option<Instant>,
 }
 
-impl InitialSync {
+impl Engine {
     /// A sequence at which the first sync of everything that the function reads was over. Before that, a missing
     /// object proves nothing. It does not wait for a resource that the bridge cannot watch, or for an absent bridge.
-    pub async fn synced_at(&self, world: &LiveWorld, function: &Loaded) -> Result<Option<u64>> {
-        let mut last_asked = self.last_asked.lock().await;
-        if self.synced_at.get().is_some() || last_asked.is_some_and(|at| at.elapsed() < ASK_AGAIN_AFTER) {
-            return Ok(self.synced_at.get().copied());
+    pub(super) async fn synced_at(&self) -> Result<Option<u64>> {
+        let Self { reader, function, .. } = self;
+        let mut known = self.initial_sync.lock().await;
+        if known.synced_at.is_some() || known.last_asked.is_some_and(|at| at.elapsed() < ASK_AGAIN_AFTER) {
+            return Ok(known.synced_at);
         }
-        let log = &world.log;
-        let cluster = world.cluster();
-        let catalog = world.catalog(None).await?;
+        let log = &reader.log;
+        let cluster = reader.cluster();
+        let catalog = reader.catalog(None).await?;
         let health: Sources = log.state_bucket().get(&sources::sources_key(cluster)).await?.value.unwrap_or_default();
         let names = function.needs().into_iter().filter_map(|need| need.resource.parse().ok());
         let resources: HashSet<String> =
@@ -42,11 +44,11 @@ impl InitialSync {
                 None => log.last_message(&synced).await?.is_none(),
             };
             if underway && Lease::holder(log, &sources::lease_key(cluster)).await?.is_some() {
-                *last_asked = Some(Instant::now());
+                known.last_asked = Some(Instant::now());
                 return Ok(None);
             }
         }
-        let sequence = log.state().await?.last_sequence;
-        Ok(Some(*self.synced_at.get_or_init(|| sequence)))
+        known.synced_at = Some(log.state().await?.last_sequence);
+        Ok(known.synced_at)
     }
 }

@@ -4,7 +4,7 @@ mod circuit_breaker;
 mod cluster_backend;
 mod cluster_identity;
 mod initial_sync;
-mod locks;
+mod key_locks;
 mod outcomes;
 mod redacted_writes;
 mod resync_and_retry;
@@ -12,13 +12,14 @@ mod secret_masking;
 mod shared_fields;
 
 use std::{
+    collections::HashMap,
     sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
 
 use hashlink::LruCache;
 use jiff::Timestamp;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use wakeline_bus::{
@@ -26,8 +27,7 @@ use wakeline_bus::{
     consumers::{DeadLetterIndex, Verdict},
     log::{Log, LogError, Message},
 };
-use wakeline_kubernetes::IdentityError;
-use wakeline_schemas::{Change, Data, Event, Plan, Target, token};
+use wakeline_schemas::{Change, Data, Event, Plan, Target, Topic, token};
 use wakeline_service::{
     Backoff,
     metrics::{Counter, Gauge},
@@ -35,10 +35,10 @@ use wakeline_service::{
 };
 
 use self::{
-    circuit_breaker::CircuitBreaker, cluster_identity::ClusterIdentity, initial_sync::InitialSync, locks::KeyLocks,
-    outcomes::OutcomeCause, resync_and_retry::Sweeps, secret_masking::RecordingWorld, shared_fields::Released,
+    circuit_breaker::CircuitBreaker, cluster_identity::ClusterIdentity, initial_sync::InitialSync, key_locks::KeyLocks,
+    outcomes::OutcomeCause,
 };
-use crate::{Error, Failure, LiveWorld, Loaded, Progress, Result, View, World, budget::Budgets};
+use crate::{ClusterReader, Error, LiveReader, Loaded, OutcomeContent, Progress, Result, View, budget::Budgets};
 
 static HANDLED: Counter<2> = Counter::new("function_events", "Events handled", ["function", "verdict"]);
 static AGE: Gauge<1> =
@@ -60,50 +60,45 @@ struct Tries {
 /// Runs one function.
 pub struct Engine {
     pub(crate) function: Loaded,
-    pub(crate) world: Arc<LiveWorld>,
+    pub(crate) reader: Arc<LiveReader>,
     /// Cuts sweeps short; they are delivered again.
     pub(crate) stop: CancellationToken,
     workers: Semaphore,
     keys: KeyLocks,
     targets: KeyLocks,
-    identity: ClusterIdentity,
-    initial_sync: InitialSync,
+    identity: tokio::sync::Mutex<ClusterIdentity>,
+    initial_sync: tokio::sync::Mutex<InitialSync>,
     breaker: CircuitBreaker,
     budgets: Budgets,
-    sweeps: Sweeps,
+    /// For each unfinished sweep, the objects that asked for more time. Another replica would just visit all again.
+    sweeps: Mutex<HashMap<u64, Vec<Topic>>>,
     tries: Mutex<LruCache<u64, Tries>>,
     pub(crate) dead_letters: DeadLetterIndex,
     /// The sequence of its latest `applied`.
     pub(crate) last_applied: AtomicU64,
-    released: Released,
+    /// For each uid, a digest of the values with which its shared fields were found released. The log holds no
+    /// `managedFields`, so finding out takes a request.
+    released: Mutex<LruCache<String, String>>,
 }
 
 impl Engine {
-    pub fn new(function: Loaded, world: LiveWorld, stop: CancellationToken) -> Self {
+    pub fn new(function: Loaded, reader: LiveReader, stop: CancellationToken) -> Self {
         Self {
             workers: Semaphore::new(function.table.runtime.concurrency),
             breaker: CircuitBreaker::new(function.table.runtime.fight_limit),
             function,
-            world: Arc::new(world),
+            reader: Arc::new(reader),
             stop,
             keys: KeyLocks::default(),
             targets: KeyLocks::default(),
-            identity: ClusterIdentity::default(),
-            initial_sync: InitialSync::default(),
+            identity: Default::default(),
+            initial_sync: Default::default(),
             budgets: Budgets::default(),
-            sweeps: Sweeps::default(),
+            sweeps: Mutex::default(),
             tries: Mutex::new(LruCache::new(100_000)),
             dead_letters: DeadLetterIndex::default(),
             last_applied: AtomicU64::new(0),
-            released: Released::default(),
-        }
-    }
-
-    /// Fails if the kubeconfig leads to another cluster than the log's. An outage is left to each event's own check.
-    pub(crate) async fn check_cluster(&self) -> Result<(), IdentityError> {
-        match self.identity.identify(&self.world).await {
-            Err(other @ IdentityError::OtherCluster { .. }) => Err(other),
-            _ => Ok(()),
+            released: Mutex::new(LruCache::new(20_000)),
         }
     }
 
@@ -142,7 +137,7 @@ impl Engine {
             Ok(Progress::Outage(cause)) | Err(Error::Outage(cause)) => self.retry_after_outage(event.sequence, &cause),
             Err(Error::Failure(cause) | Error::Refusal(cause)) => {
                 let reason = format!("No decision could be made: {cause}.");
-                let failure = Failure { target: Target::of_event(event), actions: Vec::new(), reason };
+                let failure = OutcomeContent { target: Target::of_event(event), actions: Vec::new(), reason };
                 Box::pin(self.count_failure(event, &[failure])).await
             }
         };
@@ -160,18 +155,18 @@ impl Engine {
         let key = self.function.key(event).await?;
         let _turn = self.keys.lock(&key).await;
         let _worker = self.workers.acquire().await;
-        if !self.identity.belongs_here(&self.world, event).await? {
+        if !self.belongs_here(event).await? {
             return Ok(Progress::Done);
         }
         let mut sequence = event.sequence;
         // Nothing follows a deletion, so a decision on a half-filled view would never be made up for.
         if event.change() == Some(Change::Deleted) {
-            let synced_at = Box::pin(self.initial_sync.synced_at(&self.world, &self.function)).await?;
+            let synced_at = Box::pin(self.synced_at()).await?;
             let Some(synced_at) = synced_at else { return Ok(Progress::RequeueAt(Timestamp::now() + SOON / 2)) };
             sequence = sequence.max(synced_at);
         }
         let span = Span::child_of(event.traceparent.as_deref(), format_args!("{} decide", self.function.name()));
-        let first = self.decide(event, |world| View::trusting(world, event, sequence)).await;
+        let first = self.decide(event, View::trusting(self.reader.clone(), event, sequence)).await;
         if first.as_ref().is_ok_and(|plan| plan.is_empty() && self.unchecked(plan).is_empty()) {
             return Ok(Progress::Done);
         }
@@ -181,11 +176,11 @@ impl Engine {
 
     /// Follows up a first decision that found something to do.
     async fn act(&self, event: &Event, key: &str, first: Result<Plan>, span: &Span) -> Result<Progress> {
-        let Some(synced_at) = self.initial_sync.synced_at(&self.world, &self.function).await? else {
+        let Some(synced_at) = self.synced_at().await? else {
             return Ok(Progress::RequeueAt(Timestamp::now() + SOON / 2));
         };
         let sequence = event.sequence.max(synced_at);
-        let latest = self.world.latest(event.topic()).await?;
+        let latest = self.reader.latest(event.topic()).await?;
         let is_up_to_date = sequence == event.sequence && latest.is_none_or(|latest| latest.sequence == sequence);
         let writes = first.as_ref().is_ok_and(|plan| !plan.steps.is_empty());
         if !self.function.exclusive || (is_up_to_date && !writes) {
@@ -212,7 +207,7 @@ impl Engine {
         for _ in 0..MOST_ROUNDS {
             let plan = match first.take() {
                 Some(plan) => plan,
-                None => self.decide(event, |world| View::new(world, sequence)).await,
+                None => self.decide(event, View::new(self.reader.clone(), sequence)).await,
             };
             let progress = self.apply(event, plan?, lease, span).await?;
             if progress != Progress::DecideAgain {
@@ -222,11 +217,10 @@ impl Engine {
         Ok(Progress::DecideAgain)
     }
 
-    async fn decide(&self, event: &Event, view: impl FnOnce(Arc<dyn World>) -> View) -> Result<Plan> {
-        let world = RecordingWorld::new(self.world.clone());
-        let view = view(world.clone());
+    async fn decide(&self, event: &Event, mut view: View) -> Result<Plan> {
+        view.unredacted = Some(Mutex::default());
         let decided = self.function.decide(event, &view).await;
-        match Box::pin(world.without_secrets(decided)).await {
+        match Box::pin(self.without_secrets(decided, &view)).await {
             Err(Error::Refusal(reason)) => {
                 let mut plan = Plan::new();
                 plan.refuse(Target::of_event(event), reason);
@@ -237,7 +231,7 @@ impl Engine {
     }
 
     async fn finish(&self, event: &Event) -> Verdict {
-        self.tries().remove(&event.sequence);
+        self.tries.lock().remove(&event.sequence);
         let letters = self.dead_letters.caused_by(event.topic());
         for letter in letters.iter().filter(|letter| letter.data.cause.sequence <= event.sequence) {
             if let Err(error) = letter.resolve(self.log(), "It was handled again, and did not fail.").await {
@@ -252,7 +246,7 @@ impl Engine {
         Verdict::Later(AFTER_OUTAGE.delay(self.note_try(sequence, |tries| tries.outages += 1).outages - 1))
     }
 
-    async fn count_failure(&self, event: &Event, failures: &[Failure]) -> Verdict {
+    async fn count_failure(&self, event: &Event, failures: &[OutcomeContent]) -> Verdict {
         let count = self.note_try(event.sequence, |tries| tries.failures += 1).failures;
         if count < self.function.table.runtime.attempts {
             tracing::debug!(function = self.function.name(), "failure {count}: {}", failures[0].reason);
@@ -263,20 +257,16 @@ impl Engine {
                 return self.retry_after_outage(event.sequence, &error.to_string());
             }
         }
-        self.tries().remove(&event.sequence);
+        self.tries.lock().remove(&event.sequence);
         Verdict::Failed
     }
 
     fn note_try(&self, sequence: u64, count: impl FnOnce(&mut Tries)) -> Tries {
-        let mut all = self.tries();
+        let mut all = self.tries.lock();
         let mut tries = all.get(&sequence).copied().unwrap_or_default();
         count(&mut tries);
         all.insert(sequence, tries);
         tries
-    }
-
-    fn tries(&self) -> MutexGuard<'_, LruCache<u64, Tries>> {
-        self.tries.lock()
     }
 
     /// Whether the function's consumer has these settings on record.
@@ -286,10 +276,10 @@ impl Engine {
     }
 
     pub(crate) fn log(&self) -> &Log {
-        &self.world.log
+        &self.reader.log
     }
 
     fn consumer_name(&self) -> String {
-        self.function.table.consumer_name(self.world.cluster())
+        self.function.table.consumer_name(self.reader.cluster())
     }
 }

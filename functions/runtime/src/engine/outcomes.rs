@@ -6,61 +6,46 @@ use jiff::Timestamp;
 use serde_json::json;
 use wakeline_bus::log::{Fence, LogError, Message, Publication};
 use wakeline_schemas::{
-    Action, Cause, DecodeError, Envelope, Event, Outcome, OutcomeData, Target, Topic,
+    Cause, DecodeError, Envelope, Event, Outcome, OutcomeData, Target, Topic,
     escaping::{printable, shortened},
     token,
 };
 use wakeline_service::{metrics::Counter, spans::Span};
 
 use super::{Engine, Verdict};
-use crate::{Failure, World};
+use crate::{ClusterReader, OutcomeContent};
 
 static OUTCOMES: Counter<2> = Counter::new("function_outcomes", "Outcomes published", ["function", "outcome"]);
 
 /// The message that outcomes are caused by.
 #[derive(Default)]
-pub struct OutcomeCause {
+pub struct OutcomeCause<'a> {
     message: Cause,
-    id: Option<String>,
-    cluster_uid: Option<String>,
-    traceparent: Option<String>,
+    /// Absent if the message is no event.
+    event: Option<&'a Event>,
     /// The decision's span, which is the parent of the outcomes' spans.
     pub decision: Option<String>,
     /// When the step in hand began.
     pub since: Option<Timestamp>,
 }
 
-impl From<&Event> for OutcomeCause {
-    fn from(event: &Event) -> Self {
-        Self {
-            message: event.as_cause(),
-            id: Some(event.id.clone()),
-            cluster_uid: event.clusteruid.clone(),
-            traceparent: event.traceparent.clone(),
-            ..Self::default()
-        }
+impl<'a> From<&'a Event> for OutcomeCause<'a> {
+    fn from(event: &'a Event) -> Self {
+        Self { message: event.as_cause(), event: Some(event), ..Self::default() }
     }
-}
-
-/// What an outcome says.
-#[derive(Clone, Copy)]
-pub struct OutcomeContent<'a> {
-    pub target: &'a Target,
-    pub actions: &'a [Action],
-    pub reason: &'a str,
 }
 
 impl Engine {
     pub(super) fn outcome_topic(&self, target: &Target) -> Topic {
-        Topic::outcome(self.world.cluster(), self.function.name(), &target.object)
+        Topic::outcome(self.reader.cluster(), self.function.name(), &target.object)
     }
 
     /// `distinction` tells outcomes apart that say the same for the same event.
     pub(super) fn outcome(
         &self,
         outcome: Outcome,
-        cause: &OutcomeCause,
-        content: OutcomeContent<'_>,
+        cause: &OutcomeCause<'_>,
+        content: &OutcomeContent,
         distinction: &str,
         fence: Fence,
     ) -> Publication {
@@ -69,24 +54,26 @@ impl Engine {
         let data = OutcomeData {
             function: self.function.name().to_owned(),
             target: target.clone(),
-            actions: actions.to_vec(),
+            actions: actions.clone(),
             reason: shortened(reason, 4000).into_owned(),
             sequence: cause.message.sequence,
             cause: cause.message.clone(),
             dry_run: self.function.table.runtime.dry_run,
         };
-        let id = token::digest(format!("{subject} {distinction} {}", json!([&cause.id, &data])));
-        let mut envelope = Envelope::of_outcome(&subject, id, data, cause.cluster_uid.clone());
-        envelope.causationid.clone_from(&cause.id);
-        envelope.traceparent.clone_from(&cause.traceparent);
-        let parent = cause.decision.as_deref().or(cause.traceparent.as_deref());
+        let cause_id = cause.event.map(|event| event.id.clone());
+        let id = token::digest(format!("{subject} {distinction} {}", json!([&cause_id, &data])));
+        let cluster_uid = cause.event.and_then(|event| event.clusteruid.clone());
+        let mut envelope = Envelope::of_outcome(&subject, id, data, cluster_uid);
+        envelope.causationid = cause_id;
+        envelope.traceparent = cause.event.and_then(|event| event.traceparent.clone());
+        let parent = cause.decision.as_deref().or(envelope.traceparent.as_deref());
         Span::child_since(parent, format_args!("{} {outcome}", self.function.name()), cause.since)
             .with("wakeline.subject", &subject)
             .with("wakeline.reason", &envelope.data.reason);
         self.log().prepare(subject, envelope, fence, None)
     }
 
-    pub(super) async fn publish(&self, outcome: &Publication, content: OutcomeContent<'_>) -> Result<(), LogError> {
+    pub(super) async fn publish(&self, outcome: &Publication, content: &OutcomeContent) -> Result<(), LogError> {
         let sequence = self.log().publish(outcome.clone()).await?;
         let function = self.function.name();
         let what = outcome.subject.last.as_str();
@@ -108,14 +95,14 @@ impl Engine {
     pub(super) async fn publish_once(
         &self,
         outcome: Outcome,
-        cause: &OutcomeCause,
-        content: OutcomeContent<'_>,
+        cause: &OutcomeCause<'_>,
+        content: &OutcomeContent,
     ) -> Result<(), LogError> {
         loop {
-            let latest = self.log().latest(&self.outcome_topic(content.target).filter()).await?;
+            let latest = self.log().latest(&self.outcome_topic(&content.target).filter()).await?;
             let is_repeat = latest.found.as_ref().and_then(|(_, event)| event.outcome()).is_some_and(|(last, data)| {
-                (last, &data.target, data.actions.as_slice()) == (outcome, content.target, content.actions)
-                    && data.reason == shortened(content.reason, 4000)
+                (last, &data.target, &data.actions) == (outcome, &content.target, &content.actions)
+                    && data.reason == shortened(&content.reason, 4000)
                     && data.dry_run == self.function.table.runtime.dry_run
             });
             if is_repeat {
@@ -131,8 +118,11 @@ impl Engine {
     }
 
     /// Makes a dead letter. A dry run only refuses, since a dead letter could be sent to the live function.
-    pub(super) async fn publish_dead_letter(&self, cause: &OutcomeCause, failure: &Failure) -> Result<(), LogError> {
-        let content = OutcomeContent { target: &failure.target, actions: &failure.actions, reason: &failure.reason };
+    pub(super) async fn publish_dead_letter(
+        &self,
+        cause: &OutcomeCause<'_>,
+        content: &OutcomeContent,
+    ) -> Result<(), LogError> {
         if self.function.table.runtime.dry_run {
             return self.publish_once(Outcome::Refused, cause, content).await;
         }
@@ -145,7 +135,7 @@ impl Engine {
             return Verdict::Done;
         }
         let reason = format!("The message cannot be read: {unfit}.");
-        let failure = Failure { target: Target::message(message.sequence), actions: Vec::new(), reason };
+        let failure = OutcomeContent { target: Target::message(message.sequence), actions: Vec::new(), reason };
         let cause = OutcomeCause { message: message.as_cause(), ..OutcomeCause::default() };
         match self.publish_dead_letter(&cause, &failure).await {
             Ok(()) => Verdict::Failed,

@@ -5,7 +5,7 @@ use wakeline_kubernetes::ApiError;
 use wakeline_schemas::{Action, ChangeData, Data, Event, Step, Topic};
 
 use super::Engine;
-use crate::{Error, Result, World, api_error_redaction};
+use crate::{ClusterReader, Error, Result, api_error_redaction};
 
 /// What stands for a secret inside a longer text.
 pub const PLACEHOLDER: &str = "[redacted]";
@@ -42,7 +42,7 @@ impl Engine {
         if step.target.kubeconfig.is_some() {
             return Ok(None);
         }
-        let last = self.world.latest(&Topic::object(self.world.cluster(), &step.target.object)).await?;
+        let last = self.reader.latest(&Topic::object(self.reader.cluster(), &step.target.object)).await?;
         Ok(last.and_then(|event| if let Data::Change(data) = event.envelope.data { Some(data) } else { None }))
     }
 }

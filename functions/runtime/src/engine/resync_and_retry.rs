@@ -1,34 +1,26 @@
 //! The two `sys` events that a function acts on: `resync` sweeps every object, `retry` takes up a dead letter.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use futures::StreamExt;
-use parking_lot::Mutex;
 use wakeline_bus::log::Start;
 use wakeline_schemas::{Change, Data, Event, Retry, Subject, Topic};
 
 use super::{Engine, SOON, Verdict};
-use crate::{Result, World};
-
-/// For each unfinished sweep, the objects that asked for more time. Another replica would just visit all again.
-#[derive(Default)]
-pub struct Sweeps(Mutex<HashMap<u64, Vec<Topic>>>);
+use crate::{ClusterReader, Result};
 
 impl Engine {
     pub(super) async fn sweep(&self, event: &Event) -> Result<Verdict> {
         let latest = self.log().latest(&event.subject.to_string()).await?.event();
         if latest.is_some_and(|latest| latest.sequence > event.sequence) {
-            self.sweeps.0.lock().remove(&event.sequence);
+            self.sweeps.lock().remove(&event.sequence);
             return Ok(Verdict::Done);
         }
         // Not by the hash in the event: one that earlier settings asked for can land last.
         if !self.is_in_force().await? {
             return Ok(Verdict::Later(SOON));
         }
-        let unfinished = self.sweeps.0.lock().remove(&event.sequence);
+        let unfinished = self.sweeps.lock().remove(&event.sequence);
         let topics = match unfinished {
             Some(topics) => topics,
             None => self.existing().await?,
@@ -37,12 +29,12 @@ impl Engine {
         let visits = visits.buffer_unordered(self.function.table.runtime.concurrency);
         let (topics, waits): (Vec<Topic>, Vec<Duration>) = visits.filter_map(std::future::ready).unzip().await;
         let Some(wait) = waits.into_iter().min() else { return Ok(Verdict::Done) };
-        self.sweeps.0.lock().insert(event.sequence, topics);
+        self.sweeps.lock().insert(event.sequence, topics);
         Ok(Verdict::Later(wait))
     }
 
     async fn existing(&self) -> Result<Vec<Topic>> {
-        let filters = self.function.sweep_filters(self.world.cluster(), &*self.world.catalog(None).await?);
+        let filters = self.function.sweep_filters(self.reader.cluster(), &*self.reader.catalog(None).await?);
         let mut cursor = self.log().cursor(filters, Start::LastOfEach).headers_only();
         let mut topics = BTreeSet::new();
         while let Some(message) = cursor.next_stored().await? {
@@ -65,7 +57,7 @@ impl Engine {
         if self.dead_letters.caused_by(&topic).iter().any(|letter| letter.sequence > sweep) {
             return None;
         }
-        let verdict = match self.world.latest(&topic).await {
+        let verdict = match self.reader.latest(&topic).await {
             Ok(Some(event)) if event.change().is_none_or(Change::is_present) => self.handle_change(&event).await,
             Ok(_) => Verdict::Done,
             Err(_) => Verdict::Later(SOON),
@@ -85,11 +77,11 @@ impl Engine {
                 Ok(event) => Some(event),
                 Err(unfit) => return Ok(self.reject_unreadable(&message, &unfit).await),
             },
-            (None, Ok(subject)) => self.world.latest(&subject.topic).await?,
+            (None, Ok(subject)) => self.reader.latest(&subject.topic).await?,
             (None, Err(_)) => None,
         };
         let ours = |event: &Event| {
-            (event.topic().origin == self.world.cluster() || event.cloud().is_some())
+            (event.topic().origin == self.reader.cluster() || event.cloud().is_some())
                 && !matches!(event.data, Data::Resync(_) | Data::Retry(_))
         };
         if let Some(event) = event.filter(ours) {

@@ -1,47 +1,28 @@
 //! Keeps what a decision read unredacted out of its outcomes. The writes themselves carry the real values.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
-use async_trait::async_trait;
 use base64::{Engine as _, prelude::BASE64_STANDARD};
-use jiff::Timestamp;
-use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
-use wakeline_kubernetes::Catalog;
-use wakeline_openstack::CloudReader;
-use wakeline_schemas::{Action, Data, Event, GroupKind, Object, Plan, Step, Topic};
+use wakeline_schemas::{Action, Data, Event, Object, Plan, Step, Topic};
 
-use super::redacted_writes::PLACEHOLDER;
-use crate::{Error, Index, LiveRead, LiveWorld, Result, World};
+use super::{Engine, redacted_writes::PLACEHOLDER};
+use crate::{ClusterReader, Error, Result, View, fields::strings_mut, view::is_secret};
 
 /// A shorter value, such as `true` or `admin`, also occurs in text that does not quote it.
 const SHORTEST: usize = 6;
 
-/// The world of one decision. It notes each object that comes from the API server and not from the log.
-pub struct RecordingWorld {
-    world: Arc<LiveWorld>,
-    unredacted: Mutex<Vec<Object>>,
-}
-
-impl RecordingWorld {
-    pub fn new(world: Arc<LiveWorld>) -> Arc<Self> {
-        Arc::new(Self { world, unredacted: Mutex::default() })
-    }
-
-    fn unredacted(&self) -> MutexGuard<'_, Vec<Object>> {
-        self.unredacted.lock()
-    }
-
-    /// The decision, with each secret that it read replaced wherever the log would show it.
-    pub async fn without_secrets(&self, decided: Result<Plan>) -> Result<Plan> {
-        let objects = std::mem::take(&mut *self.unredacted());
+impl Engine {
+    /// The decision, with each secret that it read through `view` replaced wherever the log would show it.
+    pub(super) async fn without_secrets(&self, decided: Result<Plan>, view: &View) -> Result<Plan> {
+        let objects = view.unredacted.as_ref().map(|objects| std::mem::take(&mut *objects.lock())).unwrap_or_default();
         if objects.is_empty() || decided.as_ref().is_ok_and(Plan::is_empty) {
             return decided;
         }
         let mut secrets = Secrets::default();
         for object in objects {
-            let topic = Topic::object(self.world.cluster(), &object.reference());
-            secrets.add(&object, self.world.latest(&topic).await?.as_ref());
+            let topic = Topic::object(self.reader.cluster(), &object.reference());
+            secrets.add(&object, self.reader.latest(&topic).await?.as_ref());
         }
         let mut plan = decided.map_err(|error| match error {
             Error::Outage(text) => Error::Outage(secrets.hide(&text)),
@@ -52,10 +33,6 @@ impl RecordingWorld {
         plan.refusals.iter_mut().for_each(|refusal| refusal.reason = secrets.hide(&refusal.reason));
         Ok(plan)
     }
-}
-
-fn is_secret(object: &Object) -> bool {
-    object.kind() == "Secret" && object.api_version() == "v1"
 }
 
 #[derive(Default)]
@@ -98,12 +75,7 @@ impl Secrets {
     }
 
     fn hide_in(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => *text = self.hide(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.hide_in(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.hide_in(field)),
-            _ => {}
-        }
+        strings_mut(value).into_iter().for_each(|text| *text = self.hide(text));
     }
 
     /// Moves what the action would show of a secret into the step's secret fields.
@@ -147,66 +119,4 @@ fn difference(real: &Value, shown: &Value) -> Option<Value> {
         }
         None => real.clone(),
     })
-}
-
-#[deny(clippy::missing_trait_methods, reason = "a default would hide the running function's answer")]
-#[async_trait]
-impl World for RecordingWorld {
-    async fn live(&self, read: &LiveRead) -> Result<Vec<Object>> {
-        let objects = self.world.live(read).await?;
-        // Looking up each object of a list would cost more than the decision.
-        self.unredacted().extend(objects.iter().filter(|object| read.name.is_some() || is_secret(object)).cloned());
-        Ok(objects)
-    }
-
-    fn freshest(&self, topic: &Topic, last: Option<&Event>) -> Option<Object> {
-        let object = self.world.freshest(topic, last)?;
-        if let Some(Data::Change(logged)) = last.map(|event| &event.data)
-            && (is_secret(&object) || !logged.redacted.is_empty())
-            && object.is_newer_than(&logged.object)
-        {
-            self.unredacted().push(object.clone());
-        }
-        Some(object)
-    }
-
-    fn cluster(&self) -> &str {
-        self.world.cluster()
-    }
-
-    fn now(&self) -> Timestamp {
-        self.world.now()
-    }
-
-    async fn latest(&self, topic: &Topic) -> Result<Option<Event>> {
-        self.world.latest(topic).await
-    }
-
-    async fn latest_of_each(&self, filter: &str) -> Result<Vec<Event>> {
-        self.world.latest_of_each(filter).await
-    }
-
-    async fn history(&self, topic: &Topic) -> Result<Vec<Event>> {
-        self.world.history(topic).await
-    }
-
-    async fn lookup(&self, index: &Index, value: &str, sequence: u64) -> Result<Vec<Topic>> {
-        self.world.lookup(index, value, sequence).await
-    }
-
-    async fn catalog(&self, with: Option<&GroupKind>) -> Result<Arc<Catalog>> {
-        self.world.catalog(with).await
-    }
-
-    fn reach(&self, system: &str) -> Result<()> {
-        self.world.reach(system)
-    }
-
-    fn simulated_cloud(&self) -> Option<Arc<dyn CloudReader>> {
-        self.world.simulated_cloud()
-    }
-
-    async fn has_plugin_agent(&self, node: &str) -> Result<bool> {
-        self.world.has_plugin_agent(node).await
-    }
 }

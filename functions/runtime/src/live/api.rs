@@ -113,7 +113,7 @@ impl Api {
     }
 
     async fn list(&self, resource: &Resource, read: &LiveRead) -> Result<Vec<Object>, ApiError> {
-        let fields: Vec<String> = read.fields().map(|(path, value)| format!("{path}={value}")).collect();
+        let fields: Vec<String> = read.fields.iter().map(|(path, value)| format!("{path}={value}")).collect();
         let mut path = resource.path(read.namespace.as_deref());
         path += &format!("?labelSelector={}", url_part(&read.selector.to_string()));
         path.extend((!fields.is_empty()).then(|| format!("&fieldSelector={}", url_part(&fields.join(",")))));

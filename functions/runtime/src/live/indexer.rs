@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
-use wakeline_bus::log::{Log, LogError, Start};
+use wakeline_bus::log::{Cursor, Log, LogError, Start};
 use wakeline_schemas::{Event, Topic};
 use wakeline_service::Backoff;
 
@@ -39,7 +39,8 @@ impl Indexer {
     pub fn start(log: Log, index: &Index, filters: Vec<String>) -> Arc<Self> {
         let entries = Arc::default();
         let (applied, position) = watch::channel(0);
-        let follower = tokio::spawn(follow(log.clone(), index.clone(), filters.clone(), Arc::clone(&entries), applied));
+        let cursor = log.cursor(filters.clone(), Start::LastOfEach);
+        let follower = tokio::spawn(follow(cursor, index.clone(), Arc::clone(&entries), applied));
         let sources = index.sources.clone();
         let follower = AbortOnDropHandle::new(follower);
         Arc::new(Self { log, sources, filters, entries, position, complete_through: 0.into(), follower })
@@ -73,14 +74,7 @@ impl Indexer {
     }
 }
 
-async fn follow(
-    log: Log,
-    index: Index,
-    filters: Vec<String>,
-    entries: Arc<Mutex<Entries>>,
-    applied: watch::Sender<u64>,
-) {
-    let mut cursor = log.cursor(filters, Start::LastOfEach);
+async fn follow(mut cursor: Cursor, index: Index, entries: Arc<Mutex<Entries>>, applied: watch::Sender<u64>) {
     let mut backoff = Backoff::default();
     loop {
         match cursor.next_change().await {

@@ -1,17 +1,17 @@
-//! The world as it is now: the log, the API servers, and this process's own latest writes.
+//! Answers the view of a running function: from the log, the API servers, and this process's own latest writes.
 
 mod api;
-mod clusters;
-mod direct;
+mod api_only_reader;
 mod field_ownership;
 mod indexer;
 mod recent_writes;
+mod workload_clusters;
 
 use std::{collections::HashMap, sync::Arc};
 
 pub(crate) use api::{Api, Written};
+pub use api_only_reader::ApiOnlyReader;
 use async_trait::async_trait;
-pub use direct::DirectWorld;
 pub(crate) use field_ownership::FieldOwnership;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -19,23 +19,24 @@ use wakeline_bus::log::Log;
 use wakeline_kubernetes::Catalog;
 use wakeline_schemas::{Event, GroupKind, Object, Step, Topic};
 
-use self::{clusters::Clusters, indexer::Indexer, recent_writes::RecentWrites};
-use crate::{Index, LiveRead, Result, Source, World};
+use self::{indexer::Indexer, recent_writes::RecentWrites, workload_clusters::Remotes};
+use crate::{ClusterReader, Index, LiveRead, Result, Source};
 
-/// The [`World`] of a running function.
-pub struct LiveWorld {
+/// The [`ClusterReader`] of a running function.
+pub struct LiveReader {
     pub(crate) log: Log,
     name: String,
-    pub(crate) clusters: Clusters,
+    pub(crate) home: Arc<Api>,
+    remotes: Mutex<Remotes>,
     indexers: Mutex<HashMap<&'static str, Arc<Indexer>>>,
     pub(crate) recent: RecentWrites,
 }
 
-impl LiveWorld {
+impl LiveReader {
     /// The cluster that the log knows as `name`.
     pub(crate) fn new(log: Log, name: &str, home: Arc<Api>) -> Self {
-        let clusters = Clusters::new(home);
-        Self { log, name: name.to_owned(), clusters, indexers: Mutex::default(), recent: RecentWrites::default() }
+        let name = name.to_owned();
+        Self { log, name, home, remotes: Mutex::default(), indexers: Mutex::default(), recent: RecentWrites::default() }
     }
 
     /// Whether this process has written to the step's target since the decision saw it.
@@ -46,7 +47,7 @@ impl LiveWorld {
     /// Makes one write to Kubernetes, and remembers what it learns until the log has caught up.
     pub(crate) async fn write(&self, step: &Step) -> Result<Written> {
         let through = step.target.kubeconfig.as_ref();
-        let (written, state) = self.clusters.call(through, async |api| api.write(step).await).await?;
+        let (written, state) = self.call(through, async |api| api.write(step).await).await?;
         if through.is_none() && !matches!(written, Written::Rejected { .. }) {
             self.recent.put(step.target.object.key(), state, step.seen());
         }
@@ -68,7 +69,7 @@ impl LiveWorld {
 }
 
 #[async_trait]
-impl World for LiveWorld {
+impl ClusterReader for LiveReader {
     fn cluster(&self) -> &str {
         &self.name
     }
@@ -94,7 +95,7 @@ impl World for LiveWorld {
     }
 
     async fn catalog(&self, with: Option<&GroupKind>) -> Result<Arc<Catalog>> {
-        self.clusters.home.catalog(with).await
+        self.home.catalog(with).await
     }
 
     async fn has_plugin_agent(&self, node: &str) -> Result<bool> {
@@ -102,7 +103,7 @@ impl World for LiveWorld {
     }
 
     async fn live(&self, read: &LiveRead) -> Result<Vec<Object>> {
-        self.clusters.call(read.kubeconfig.as_ref(), async |api| api.read(read).await).await
+        self.call(read.kubeconfig.as_ref(), async |api| api.read(read).await).await
     }
 
     fn freshest(&self, topic: &Topic, last: Option<&Event>) -> Option<Object> {

@@ -1,7 +1,7 @@
 //! Tries a function's decisions with no server.
 
 mod cloud;
-mod memory;
+mod in_memory_cluster;
 
 use std::{convert::Infallible, sync::Arc};
 
@@ -15,20 +15,23 @@ use wakeline_schemas::{
 };
 use wakeline_settings::FunctionTable;
 
-use self::memory::{CLUSTER, Memory};
-use crate::{Backend, Definition, Error, Function, Loaded, Progress, StepResult, View, World, WriteError, execute};
+use self::in_memory_cluster::{CLUSTER, Contents, Memory};
+use crate::{
+    Backend, ClusterReader, Definition, Error, Function, Loaded, Progress, StepResult, View, WriteError, execute,
+};
 
 /// One function with its settings, and the objects that it sees. Misuse panics, as a test should.
 pub struct Sandbox {
     function: Loaded,
-    world: Arc<Memory>,
+    cluster: Arc<Memory>,
 }
 
 impl Sandbox {
     /// An empty cluster, and `F` with these settings.
     pub fn new<F: Function>(settings: Value) -> Self {
         let now = "2026-01-01T00:00:00Z".parse().expect("a valid time");
-        Self { function: Self::load::<F>(settings).expect("valid settings"), world: Arc::new(Memory::new(now)) }
+        let cluster = Arc::new(Memory::new(Contents { now, ..Contents::default() }));
+        Self { function: Self::load::<F>(settings).expect("valid settings"), cluster }
     }
 
     /// `F` with these settings, or what is wrong with them.
@@ -42,7 +45,7 @@ impl Sandbox {
     /// Changes the settings, which makes each object due again as in a sweep.
     pub fn reconfigure<F: Function>(&mut self, settings: Value) {
         self.function = Self::load::<F>(settings).expect("valid settings");
-        let mut state = self.world.state();
+        let mut state = self.cluster.lock();
         let filters = self.function.sweep_filters(CLUSTER, &state.catalog());
         let existing = filters.iter().flat_map(|filter| state.latest_of_each(filter));
         let due: Vec<_> = existing
@@ -54,13 +57,13 @@ impl Sandbox {
 
     /// Creates or replaces an object, and gives its event.
     pub fn put(&self, object: Value) -> Event {
-        let (change, object) = self.world.state().store(object);
+        let (change, object) = self.cluster.lock().store(object);
         self.record(change, object, false)
     }
 
     /// Like [`Self::put`], with the log lagging: only live reads see it.
     pub fn put_unlogged(&self, object: Value) {
-        self.world.state().store(object);
+        self.cluster.lock().store(object);
     }
 
     /// Applies a merge patch to the object of an earlier event.
@@ -82,29 +85,29 @@ impl Sandbox {
 
     /// Like [`Self::delete`], with the log lagging: only live reads see it.
     pub fn delete_unlogged(&self, of: &Event) {
-        self.world.state().objects.remove(&reference(of));
+        self.cluster.lock().objects.remove(&reference(of));
     }
 
     /// From now on, live reads of this kind fail so. With `None` they work again.
     pub fn fail_reads(&self, kind: GroupKind, error: Option<Error>) {
-        let failing = &mut self.world.state().failing;
+        let failing = &mut self.cluster.lock().failing;
         failing.remove(&kind);
         failing.extend(error.map(|error| (kind, error)));
     }
 
     /// From now on, external steps fail so. With `None` they count as applied. The sandbox never makes their writes.
     pub fn fail_effects(&self, error: Option<WriteError>) {
-        self.world.state().effect_error = error;
+        self.cluster.lock().effect_error = error;
     }
 
     /// Sets what [`View::cloud`] finds in a collection, such as `servers`. Its login is to `project` in `region`.
     pub fn set_cloud(&self, collection: &str, items: impl IntoIterator<Item = Value>) {
-        self.world.state().cloud.collections.insert(collection.to_owned(), items.into_iter().collect());
+        self.cluster.lock().cloud.collections.insert(collection.to_owned(), items.into_iter().collect());
     }
 
     /// From now on, the log gets only the metadata of this kind.
     pub fn log_metadata_only(&self, kind: GroupKind) {
-        self.world.state().metadata_only.push(kind);
+        self.cluster.lock().metadata_only.push(kind);
     }
 
     /// Says what a plugin agent would.
@@ -121,37 +124,37 @@ impl Sandbox {
 
     /// The object of an earlier event, as it is now.
     pub fn get(&self, of: &Event) -> Option<Object> {
-        self.world.state().objects.get(&reference(of)).cloned()
+        self.cluster.lock().objects.get(&reference(of)).cloned()
     }
 
     /// Every object.
     pub fn objects(&self) -> Vec<Object> {
-        self.world.state().objects.values().cloned().collect()
+        self.cluster.lock().objects.values().cloned().collect()
     }
 
     /// Every write that [`Self::settle`] has made.
     pub fn writes(&self) -> Vec<Step> {
-        self.world.state().writes.clone()
+        self.cluster.lock().writes.clone()
     }
 
     /// Every refusal that [`Self::settle`] has met: the function's own, and those of steps outside its rights.
     pub fn refusals(&self) -> Vec<Refusal> {
-        self.world.state().refusals.clone()
+        self.cluster.lock().refusals.clone()
     }
 
     /// Moves the clock.
     pub fn advance(&self, seconds: i64) {
-        self.world.state().now += SignedDuration::from_secs(seconds);
+        self.cluster.lock().now += SignedDuration::from_secs(seconds);
     }
 
     /// The clock.
     pub fn now(&self) -> Timestamp {
-        self.world.now()
+        self.cluster.now()
     }
 
     /// A view of the sandbox.
     pub fn view(&self) -> View {
-        View::new(self.world.clone(), u64::MAX)
+        View::new(self.cluster.clone(), u64::MAX)
     }
 
     /// The function's decision, with nothing applied.
@@ -180,19 +183,19 @@ impl Sandbox {
     fn run(&self, mut pick: impl FnMut(usize) -> Option<(usize, bool)>) {
         for _ in 0..100_000 {
             let event = {
-                let mut state = self.world.state();
+                let mut state = self.cluster.lock();
                 let due: Vec<usize> = (0..state.pending.len()).filter(|at| state.pending[*at].0 <= state.now).collect();
                 let Some((chosen, again)) = (!due.is_empty()).then(|| pick(due.len())).flatten() else { return };
                 if again { state.pending[due[chosen]].1.clone() } else { state.pending.remove(due[chosen]).1 }
             };
             // As in the runtime, an event whose own object calls for nothing is done.
-            let trusting = View::trusting(self.world.clone(), &event, event.sequence);
+            let trusting = View::trusting(self.cluster.clone(), &event, event.sequence);
             let first = self.function.decide(&event, &trusting).now_or_never();
             if first.is_some_and(|plan| plan.is_ok_and(|plan| plan.is_empty())) {
                 continue;
             }
             let plan = self.decide(&event);
-            plan.steps.iter().filter_map(Step::object).for_each(|object| self.world.state().serve_kind_of(object));
+            plan.steps.iter().filter_map(Step::object).for_each(|object| self.cluster.lock().serve_kind_of(object));
             let progress = execute(&plan, &self.function.rights, &self.view(), &mut &*self).now_or_never();
             let Ok(progress) = progress.expect("nothing in the sandbox waits");
             let due = match progress {
@@ -201,14 +204,14 @@ impl Sandbox {
                 Progress::RequeueAt(time) => time,
                 Progress::Outage(_) | Progress::Failed(_) => self.now() + SignedDuration::from_secs(1),
             };
-            self.world.state().pending.push((due, event));
+            self.cluster.lock().pending.push((due, event));
         }
         panic!("{} does not converge", self.function.name());
     }
 
     fn remove(&self, object: &ObjectRef, inferred: bool) -> Event {
         let object = {
-            let mut state = self.world.state();
+            let mut state = self.cluster.lock();
             let mut object = state.objects.remove(object).expect("the object exists").into_value();
             state.version += 1;
             if !inferred {
@@ -221,7 +224,7 @@ impl Sandbox {
 
     fn record(&self, mut change: Change, object: Object, inferred: bool) -> Event {
         let mut data = ChangeData::from(object.clone());
-        if self.world.state().metadata_only.contains(&object.group_kind()) {
+        if self.cluster.lock().metadata_only.contains(&object.group_kind()) {
             let mut fields = object.as_object().cloned().unwrap_or_default();
             let is_kept = |key: &str| ["apiVersion", "kind", "metadata"].contains(&key);
             data.omitted = fields.keys().filter(|key| !is_kept(key)).map(|key| format!("/{key}")).collect();
@@ -233,7 +236,7 @@ impl Sandbox {
     }
 
     fn publish(&self, subject: Subject, data: Data, inferred: bool) -> Event {
-        let mut state = self.world.state();
+        let mut state = self.cluster.lock();
         let sequence = state.events.len() as u64 + 1;
         let mut envelope = Envelope::new(&subject, sequence.to_string(), state.now, data.clone());
         if let Data::Change(change) = &data {
@@ -256,10 +259,10 @@ impl Backend for &Sandbox {
     type Error = Infallible;
 
     async fn write(&mut self, step: &Step, _: Option<&SharedFields>) -> Result<StepResult, Infallible> {
-        let current = self.world.state().objects.get(&step.target.object).cloned();
+        let current = self.cluster.lock().objects.get(&step.target.object).cloned();
         match &step.action {
             Action::External { .. } => {
-                if let Some(error) = self.world.state().effect_error.clone() {
+                if let Some(error) = self.cluster.lock().effect_error.clone() {
                     return Ok(StepResult::Error(error));
                 }
             }
@@ -274,12 +277,12 @@ impl Backend for &Sandbox {
             Action::Create { object } => drop(self.put(Value::clone(object))),
             Action::Delete { .. } | Action::Evict => drop(self.remove(&step.target.object, false)),
         }
-        self.world.state().writes.push(step.clone());
+        self.cluster.lock().writes.push(step.clone());
         Ok(StepResult::Applied)
     }
 
     async fn refuse(&mut self, refusal: &Refusal) -> Result<(), Infallible> {
-        self.world.state().refusals.push(refusal.clone());
+        self.cluster.lock().refusals.push(refusal.clone());
         Ok(())
     }
 }

@@ -14,12 +14,11 @@ pub struct LiveRead {
     pub name: Option<String>,
     /// The labels to match.
     pub selector: Selector,
-    /// Only Pods that are bound to this Node.
-    pub node: Option<String>,
+
     /// The Secret with the kubeconfig of a workload cluster, to read there.
     pub kubeconfig: Option<ObjectRef>,
-    /// A field that the server can select by, and the value that it must have.
-    pub field: Option<(&'static str, String)>,
+    /// Fields that the server can select by, each with the value that it must have.
+    pub fields: Vec<(&'static str, String)>,
     /// How much of each object is needed.
     pub detail: Detail,
 }
@@ -37,16 +36,8 @@ impl LiveRead {
     /// Every object of a kind, in one namespace or in all.
     pub fn all(kind: GroupKind, namespace: Option<&str>) -> Self {
         let namespace = namespace.map(str::to_owned);
-        Self {
-            kind,
-            namespace,
-            name: None,
-            selector: Selector::default(),
-            node: None,
-            kubeconfig: None,
-            field: None,
-            detail: Detail::default(),
-        }
+        let selector = Selector::default();
+        Self { kind, namespace, name: None, selector, kubeconfig: None, fields: Vec::new(), detail: Detail::default() }
     }
 
     /// One object.
@@ -56,7 +47,7 @@ impl LiveRead {
 
     /// The Pods of one Node.
     pub fn pods_on(node: &str) -> Self {
-        Self { node: Some(node.to_owned()), ..Self::all(GroupKind::new("", "Pod"), None) }
+        Self::all(GroupKind::new("", "Pod"), None).having("spec.nodeName", node)
     }
 
     /// Whether it asks for this object.
@@ -64,7 +55,7 @@ impl LiveRead {
         object.group_kind() == self.kind
             && self.namespace.as_deref().is_none_or(|namespace| object.namespace() == Some(namespace))
             && self.name.as_deref().is_none_or(|name| object.name() == name)
-            && self.fields().all(|(path, value)| path.split('.').fold(&**object, |held, key| &held[key]) == value)
+            && self.fields.iter().all(|(path, value)| path.split('.').fold(&**object, |held, key| &held[key]) == value)
             && self.selector.matches(&object["metadata"]["labels"])
     }
 
@@ -76,7 +67,7 @@ impl LiveRead {
 
     /// Only objects with this value in a field that the server can select by, such as a Service's `spec.type`.
     pub fn having(mut self, field: &'static str, value: &str) -> Self {
-        self.field = Some((field, value.to_owned()));
+        self.fields.push((field, value.to_owned()));
         self
     }
 
@@ -102,12 +93,6 @@ impl LiveRead {
     pub fn in_pages_of(mut self, size: u32) -> Self {
         self.detail.page_size = Some(size);
         self
-    }
-
-    /// Each field that is selected by, with its value.
-    pub(crate) fn fields(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let node = self.node.as_deref().map(|node| ("spec.nodeName", node));
-        node.into_iter().chain(self.field.as_ref().map(|(path, value)| (*path, value.as_str())))
     }
 
     /// In the workload cluster whose kubeconfig is in this Secret.

@@ -1,44 +1,51 @@
 //! What a function may read.
 
+mod cluster_reader;
 mod index;
 mod live_read;
-mod world;
 
 use std::sync::Arc;
 
+pub use cluster_reader::ClusterReader;
 pub use index::Index;
 use jiff::Timestamp;
 pub use live_read::{Detail, LiveRead};
+use parking_lot::Mutex;
 use wakeline_kubernetes::Catalog;
 use wakeline_openstack::{Cloud, CloudReader};
-use wakeline_schemas::{Event, GroupKind, Object, ObjectRef, PluginData, Topic, token};
+use wakeline_schemas::{Data, Event, GroupKind, Object, ObjectRef, PluginData, Topic, token};
 use wakeline_settings::ResourceName;
-pub use world::World;
 
 use crate::{Result, Source};
 
 /// A read-only view of the cluster. It reads the log, never behind the event in hand, and so costs the API server
 /// nothing. Values that the bridge redacts are blank in it.
 pub struct View {
-    world: Arc<dyn World>,
+    reader: Arc<dyn ClusterReader>,
     sequence: u64,
     /// Most events need no write, and the object in the event is enough to tell. The runtime checks it before it acts.
     trusted: Option<Event>,
+    /// If set, it gets each object that may hold a secret which the log hides, so that outcomes can hide that too.
+    pub(crate) unredacted: Option<Mutex<Vec<Object>>>,
+}
+
+pub(crate) fn is_secret(object: &Object) -> bool {
+    object.kind() == "Secret" && object.api_version() == "v1"
 }
 
 impl View {
     /// A view that holds the log up to `sequence` at least.
-    pub fn new(world: Arc<dyn World>, sequence: u64) -> Self {
-        Self { world, sequence, trusted: None }
+    pub fn new(reader: Arc<dyn ClusterReader>, sequence: u64) -> Self {
+        Self { reader, sequence, trusted: None, unredacted: None }
     }
 
-    pub(crate) fn trusting(world: Arc<dyn World>, event: &Event, sequence: u64) -> Self {
-        Self { trusted: Some(event.clone()), ..Self::new(world, sequence) }
+    pub(crate) fn trusting(reader: Arc<dyn ClusterReader>, event: &Event, sequence: u64) -> Self {
+        Self { trusted: Some(event.clone()), ..Self::new(reader, sequence) }
     }
 
     /// The time: in a replay, that of the event.
     pub fn now(&self) -> Timestamp {
-        self.world.now()
+        self.reader.now()
     }
 
     /// The event's object as it is now, unless it is gone.
@@ -54,30 +61,30 @@ impl View {
     /// The objects of a kind, in one namespace or in all. It reads them all; prefer [`Self::find`] on a hot path.
     pub async fn list(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Object>> {
         let events = self.last_events(kind, namespace).await?;
-        Ok(events.iter().filter_map(|event| self.world.freshest(event.topic(), Some(event))).collect())
+        Ok(events.iter().filter_map(|event| self.freshest(event.topic(), Some(event))).collect())
     }
 
     /// The last event about each name of a kind, deletions included.
     pub async fn last_events(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Event>> {
         let namespace = namespace.map_or_else(|| "*".to_owned(), token::escape);
-        self.world.latest_of_each(&format!("k8s.{}.{}.{namespace}.*.*", self.world.cluster(), kind.key())).await
+        self.reader.latest_of_each(&format!("k8s.{}.{}.{namespace}.*.*", self.reader.cluster(), kind.key())).await
     }
 
     /// What a node's agent last said of each plugin socket.
     pub async fn plugins(&self, node: &str) -> Result<Vec<PluginData>> {
-        let filter = format!("plugin.{}.{}.*.*.*", self.world.cluster(), token::escape(node));
-        Ok(self.world.latest_of_each(&filter).await?.iter().filter_map(Event::plugin).cloned().collect())
+        let filter = format!("plugin.{}.{}.*.*.*", self.reader.cluster(), token::escape(node));
+        Ok(self.reader.latest_of_each(&filter).await?.iter().filter_map(Event::plugin).cloned().collect())
     }
 
     /// Whether that is still being kept up to date.
     pub async fn has_plugin_agent(&self, node: &str) -> Result<bool> {
-        self.world.has_plugin_agent(node).await
+        self.reader.has_plugin_agent(node).await
     }
 
     /// The objects that `index` has under `value`.
     pub async fn find(&self, index: &Index, value: &str) -> Result<Vec<Object>> {
         let mut found = Vec::new();
-        for topic in self.world.lookup(index, value, self.sequence).await? {
+        for topic in self.reader.lookup(index, value, self.sequence).await? {
             if let Some(object) = self.state(&topic).await?
                 && (index.values)(&object).iter().any(|held| held == value)
                 // A name that the cluster did not know when the index was built matches subjects widely.
@@ -106,44 +113,44 @@ impl View {
 
     /// The last event about a name, be it a deletion.
     pub async fn last_event(&self, object: &ObjectRef) -> Result<Option<Event>> {
-        self.world.latest(&self.topic(object)).await
+        self.reader.latest(&self.topic(object)).await
     }
 
     /// The last event of any topic, such as that of a cloud's server.
     pub async fn latest(&self, topic: &Topic) -> Result<Option<Event>> {
-        self.world.latest(topic).await
+        self.reader.latest(topic).await
     }
 
     /// The kept events of any topic, oldest first.
     pub async fn history_of(&self, topic: &Topic) -> Result<Vec<Event>> {
-        self.world.history(topic).await
+        self.reader.history(topic).await
     }
 
     /// The cluster's name.
     pub fn cluster(&self) -> &str {
-        self.world.cluster()
+        self.reader.cluster()
     }
 
     /// Call this before reading from a system that the view does not know. In a replay it fails, and says so.
     pub fn reach(&self, system: &str) -> Result<()> {
-        self.world.reach(system)
+        self.reader.reach(system)
     }
 
     /// Reads from the OpenStack cloud that `clouds.yaml` has under `name`. It fails in a replay.
     pub fn cloud(&self, name: Option<&str>, region: Option<&str>) -> Result<Arc<dyn CloudReader>> {
         self.reach("OpenStack")?;
-        // The client is made here and not in a `World`, so that only the programs that call this contain its code.
-        Ok(self.world.simulated_cloud().unwrap_or_else(|| Cloud::shared(name, region)))
+        // The client is made here and not in a `ClusterReader`, so that only the programs that call this contain its code.
+        Ok(self.reader.simulated_cloud().unwrap_or_else(|| Cloud::shared(name, region)))
     }
 
     /// The kept events about a name, oldest first.
     pub async fn history(&self, object: &ObjectRef) -> Result<Vec<Event>> {
-        self.world.history(&self.topic(object)).await
+        self.reader.history(&self.topic(object)).await
     }
 
     /// Whether a name from the settings or an annotation stands for this kind, as it would in kubectl.
     pub async fn is_named(&self, kind: &GroupKind, name: &ResourceName) -> Result<bool> {
-        let catalog = self.world.catalog(Some(kind)).await?;
+        let catalog = self.reader.catalog(Some(kind)).await?;
         let mut found = catalog.find(name).unwrap_or_default().into_iter();
         // The second form still holds once the kind's CRD has gone.
         Ok(found.any(|resource| resource.group_kind() == *kind)
@@ -152,13 +159,18 @@ impl View {
 
     /// The resources that the cluster serves, read afresh if `with` is not among them.
     pub async fn catalog(&self, with: Option<&GroupKind>) -> Result<Arc<Catalog>> {
-        self.world.catalog(with).await
+        self.reader.catalog(with).await
     }
 
     /// Asks the API server. Do so before every deletion: the log can lag. An error is never taken for absence.
     /// A kind that the cluster does not serve has no objects; where discovery is stale, that is an error.
     pub async fn live(&self, read: LiveRead) -> Result<Vec<Object>> {
-        self.world.live(&read).await
+        let objects = self.reader.live(&read).await?;
+        if let Some(unredacted) = &self.unredacted {
+            // Looking up each object of a list would cost more than the decision.
+            unredacted.lock().extend(objects.iter().filter(|object| read.name.is_some() || is_secret(object)).cloned());
+        }
+        Ok(objects)
     }
 
     /// [`Self::live`] for one object.
@@ -166,14 +178,26 @@ impl View {
         Ok(self.live(LiveRead::one(object)).await?.pop())
     }
 
+    fn freshest(&self, topic: &Topic, last: Option<&Event>) -> Option<Object> {
+        let object = self.reader.freshest(topic, last)?;
+        if let Some(unredacted) = &self.unredacted
+            && let Some(Data::Change(logged)) = last.map(|event| &event.data)
+            && (is_secret(&object) || !logged.redacted.is_empty())
+            && object.is_newer_than(&logged.object)
+        {
+            unredacted.lock().push(object.clone());
+        }
+        Some(object)
+    }
+
     fn topic(&self, object: &ObjectRef) -> Topic {
-        Topic::object(self.world.cluster(), object)
+        Topic::object(self.reader.cluster(), object)
     }
 
     async fn state(&self, topic: &Topic) -> Result<Option<Object>> {
         Ok(match self.trusted.as_ref().filter(|event| event.topic() == topic) {
-            Some(event) => self.world.freshest(topic, Some(event)),
-            None => self.world.freshest(topic, self.world.latest(topic).await?.as_ref()),
+            Some(event) => self.freshest(topic, Some(event)),
+            None => self.freshest(topic, self.reader.latest(topic).await?.as_ref()),
         })
     }
 }

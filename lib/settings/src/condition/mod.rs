@@ -54,7 +54,7 @@ pub struct Condition {
 text_setting!(Condition, "a CEL condition, such as `object.spec.hostNetwork == true`");
 
 /// A CEL expression over `event`, the whole CloudEvent, and `object`, which is short for `event.data.object`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
 pub struct EventCondition(Condition);
 text_setting!(EventCondition, "a CEL condition, such as `event.namespace == 'shop'`");
 

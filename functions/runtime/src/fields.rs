@@ -1,6 +1,7 @@
 //! Reads fields of an object's JSON.
 
-use wakeline_sdk::prelude::*;
+use serde_json::Value;
+use wakeline_schemas::Object;
 
 /// The values at `path`, through any lists on the way.
 pub fn values_at<'a>(root: &'a Value, path: &str) -> Vec<&'a Value> {
@@ -14,7 +15,17 @@ pub fn string_entries(map: &Value) -> impl Iterator<Item = (&str, &str)> {
     map.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)))
 }
 
-/// Tools use either for the same purpose.
+/// Both together, since tools use either for the same purpose.
 pub fn labels_and_annotations(object: &Object) -> impl Iterator<Item = (&str, &str)> {
     string_entries(&object["metadata"]["labels"]).chain(string_entries(&object["metadata"]["annotations"]))
+}
+
+/// Every string in `value`, at any depth.
+pub fn strings_mut(value: &mut Value) -> Vec<&mut String> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter_mut().flat_map(strings_mut).collect(),
+        Value::Object(fields) => fields.values_mut().flat_map(strings_mut).collect(),
+        _ => Vec::new(),
+    }
 }

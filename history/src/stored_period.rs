@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Extent {
+pub struct StoredPeriod {
     /// The time of the oldest event, if retention has dropped earlier ones.
     pub horizon: Option<Timestamp>,
     pub end: Timestamp,

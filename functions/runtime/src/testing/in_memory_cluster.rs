@@ -4,18 +4,18 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use wakeline_kubernetes::Catalog;
 use wakeline_openstack::CloudReader;
 use wakeline_schemas::{Change, Event, GroupKind, Object, ObjectRef, Refusal, Resource, Step, Subject, Topic};
 
 use super::cloud::MemoryCloud;
-use crate::{Error, Index, LiveRead, Result, World, WriteError};
+use crate::{ClusterReader, Error, Index, LiveRead, Result, WriteError};
 
 pub const CLUSTER: &str = "test";
 
-pub struct Memory(Mutex<Contents>);
+pub type Memory = Mutex<Contents>;
 
 #[derive(Default)]
 pub struct Contents {
@@ -93,40 +93,30 @@ fn resource_of(object: &Object) -> Resource {
     Resource { group: kind.group, version, kind: kind.kind, plural, singular, short_names, categories, namespaced }
 }
 
-impl Memory {
-    pub fn new(now: Timestamp) -> Self {
-        Self(Mutex::new(Contents { now, ..Contents::default() }))
-    }
-
-    pub fn state(&self) -> MutexGuard<'_, Contents> {
-        self.0.lock()
-    }
-}
-
 #[async_trait]
-impl World for Memory {
+impl ClusterReader for Memory {
     fn cluster(&self) -> &str {
         CLUSTER
     }
 
     fn now(&self) -> Timestamp {
-        self.state().now
+        self.lock().now
     }
 
     async fn latest(&self, topic: &Topic) -> Result<Option<Event>> {
-        Ok(self.state().events.iter().rfind(|event| event.topic() == topic).cloned())
+        Ok(self.lock().events.iter().rfind(|event| event.topic() == topic).cloned())
     }
 
     async fn latest_of_each(&self, filter: &str) -> Result<Vec<Event>> {
-        Ok(self.state().latest_of_each(filter))
+        Ok(self.lock().latest_of_each(filter))
     }
 
     async fn history(&self, topic: &Topic) -> Result<Vec<Event>> {
-        Ok(self.state().events.iter().filter(|event| event.topic() == topic).cloned().collect())
+        Ok(self.lock().events.iter().filter(|event| event.topic() == topic).cloned().collect())
     }
 
     async fn lookup(&self, index: &Index, value: &str, _sequence: u64) -> Result<Vec<Topic>> {
-        let state = self.state();
+        let state = self.lock();
         let holds = |object: &Object| (index.values)(object).iter().any(|held| held == value);
         let filters = index.filters(CLUSTER, &state.catalog());
         let events = filters.iter().flat_map(|filter| state.latest_of_each(filter));
@@ -134,16 +124,16 @@ impl World for Memory {
     }
 
     async fn catalog(&self, _: Option<&GroupKind>) -> Result<Arc<Catalog>> {
-        Ok(self.state().catalog().into())
+        Ok(self.lock().catalog().into())
     }
 
     fn simulated_cloud(&self) -> Option<Arc<dyn CloudReader>> {
-        let state = self.state();
+        let state = self.lock();
         Some(Arc::new(MemoryCloud { now: state.now, ..state.cloud.clone() }))
     }
 
     async fn live(&self, read: &LiveRead) -> Result<Vec<Object>> {
-        let state = self.state();
+        let state = self.lock();
         if let Some(error) = state.failing.get(&read.kind) {
             return Err(error.clone());
         }

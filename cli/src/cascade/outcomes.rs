@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::json;
@@ -94,20 +94,7 @@ impl Recorder {
 
     /// `action` is absent for what Kubernetes deleted in turn.
     pub async fn record(&mut self, outcome: Outcome, object: &Object, action: Option<&Action>, why: &str) {
-        if let Err(error) = self.publish(outcome, object, action, why).await {
-            output::note(format!("Nothing is recorded in the log from {} on: {error:#}.", object.reference()));
-            self.log = None;
-        }
-    }
-
-    async fn publish(
-        &self,
-        outcome: Outcome,
-        object: &Object,
-        action: Option<&Action>,
-        why: &str,
-    ) -> anyhow::Result<()> {
-        let Some(log) = &self.log else { return Ok(()) };
+        let Some(log) = &self.log else { return };
         let unlogged = || Cause { sequence: 0, subject: self.root_topic().subject(Change::Deleted).to_string() };
         let data = OutcomeData {
             function: CascadeCleaner::NAME.to_owned(),
@@ -123,8 +110,11 @@ impl Recorder {
         let id = token::digest(format!("{subject} {} {}", object.uid(), Timestamp::now()));
         let mut envelope = Envelope::of_outcome(&subject, id, data, self.cluster_uid.clone());
         envelope.causationid = self.cause.as_ref().map(|cause| cause.id.clone());
-        let stored = log.publish(log.prepare(subject, envelope, Fence::Id, None)).await;
-        stored.map(drop).context("this NATS user may lack the right to publish outcomes")
+        if let Err(error) = log.publish(log.prepare(subject, envelope, Fence::Id, None)).await {
+            let error = anyhow::Error::from(error).context("this NATS user may lack the right to publish outcomes");
+            output::note(format!("Nothing is recorded in the log from {} on: {error:#}.", object.reference()));
+            self.log = None;
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! A world with no log, for commands that a person runs against the cluster itself.
+//! Answers a view from the API server alone, for commands that run without NATS.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -9,7 +9,7 @@ use wakeline_kubernetes::{ApiError, Catalog, Cluster};
 use wakeline_schemas::{Change, Data, Envelope, Event, GroupKind, Object, SharedFields, Step, Subject, Topic};
 
 use super::{FieldOwnership, Written, api::Api};
-use crate::{Index, LiveRead, Result, StepResult, World};
+use crate::{ClusterReader, Index, LiveRead, Result, StepResult};
 
 const CLUSTER: &str = "direct";
 
@@ -17,14 +17,14 @@ const CLUSTER: &str = "direct";
 type Scope = (GroupKind, Option<String>);
 
 /// Answers each question about the log with a `listed` of what the API server has. Each list is read once.
-pub struct DirectWorld {
+pub struct ApiOnlyReader {
     api: Api,
     lists: Mutex<HashMap<Scope, Vec<Event>>>,
     /// By the name of the index, then by value.
     indexes: Mutex<HashMap<&'static str, HashMap<String, Vec<Topic>>>>,
 }
 
-impl DirectWorld {
+impl ApiOnlyReader {
     /// `program` is the field manager of its writes.
     pub fn new(cluster: Cluster, program: &str) -> Self {
         Self { api: Api::new(cluster, program), lists: Mutex::default(), indexes: Mutex::default() }
@@ -55,7 +55,7 @@ impl DirectWorld {
 }
 
 #[async_trait]
-impl World for DirectWorld {
+impl ClusterReader for ApiOnlyReader {
     fn cluster(&self) -> &str {
         CLUSTER
     }

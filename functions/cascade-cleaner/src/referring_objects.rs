@@ -20,7 +20,7 @@ const CRD_PAGE_SIZE: u32 = 20;
 const MAX_CONTROLLER_DEPTH: usize = 4;
 
 /// An object that uses a dependent.
-pub struct User {
+pub struct ReferringObject {
     pub object: Object,
     /// Its own uid and those of the controllers above it. It is deleted if any of them is.
     pub uids: Vec<String>,
@@ -64,7 +64,7 @@ pub fn uses(user: &Object, object: &Object) -> bool {
 }
 
 /// All that use `object`, but for those that Kubernetes is about to collect. An error if a kind cannot be read.
-pub async fn users_of(object: &Object, reader: &mut Reader<'_>) -> Result<Vec<User>> {
+pub async fn users_of(object: &Object, reader: &mut Reader<'_>) -> Result<Vec<ReferringObject>> {
     let mut users = Vec::new();
     for referrer in REFERRERS.iter().filter(|referrer| could_use(&referrer.kind, object)) {
         let found = possible_users(referrer, object, reader).await;
@@ -73,7 +73,7 @@ pub async fn users_of(object: &Object, reader: &mut Reader<'_>) -> Result<Vec<Us
             if fits_admission_policy(user, object, reader).await?
                 && let Some(uids) = with_controllers(user, reader).await?
             {
-                users.push(User { object: user.clone(), uids });
+                users.push(ReferringObject { object: user.clone(), uids });
             }
         }
     }

@@ -13,7 +13,7 @@ use crate::Result;
 
 /// What stands behind a [`View`](crate::View): the log and the cluster now, or events in memory for a test or a replay.
 #[async_trait]
-pub trait World: Send + Sync {
+pub trait ClusterReader: Send + Sync {
     /// The cluster's name.
     fn cluster(&self) -> &str;
     /// The time.

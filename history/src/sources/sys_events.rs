@@ -53,8 +53,8 @@ impl History {
 
     /// In a truncated log: the time by which the bridge has republished every object and every `synced`.
     pub(crate) fn relisted_by(&self) -> Option<Timestamp> {
-        let quarter = Duration::from_secs(self.extent.retention_seconds.unwrap_or_default()) / 4;
-        self.extent.horizon.map(|horizon| horizon.checked_add(quarter).unwrap_or(horizon))
+        let quarter = Duration::from_secs(self.period.retention_seconds.unwrap_or_default()) / 4;
+        self.period.horizon.map(|horizon| horizon.checked_add(quarter).unwrap_or(horizon))
     }
 }
 

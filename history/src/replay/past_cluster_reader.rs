@@ -1,20 +1,21 @@
-//! The world of a replay: the log up to one moment, which also answers live reads.
+//! Answers the view of a replayed function, even its live reads, from the log up to one moment.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
 };
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use wakeline_bus::log::Message;
 use wakeline_kubernetes::Catalog;
-use wakeline_runtime::{Error, Index, LiveRead, Result, World};
+use wakeline_runtime::{ClusterReader, Error, Index, LiveRead, Result};
 use wakeline_schemas::{Event, GroupKind, Object, Subject, Topic, token};
 
 use crate::{EventPosition, TempEventFile};
 
-pub struct PastWorld {
+pub struct PastClusterReader {
     cluster: String,
     catalog: Arc<Catalog>,
     /// Kinds that a cluster may well lack, named as in `bridge.watch`. That the log has none then means there were none.
@@ -60,30 +61,21 @@ impl LogSoFar {
     }
 }
 
-impl PastWorld {
+impl PastClusterReader {
     pub fn new(cluster: &str, catalog: Arc<Catalog>, optional: Vec<String>) -> anyhow::Result<Self> {
-        let state = LogSoFar {
-            now: Timestamp::MIN,
-            spool: TempEventFile::new()?,
-            topics: BTreeMap::new(),
-            indexes: Vec::new(),
-        };
+        let spool = TempEventFile::new()?;
+        let state = LogSoFar { now: Timestamp::MIN, spool, topics: BTreeMap::new(), indexes: Vec::new() };
         Ok(Self { cluster: cluster.to_owned(), catalog, optional, state: Mutex::new(state) })
-    }
-
-    fn state(&self) -> MutexGuard<'_, LogSoFar> {
-        // A function's index may panic under the lock, which leaves only that index short.
-        self.state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
     /// The clock never goes back.
     pub fn advance_to(&self, time: Timestamp) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.now = state.now.max(time);
     }
 
     pub fn add_event(&self, message: &Message, event: &Event) -> anyhow::Result<EventPosition> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let place = match event.dataref {
             Some(_) => state
                 .spool
@@ -98,49 +90,45 @@ impl PastWorld {
     }
 
     pub fn event(&self, place: EventPosition) -> anyhow::Result<Event> {
-        self.state().spool.get(place)
+        self.state.lock().spool.get(place)
     }
 
     /// The last event of each topic that one of `filters` matches.
     pub fn places(&self, filters: &[String]) -> Vec<EventPosition> {
         let is_wanted = |topic: &String| filters.iter().any(|filter| Subject::covers(filter, &format!("{topic}.*")));
-        self.state()
-            .topics
-            .iter()
-            .filter(|(topic, _)| is_wanted(topic))
-            .filter_map(|(_, all)| all.last().copied())
-            .collect()
+        let state = self.state.lock();
+        state.topics.iter().filter(|(topic, _)| is_wanted(topic)).filter_map(|(_, all)| all.last().copied()).collect()
     }
 }
 
 #[async_trait]
-impl World for PastWorld {
+impl ClusterReader for PastClusterReader {
     fn cluster(&self) -> &str {
         &self.cluster
     }
 
     fn now(&self) -> Timestamp {
-        self.state().now
+        self.state.lock().now
     }
 
     async fn latest(&self, topic: &Topic) -> Result<Option<Event>> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let last = state.topics.get(&topic.to_string()).and_then(|places| places.last().copied());
         Ok(state.read(last)?.pop())
     }
 
     async fn latest_of_each(&self, filter: &str) -> Result<Vec<Event>> {
-        self.state().latest_of_each(filter)
+        self.state.lock().latest_of_each(filter)
     }
 
     async fn history(&self, topic: &Topic) -> Result<Vec<Event>> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let places = state.topics.get(&topic.to_string()).cloned().unwrap_or_default();
         state.read(places)
     }
 
     async fn lookup(&self, index: &Index, value: &str, _sequence: u64) -> Result<Vec<Topic>> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let is_it = |built: &Indexed| built.index.name == index.name && built.index.sources == index.sources;
         if !state.indexes.iter().any(is_it) {
             let filters = index.filters(&self.cluster, &self.catalog);
@@ -171,7 +159,7 @@ impl World for PastWorld {
         let [namespace, name] =
             [&read.namespace, &read.name].map(|name| name.as_deref().map_or("*".into(), token::escape));
         let filter = format!("k8s.{}.{}.{namespace}.{name}.*", self.cluster, read.kind.key());
-        let events = self.state().latest_of_each(&filter)?;
+        let events = self.state.lock().latest_of_each(&filter)?;
         Ok(events.iter().filter_map(Event::present_object).filter(|object| read.covers(object)).cloned().collect())
     }
 

@@ -1,14 +1,14 @@
-//! The function's own cluster, and workload clusters reached through a kubeconfig in a Secret.
+//! Reaches workload clusters through a kubeconfig in a Secret.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::MutexGuard;
 use tokio::time::Instant;
 use wakeline_kubernetes::Cluster;
 use wakeline_schemas::ObjectRef;
 
-use super::api::Api;
+use super::{LiveReader, api::Api};
 use crate::{Error, LiveRead, Result};
 
 /// The credentials in a kubeconfig rotate.
@@ -16,26 +16,17 @@ const REREAD_AFTER: Duration = Duration::from_secs(60);
 /// Events for a cluster that is down wait outside, and leave the workers to the other clusters.
 const LEAVE_ALONE_FOR: Duration = Duration::from_secs(10);
 
-type Remotes = HashMap<ObjectRef, (Instant, Result<Arc<Api>>)>;
+/// By their Secret, each with the time until which it is used.
+pub type Remotes = HashMap<ObjectRef, (Instant, Result<Arc<Api>>)>;
 
-pub struct Clusters {
-    pub home: Arc<Api>,
-    /// Each with the time until which it is used.
-    remotes: Mutex<Remotes>,
-}
-
-impl Clusters {
-    pub fn new(home: Arc<Api>) -> Self {
-        Self { home, remotes: Mutex::default() }
-    }
-
+impl LiveReader {
     fn remotes(&self) -> MutexGuard<'_, Remotes> {
         let mut remotes = self.remotes.lock();
         remotes.retain(|_, (until, _)| *until > Instant::now());
         remotes
     }
 
-    pub async fn call<T>(
+    pub(super) async fn call<T>(
         &self,
         kubeconfig: Option<&ObjectRef>,
         call: impl AsyncFnOnce(Arc<Api>) -> Result<T>,

@@ -1,8 +1,6 @@
 //! Recognises what a deployment tool owns. The tool would create it again, or report drift.
 
-use wakeline_sdk::{prelude::*, schemas::escaping::shortened};
-
-use crate::json::labels_and_annotations;
+use wakeline_sdk::{fields::labels_and_annotations, prelude::*, schemas::escaping::shortened};
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// All that Argo CD sets when it tracks by label, as it did by default before version 3.
