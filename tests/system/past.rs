@@ -152,14 +152,14 @@ async fn an_answer_says_where_the_log_does_not_know() {
     let said = notes(&rig, &["at", &before, "cm"]).await;
     assert!(said.contains("Not watched before") && said.contains("Watched in part"), "{said}");
     let said = refused(&rig, &["history", "cm/other", "-n", "elsewhere"]).await;
-    assert!(said.contains("not watched") && said.contains("add it to `bridge.watch`"), "{said}");
-    let said = refused(&rig, &["history", "cm/other", "-n", &rig.namespace]).await;
     assert!(said.contains("watched only in part") && !said.contains("no such object"), "{said}");
     assert!(refused(&rig, &["history", "server/a"]).await.contains("run a bridge with [bridge.openstack]"));
     assert!(bridge.terminate().await.success());
     rig.api.patch(&object, json!({"data": {"value": "2"}})).await;
     let away = Timestamp::now().to_string();
     assert!(notes(&rig, &["at", &away]).await.contains("Not watched since"));
+    let said = refused(&rig, &["history", "cm/other"]).await;
+    assert!(said.contains("that kind is not watched") && said.contains("add it to `bridge.watch`"), "{said}");
 
     let bridge = rig.start(BRIDGE);
     rig.wait_for(1, "sys.lab.bridge.configmaps.resumed").await;
