@@ -24,39 +24,31 @@ impl CascadeCleaner {
         let mut review = Review::default();
         let mut reader = Reader::new(view);
         for kind in view.catalog(None).await?.kinds().filter(|kind| kind.kind != "Event").collect::<Vec<_>>() {
-            let Ok(objects) = view.live(LiveRead::all(kind.clone(), None).metadata_only().in_pages_of(PAGE_SIZE)).await
-            else {
+            let read = LiveRead::all(kind.clone(), None).metadata_only().in_pages_of(PAGE_SIZE);
+            let Ok(objects) = view.live(read).await else {
                 review.unread.push(kind);
                 continue;
             };
             // A ReplicaSet copies its Deployment's annotations, but is deleted with that Deployment anyway.
-            for object in objects.iter().filter(|object| object.controller().is_none() && !object.is_deleting()) {
-                if let Some(value) = object.annotation(DELETE_WITH) {
-                    let problem = self.problem(object, value, watch, &mut reader).await?;
-                    review.declarations.push((object.reference(), problem));
-                }
+            let annotated = objects.iter().filter(|object| object.annotation(DELETE_WITH).is_some());
+            for object in annotated.filter(|object| object.controller().is_none() && !object.is_deleting()) {
+                review.declarations.push((object.reference(), self.problem(object, watch, &mut reader).await?));
             }
         }
         Ok(review)
     }
 
-    async fn problem(
-        &self,
-        dependent: &Object,
-        value: &str,
-        watch: &[WatchRule],
-        reader: &mut Reader<'_>,
-    ) -> Result<Option<String>> {
+    async fn problem(&self, object: &Object, watch: &[WatchRule], reader: &mut Reader<'_>) -> Result<Option<String>> {
         let catalog = reader.view.catalog(None).await?;
         let names = |name: &ResourceName, kind: &GroupKind| {
             catalog.find(name).unwrap_or_default().iter().any(|resource| resource.group_kind() == *kind)
         };
-        let own_kind = dependent.group_kind();
+        let own_kind = object.group_kind();
         if !self.dependents.iter().any(|name| names(name, &own_kind)) {
             let name = catalog.kind(&own_kind).map(Resource::full_name).unwrap_or_default();
             return Ok(Some(format!("its kind is not in `dependents`; add `{name}` there")));
         }
-        let declaration = match Declaration::parse(value) {
+        let declaration = match Declaration::parse(object.annotation(DELETE_WITH).unwrap_or_default()) {
             Ok(declaration) => declaration,
             Err(problem) => return Ok(Some(problem)),
         };
@@ -69,7 +61,7 @@ impl CascadeCleaner {
         let namespace = match (resource.namespaced, declaration.namespace) {
             (false, Some(_)) => return Ok(Some(format!("a {kind} has no namespace; write `kind/name`"))),
             (false, None) => None,
-            (true, named) => match named.or(dependent.namespace()) {
+            (true, named) => match named.or(object.namespace()) {
                 None => return Ok(Some(format!("a {kind} has a namespace; write `kind/namespace/name`"))),
                 namespace => namespace,
             },
@@ -87,7 +79,7 @@ impl CascadeCleaner {
             Ok(Some(owner)) if self.is_filtered_out(&owner, &rules) => {
                 Some(format!("`bridge.watch` filters out its owner {reference}; widen that filter"))
             }
-            Ok(Some(_)) => self.protects(dependent),
+            Ok(Some(_)) => self.protects(object),
         })
     }
 

@@ -48,6 +48,27 @@ impl Candidates {
         self.related.push(Candidate { relation, object: object.clone(), other_deletion: other_deletion.cloned() });
     }
 
+    /// Takes those of `routes` that lead to one of the Services, and gives the names of all their backends.
+    fn add_routes(&mut self, routes: &mut Vec<Object>, other_deletion: Option<&Event>) -> Vec<String> {
+        let taken: Vec<Object> = routes.extract_if(.., |route| routes_to_any(route, &self.services)).collect();
+        taken.iter().for_each(|route| self.add(Relation::Routes, route, other_deletion));
+        taken.iter().flat_map(backends).flatten().map(str::to_owned).collect()
+    }
+
+    /// A route and its Services keep each other. So when the workloads behind one route are deleted one by one, the
+    /// last deletion must also delete what the earlier ones had to leave.
+    fn add_leftovers(&mut self, mut names: Vec<String>, earlier: &[Event], live: &[Object], mut routes: Vec<Object>) {
+        while let Some(name) = names.pop() {
+            let service = live.iter().find(|service| service.name() == name && !self.services.contains(&name));
+            let Some(service) = service else { continue };
+            let of_service = earlier.iter().filter(|event| event.object().is_some_and(|other| selects(service, other)));
+            let Some(deletion) = of_service.max_by_key(|event| event.sequence) else { continue };
+            self.add(Relation::Selects, service, Some(deletion));
+            self.services.insert(name);
+            names.extend(self.add_routes(&mut routes, Some(deletion)));
+        }
+    }
+
     /// A kind that cannot be listed does not hold up the others.
     async fn list(&mut self, read: LiveRead, reader: &mut Reader<'_>) -> Vec<Object> {
         match reader.read(read.clone().without(&["/status"])).await {
@@ -99,11 +120,10 @@ impl CascadeCleaner {
             && self.orphaned_pods.iter().any(|kind| kind.0 == owner.group_kind())
             && let Some(selector) = selector(owner)
         {
-            let pods =
-                found.list(LiveRead::all(workloads::pod_kind(), owner.namespace()).matching(selector), reader).await;
-            pods.iter()
-                .filter(|pod| was_left_by(pod, owner))
-                .for_each(|pod| found.add(Relation::OrphanedPod, pod, None));
+            let read = LiveRead::all(workloads::pod_kind(), owner.namespace()).matching(selector);
+            for pod in found.list(read, reader).await.iter().filter(|pod| was_left_by(pod, owner)) {
+                found.add(Relation::OrphanedPod, pod, None);
+            }
         }
         // A ReplicaSet that its Deployment prunes, or a workload that its operator replaces, is not an app going away.
         if infer && owner.controller().is_none() {
@@ -145,41 +165,9 @@ impl CascadeCleaner {
                 found.services.insert(name.to_owned());
             }
         }
-        for route in routes.extract_if(.., |route| routes_to_any(route, &found.services)).collect::<Vec<_>>() {
-            found.add(Relation::Routes, &route, None);
-        }
-        self.add_left_by_other_workloads(owner, found, &services, routes, reader).await
-    }
-
-    /// A route and its Services keep each other. So when the workloads behind one route are deleted one by one, the
-    /// last deletion must also delete what the earlier ones had to leave.
-    async fn add_left_by_other_workloads(
-        &self,
-        owner: &Object,
-        found: &mut Candidates,
-        services: &[Object],
-        mut other_routes: Vec<Object>,
-        reader: &mut Reader<'_>,
-    ) -> Result<()> {
-        let routes = found.related.iter().filter(|candidate| candidate.relation == Relation::Routes);
-        let mut pending: Vec<String> = routes.flat_map(|route| backend_names(&route.object)).collect();
-        if pending.iter().all(|name| found.services.contains(name)) {
-            return Ok(());
-        }
-        let deletions = self.recent_deletions(owner, reader).await?;
-        while let Some(name) = pending.pop() {
-            let service = services.iter().find(|service| service.name() == name && !found.services.contains(&name));
-            let Some(service) = service else { continue };
-            let of_service =
-                deletions.iter().filter(|event| event.object().is_some_and(|other| selects(service, other)));
-            let Some(deletion) = of_service.max_by_key(|event| event.sequence) else { continue };
-            found.add(Relation::Selects, service, Some(deletion));
-            found.services.insert(name);
-            for route in other_routes.extract_if(.., |route| routes_to_any(route, &found.services)).collect::<Vec<_>>()
-            {
-                pending.extend(backend_names(&route));
-                found.add(Relation::Routes, &route, Some(deletion));
-            }
+        let names = found.add_routes(&mut routes, None);
+        if !names.iter().all(|name| found.services.contains(name)) {
+            found.add_leftovers(names, &self.recent_deletions(owner, reader).await?, &services, routes);
         }
         Ok(())
     }
@@ -210,18 +198,12 @@ async fn belonged_to(service: &ObjectRef, owner: &Object, view: &View) -> Result
     // The log may lack its selector, but has what an interrupted cleanup did to it.
     let cause = Topic::object(view.cluster(), &owner.reference()).subject(Change::Deleted).to_string();
     let outcome = view.latest(&Topic::outcome(view.cluster(), NAME, service)).await?.filter(is_recent);
-    Ok(outcome
-        .as_ref()
-        .and_then(Event::outcome)
-        .is_some_and(|(_, data)| data.cause.subject == cause && !data.actions.is_empty()))
+    let outcome = outcome.as_ref().and_then(Event::outcome);
+    Ok(outcome.is_some_and(|(_, data)| data.cause.subject == cause && !data.actions.is_empty()))
 }
 
 fn routes_to_any(route: &Object, services: &BTreeSet<String>) -> bool {
     backends(route).iter().flatten().any(|name| services.contains(*name))
-}
-
-fn backend_names(route: &Object) -> Vec<String> {
-    backends(route).into_iter().flatten().map(str::to_owned).collect()
 }
 
 /// A route is related through any of `services`.
@@ -252,9 +234,8 @@ pub fn selector(object: &Object) -> Option<Selector> {
 
 /// Whether `object` selects a Pod, or the Pods of a workload.
 pub fn selects(object: &Object, workload: &Object) -> bool {
-    selector(object)
-        .zip(workloads::pod_of(workload))
-        .is_some_and(|(selector, pod)| selector.matches(&pod["metadata"]["labels"]))
+    let Some(pod) = workloads::pod_of(workload) else { return false };
+    selector(object).is_some_and(|selector| selector.matches(&pod["metadata"]["labels"]))
 }
 
 fn was_left_by(pod: &Object, owner: &Object) -> bool {

@@ -13,7 +13,6 @@ pub fn index(dependents: &[ResourceName]) -> Index {
     Index { name: "declared", sources: dependents.iter().cloned().map(Source::from).collect(), values }
 }
 
-/// The annotation's value.
 pub struct Declaration<'a> {
     pub kind: ResourceName,
     pub namespace: Option<&'a str>,

@@ -58,10 +58,7 @@ pub fn resolve(mut all: Vec<Evaluated>, known: &BTreeSet<String>) -> Vec<Depende
     // What belongs to another workload and is kept was reported with that workload's deletion.
     ordered.retain(|(_, item)| !(item.candidate.other_deletion.is_some() && item.is_kept()));
     ordered.sort_by_key(|(position, _)| *position);
-    ordered
-        .into_iter()
-        .map(|(Position { is_required, .. }, item)| Dependent { is_required, ..item.dependent })
-        .collect()
+    ordered.into_iter().map(|(at, item)| Dependent { is_required: at.is_required, ..item.dependent }).collect()
 }
 
 /// A failed deletion stops the later ones only if it is required, so those come last in their round.

@@ -11,7 +11,7 @@ use crate::{
     deletion_order::{self, Blocker, Evaluated},
     guards::{self, namespace_kind},
     owner_deletion::Deletion,
-    referring_objects::{self, ReferringObject},
+    referring_objects,
     settings::CascadeCleaner,
     verdict::{Dependent, Verdict},
 };
@@ -38,12 +38,10 @@ pub struct Evaluator<'a, 'v> {
 
 impl Evaluator<'_, '_> {
     pub async fn run(mut self, candidates: Candidates) -> Result<Evaluation> {
-        let uids: BTreeSet<String> =
-            candidates.related.iter().map(|candidate| candidate.object.uid().to_owned()).collect();
         let mut evaluated = Vec::new();
         let mut outages = Vec::new();
         for candidate in &candidates.related {
-            match self.evaluate(candidate, &candidates.services, &uids).await {
+            match self.evaluate(candidate, &candidates).await {
                 Ok(result) => evaluated.extend(result),
                 Err(error) => {
                     let verdict = Verdict::Keep(format!("the cleaner cannot show that it is unused, since {error}"));
@@ -58,20 +56,13 @@ impl Evaluator<'_, '_> {
         Ok(Evaluation { dependents: deletion_order::resolve(evaluated, self.deleted), outage: outages.pop() })
     }
 
-    /// `None` if it is no dependent after all. `uids` are those of all candidates.
-    async fn evaluate<'c>(
-        &mut self,
-        candidate: &'c Candidate,
-        services: &BTreeSet<String>,
-        uids: &BTreeSet<String>,
-    ) -> Result<Option<Evaluated<'c>>> {
+    /// `None` if it is no dependent after all.
+    async fn evaluate<'c>(&mut self, candidate: &'c Candidate, all: &Candidates) -> Result<Option<Evaluated<'c>>> {
         let owner = candidate.other_deletion.as_ref().and_then(Event::object).unwrap_or(self.owner);
         let live = self.reader.get(&candidate.object.reference()).await.map_err(|error| failed_to("read it", error))?;
-        let Some(object) =
-            live.filter(|live| !live.is_deleting() && is_related(candidate.relation, live, owner, services))
-        else {
-            return Ok(None);
-        };
+        let is_dependent =
+            |live: &Object| !live.is_deleting() && is_related(candidate.relation, live, owner, &all.services);
+        let Some(object) = live.filter(is_dependent) else { return Ok(None) };
         let keep = |why| Ok(Some(Evaluated::new(candidate, object.clone(), Verdict::Keep(why))));
         let kind = object.kind();
         let named = owner.reference();
@@ -92,9 +83,9 @@ impl Evaluator<'_, '_> {
         if let Some(reason) = self.reason_to_keep(candidate.relation, &object, owner).await? {
             return keep(reason);
         }
-        let mut blockers = self.owners_of(&object, uids).await?;
+        let mut blockers = self.owners_of(&object, all).await?;
         if candidate.relation == Relation::Routes {
-            blockers.extend(self.backends_of(&object, services).await?);
+            blockers.extend(self.backends_of(&object, &all.services).await?);
         }
         blockers.extend(self.users_of(&object).await?);
         let verdict = self.verdict_by_event_order(candidate, &object).await?.unwrap_or(Verdict::Delete(why));
@@ -120,7 +111,7 @@ impl Evaluator<'_, '_> {
     }
 
     /// Those of its `ownerReferences` that are not known to have gone.
-    async fn owners_of(&mut self, object: &Object, candidates: &BTreeSet<String>) -> Result<Vec<Blocker>> {
+    async fn owners_of(&mut self, object: &Object, all: &Candidates) -> Result<Vec<Blocker>> {
         let mut blockers = Vec::new();
         for mut owner in object.owners().filter(|owner| !self.deleted.contains(&owner.uid)).collect::<Vec<_>>() {
             let step = format!("look for its owner {}", owner.object);
@@ -129,7 +120,7 @@ impl Evaluator<'_, '_> {
                 return Err(failed_to(&step, Error::Failure("the cluster does not serve that kind".to_owned())));
             };
             owner.object.namespace.take_if(|_| !resource.namespaced);
-            let exists = candidates.contains(&owner.uid) || {
+            let exists = all.related.iter().any(|candidate| candidate.object.uid() == owner.uid) || {
                 let live = self.reader.get(&owner.object).await.map_err(|error| failed_to(&step, error))?;
                 live.is_some_and(|live| live.uid() == owner.uid)
             };
@@ -143,6 +134,7 @@ impl Evaluator<'_, '_> {
     /// A Service that was deleted earlier does not block. One that never existed does: some controllers give such
     /// names a meaning of their own.
     async fn backends_of(&mut self, route: &Object, own_services: &BTreeSet<String>) -> Result<Vec<Blocker>> {
+        let view = self.reader.view;
         let services = self.reader.list(&service_kind(), route.namespace()).await?;
         let mut blockers = Vec::new();
         for backend in BTreeSet::from_iter(backends(route)) {
@@ -155,10 +147,8 @@ impl Evaluator<'_, '_> {
                 Some(service) if service.is_deleting() => continue,
                 Some(service) => vec![service.uid().to_owned()],
                 None if own_services.contains(name) => continue,
-                None => match self.reader.view.last_event(&service_kind().named(route.namespace(), name)).await? {
-                    Some(_) => continue,
-                    None => Vec::new(),
-                },
+                None if view.last_event(&service_kind().named(route.namespace(), name)).await?.is_some() => continue,
+                None => Vec::new(),
             };
             blockers.push(Blocker { why: format!("its backend {name} does not go"), uids });
         }
@@ -168,11 +158,9 @@ impl Evaluator<'_, '_> {
     async fn users_of(&mut self, object: &Object) -> Result<Vec<Blocker>> {
         // All Pods of one workload make one blocker.
         let mut blockers = BTreeMap::new();
-        for ReferringObject { object: user, uids } in referring_objects::users_of(object, self.reader).await? {
+        for (user, blocker) in referring_objects::users_of(object, self.reader).await? {
             if !self.is_deleted_with(&user, object).await? {
-                blockers
-                    .entry(uids.last().cloned())
-                    .or_insert(Blocker { why: format!("{} uses it too", user.reference()), uids });
+                blockers.entry(blocker.uids.last().cloned()).or_insert(blocker);
             }
         }
         Ok(blockers.into_values().collect())

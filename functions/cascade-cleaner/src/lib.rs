@@ -154,7 +154,6 @@ impl CascadeCleaner {
         workloads::kinds().map(Source::from).chain(named)
     }
 
-    /// Adds the verdicts to `plan`.
     fn add_to_plan(&self, owner: &Object, evaluation: Evaluation, mut plan: Plan) -> Result<Plan> {
         let owner = owner.reference();
         for Dependent { object, verdict, is_required } in evaluation.dependents {

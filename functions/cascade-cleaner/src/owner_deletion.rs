@@ -13,7 +13,6 @@ pub const MAX_WATCH_DELAY: SignedDuration = SignedDuration::from_secs(10);
 /// How long the cleaner waits for a change that has happened to reach the log.
 const MAX_LOG_WAIT: SignedDuration = SignedDuration::from_mins(5);
 
-/// A deletion that has happened.
 #[derive(Clone, Copy)]
 pub struct Deletion<'a> {
     pub event: &'a Event,

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use wakeline_sdk::{prelude::*, workloads};
+use wakeline_sdk::{fields::values_at, prelude::*, workloads};
 
 use crate::{
     cached_reader::{Reader, failed_to},
     candidates::{self, service_kind},
+    deletion_order::Blocker,
     references::{Field, Form, REFERRERS, Referrer},
 };
 
@@ -18,13 +19,6 @@ const CRD_DETAILS: &[&str] = &["/status", "/spec/versions"];
 const CRD_PAGE_SIZE: u32 = 20;
 /// Owner references can form a cycle.
 const MAX_CONTROLLER_DEPTH: usize = 4;
-
-/// An object that uses a dependent.
-pub struct ReferringObject {
-    pub object: Object,
-    /// Its own uid and those of the controllers above it. It is deleted if any of them is.
-    pub uids: Vec<String>,
-}
 
 /// Selects the Pods that an object serves. Unlike `candidates::selector`, it may select all Pods of the namespace.
 fn pod_selector(object: &Object) -> Option<Selector> {
@@ -48,23 +42,21 @@ pub fn makes_pods(object: &Object) -> bool {
 
 /// Whether an object of this kind could use `object`.
 pub fn could_use(kind: &GroupKind, object: &Object) -> bool {
-    referrer_of(kind).is_some_and(|referrer| {
-        let target = object.group_kind();
-        (!referrer.templates.is_empty() && pod_selector(object).is_some())
-            || referrer.fields.iter().any(|field| field.can_name(&target))
-    })
+    let Some(Referrer { templates, fields, .. }) = referrer_of(kind) else { return false };
+    let target = object.group_kind();
+    (!templates.is_empty() && pod_selector(object).is_some()) || fields.iter().any(|field| field.can_name(&target))
 }
 
 pub fn uses(user: &Object, object: &Object) -> bool {
-    referrer_of(&user.group_kind()).is_some_and(|referrer| {
-        let selector = pod_selector(object).filter(|_| user.namespace() == object.namespace());
-        selector.is_some_and(|selector| referrer.is_selected(user, &selector))
-            || referrer.fields.iter().any(|field| field.names(user, object))
-    })
+    let Some(Referrer { templates, fields, .. }) = referrer_of(&user.group_kind()) else { return false };
+    let selector = pod_selector(object).filter(|_| user.namespace() == object.namespace());
+    let mut pods = templates.iter().flat_map(|path| values_at(user, path));
+    selector.is_some_and(|selector| pods.any(|pod| selector.matches(&pod["metadata"]["labels"])))
+        || fields.iter().any(|field| field.names(user, object))
 }
 
 /// All that use `object`, but for those that Kubernetes is about to collect. An error if a kind cannot be read.
-pub async fn users_of(object: &Object, reader: &mut Reader<'_>) -> Result<Vec<ReferringObject>> {
+pub async fn users_of(object: &Object, reader: &mut Reader<'_>) -> Result<Vec<(Object, Blocker)>> {
     let mut users = Vec::new();
     for referrer in REFERRERS.iter().filter(|referrer| could_use(&referrer.kind, object)) {
         let found = possible_users(referrer, object, reader).await;
@@ -73,7 +65,7 @@ pub async fn users_of(object: &Object, reader: &mut Reader<'_>) -> Result<Vec<Re
             if fits_admission_policy(user, object, reader).await?
                 && let Some(uids) = with_controllers(user, reader).await?
             {
-                users.push(ReferringObject { object: user.clone(), uids });
+                users.push((user.clone(), Blocker { why: format!("{} uses it too", user.reference()), uids }));
             }
         }
     }
@@ -146,16 +138,14 @@ async fn with_controllers(user: &Object, reader: &mut Reader<'_>) -> Result<Opti
         if !workloads::is_workload(&kind) {
             break;
         }
-        let listed =
-            reader.list(&kind, current.namespace()).await?.iter().find(|above| above.uid() == owner.uid).cloned();
-        current = match listed {
-            Some(above) => above,
+        let is_owner = |above: &Object| above.uid() == owner.uid;
+        let mut above = reader.list(&kind, current.namespace()).await?.iter().find(|above| is_owner(above)).cloned();
+        if above.is_none() {
             // Gone, or newer than the list.
-            None => match reader.get(&owner.object).await?.filter(|above| above.uid() == owner.uid) {
-                Some(above) => above,
-                None => return Ok(None),
-            },
-        };
+            above = reader.get(&owner.object).await?.filter(is_owner);
+        }
+        let Some(above) = above else { return Ok(None) };
+        current = above;
     }
     Ok(Some(uids))
 }

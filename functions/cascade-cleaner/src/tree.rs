@@ -14,7 +14,6 @@ use crate::{
     verdict::{Dependent, Verdict},
 };
 
-/// One object of the tree.
 pub struct Branch {
     /// 1 for the root's own dependents.
     pub depth: usize,
@@ -82,16 +81,14 @@ impl CascadeCleaner {
 impl Builder<'_> {
     /// The children of `owner` that are not yet deleted elsewhere in the tree, in reverse order.
     async fn below(&mut self, owner: &Object, depth: usize, infer: bool) -> Result<Vec<Branch>> {
-        let taken = |link, why: &'static str| {
-            move |object| Branch {
-                depth,
-                link,
-                dependent: Dependent { object, verdict: Verdict::Delete(why.to_owned()), is_required: false },
-            }
-        };
-        let mut branches =
-            Vec::from_iter(self.contents(owner).await?.into_iter().map(taken(Link::Contained, "it is inside")));
-        branches.extend(self.owned_by(owner).await?.into_iter().map(taken(Link::Owned, "Kubernetes collects it")));
+        let taken = |object, why: &str| Dependent { object, verdict: Verdict::Delete(why.into()), is_required: false };
+        let mut branches = Vec::new();
+        for object in self.contents(owner).await? {
+            branches.push(Branch { depth, link: Link::Contained, dependent: taken(object, "it is inside") });
+        }
+        for object in self.owned_by(owner).await? {
+            branches.push(Branch { depth, link: Link::Owned, dependent: taken(object, "Kubernetes collects it") });
+        }
         branches.retain(|branch| self.deleted.insert(branch.dependent.object.uid().to_owned()));
 
         let candidates = self.cleaner.candidates(owner, infer, &mut self.reader).await?;
@@ -148,7 +145,7 @@ impl Builder<'_> {
     async fn has_no_workload(&mut self, service: &ObjectRef) -> bool {
         let Ok(Some(service)) = self.reader.get(service).await else { return false };
         let Ok(found) = users_of(&service, &mut self.reader).await else { return false };
-        selector(&service).is_some() && !found.iter().any(|user| makes_pods(&user.object))
+        selector(&service).is_some() && !found.iter().any(|(user, _)| makes_pods(user))
     }
 
     /// What is in a namespace, or of a CRD's kind.

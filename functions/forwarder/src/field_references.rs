@@ -10,9 +10,11 @@ pub enum Token<'a> {
 }
 
 /// Each token, with the offset of its end.
-pub struct Tokens<'a>(Vec<(Token<'a>, usize)>);
+type Tokens<'a> = Vec<(Token<'a>, usize)>;
 
 /// A name and the fields after it, as in `event.data['object']`.
+#[derive(derive_more::Display)]
+#[display("{root}{}", fields.iter().map(|field| format!(".{field}")).collect::<String>())]
 pub struct Path<'a> {
     pub root: &'a str,
     pub fields: Vec<&'a str>,
@@ -23,106 +25,97 @@ pub struct Path<'a> {
     pub after: Option<Token<'a>>,
 }
 
-impl<'a> Tokens<'a> {
-    pub fn of_condition(source: &'a str) -> Self {
-        let mut tokens = Self(Vec::new());
-        let mut offset = 0;
-        while offset < source.len() {
-            offset = tokens.read_until(source, offset, "//");
-            offset = skip_past(source, offset, "\n");
-        }
-        tokens
+pub fn in_condition(source: &str) -> Vec<Path<'_>> {
+    let mut tokens = Tokens::new();
+    let mut offset = 0;
+    while offset < source.len() {
+        offset = read_until(&mut tokens, source, offset, "//");
+        offset = skip_past(source, offset, "\n");
     }
+    paths(&tokens)
+}
 
-    /// Those inside `{{ … }}` and `{% … %}`, each group ended by a `;`.
-    pub fn of_template(source: &'a str) -> Self {
-        let mut tokens = Self(Vec::new());
-        let mut offset = 0;
-        while offset < source.len() {
-            offset = skip_past(source, offset, "{");
-            let first = tokens.0.len();
-            offset = match source.as_bytes().get(offset) {
-                Some(b'{') => tokens.read_until(source, offset + 1, "}}"),
-                Some(b'%') => tokens.read_until(source, offset + 1, "%}"),
-                Some(b'#') => skip_past(source, offset, "#}"),
-                _ => continue,
-            };
-            if tokens.0[first..].iter().take(2).any(|(token, _)| *token == Token::Name("raw")) {
-                offset = skip_past(source, offset, "endraw");
-            }
-            tokens.0.push((Token::Sign(';'), offset));
+/// Those inside `{{ … }}` and `{% … %}`, each of which ends as if with a `;`.
+pub fn in_template(source: &str) -> Vec<Path<'_>> {
+    let mut tokens = Tokens::new();
+    let mut offset = 0;
+    while offset < source.len() {
+        offset = skip_past(source, offset, "{");
+        let first = tokens.len();
+        offset = match source.as_bytes().get(offset) {
+            Some(b'{') => read_until(&mut tokens, source, offset + 1, "}}"),
+            Some(b'%') => read_until(&mut tokens, source, offset + 1, "%}"),
+            Some(b'#') => skip_past(source, offset, "#}"),
+            _ => continue,
+        };
+        if tokens[first..].iter().take(2).any(|(token, _)| *token == Token::Name("raw")) {
+            offset = skip_past(source, offset, "endraw");
         }
-        tokens
+        tokens.push((Token::Sign(';'), offset));
     }
+    paths(&tokens)
+}
 
-    /// Gives the offset at which `end` stands outside quotes.
-    fn read_until(&mut self, source: &'a str, mut offset: usize, end: &str) -> usize {
-        let is_in_name = |c: char| c.is_alphanumeric() || c == '_';
-        while let Some(first) = source[offset..].chars().next().filter(|_| !source[offset..].starts_with(end)) {
-            let rest = &source[offset..];
-            let (token, length) = match first {
-                '"' | '\'' => {
-                    let mut is_escaped = false;
-                    let closes = |c: char| {
-                        let closes = c == first && !is_escaped;
-                        is_escaped = c == '\\' && !is_escaped;
-                        closes
-                    };
-                    let inside = rest[1..].find(closes).unwrap_or(rest.len() - 1);
-                    (Token::Quoted(&rest[1..inside + 1]), rest.len().min(inside + 2))
-                }
-                _ if is_in_name(first) => {
-                    let length = rest.find(|c| !is_in_name(c)).unwrap_or(rest.len());
-                    (Token::Name(&rest[..length]), length)
-                }
-                _ => (Token::Sign(first), first.len_utf8()),
-            };
-            offset += length;
-            // `a.?b` reads the same field as `a.b`.
-            let is_optional = first == '?' && matches!(self.0.last(), Some((Token::Sign('.' | '['), _)));
-            if !first.is_whitespace() && !is_optional {
-                self.0.push((token, offset));
-            }
-        }
-        offset
-    }
-
-    pub fn paths(&self) -> Vec<Path<'a>> {
-        use Token::{Name, Quoted, Sign};
-        let mut paths = Vec::new();
-        for (index, (token, end)) in self.0.iter().enumerate() {
-            let before = index.checked_sub(1).map(|index| self.0[index].0);
-            let Name(root) = *token else { continue };
-            if before == Some(Sign('.')) || root.starts_with(|c: char| c.is_ascii_digit()) {
-                continue;
-            }
-            let mut path = Path { root, fields: Vec::new(), start: end - root.len(), end: *end, before, after: None };
-            let mut rest = &self.0[index + 1..];
-            loop {
-                (path.end, rest) = match rest {
-                    [(Sign('.'), _), (Name(_), _), (Sign('('), _), ..] => break,
-                    [(Sign('.'), _), (Name(field), end), rest @ ..]
-                    | [(Sign('['), _), (Quoted(field), _), (Sign(']'), end), rest @ ..] => {
-                        path.fields.push(field);
-                        (*end, rest)
-                    }
-                    _ => break,
+/// Gives the offset at which `end` stands outside quotes.
+fn read_until<'a>(tokens: &mut Tokens<'a>, source: &'a str, mut offset: usize, end: &str) -> usize {
+    let is_in_name = |c: char| c.is_alphanumeric() || c == '_';
+    while let Some(first) = source[offset..].chars().next().filter(|_| !source[offset..].starts_with(end)) {
+        let rest = &source[offset..];
+        let (token, length) = match first {
+            '"' | '\'' => {
+                let mut is_escaped = false;
+                let closes = |c: char| {
+                    let closes = c == first && !is_escaped;
+                    is_escaped = c == '\\' && !is_escaped;
+                    closes
                 };
+                let inside = rest[1..].find(closes).unwrap_or(rest.len() - 1);
+                (Token::Quoted(&rest[1..inside + 1]), rest.len().min(inside + 2))
             }
-            path.after = rest.first().map(|(token, _)| *token);
-            paths.push(path);
+            _ if is_in_name(first) => {
+                let length = rest.find(|c| !is_in_name(c)).unwrap_or(rest.len());
+                (Token::Name(&rest[..length]), length)
+            }
+            _ => (Token::Sign(first), first.len_utf8()),
+        };
+        offset += length;
+        // `a.?b` reads the same field as `a.b`.
+        let is_optional = first == '?' && matches!(tokens.last(), Some((Token::Sign('.' | '['), _)));
+        if !first.is_whitespace() && !is_optional {
+            tokens.push((token, offset));
         }
-        paths
     }
+    offset
+}
+
+fn paths<'a>(tokens: &[(Token<'a>, usize)]) -> Vec<Path<'a>> {
+    use Token::{Name, Quoted, Sign};
+    let mut paths = Vec::new();
+    for (index, (token, end)) in tokens.iter().enumerate() {
+        let before = index.checked_sub(1).map(|index| tokens[index].0);
+        let Name(root) = *token else { continue };
+        if before == Some(Sign('.')) || root.starts_with(|c: char| c.is_ascii_digit()) {
+            continue;
+        }
+        let mut path = Path { root, fields: Vec::new(), start: end - root.len(), end: *end, before, after: None };
+        let mut rest = &tokens[index + 1..];
+        loop {
+            (path.end, rest) = match rest {
+                [(Sign('.'), _), (Name(_), _), (Sign('('), _), ..] => break,
+                [(Sign('.'), _), (Name(field), end), rest @ ..]
+                | [(Sign('['), _), (Quoted(field), _), (Sign(']'), end), rest @ ..] => {
+                    path.fields.push(field);
+                    (*end, rest)
+                }
+                _ => break,
+            };
+        }
+        path.after = rest.first().map(|(token, _)| *token);
+        paths.push(path);
+    }
+    paths
 }
 
 fn skip_past(source: &str, offset: usize, text: &str) -> usize {
     source[offset..].find(text).map_or(source.len(), |found| offset + found + text.len())
-}
-
-impl std::fmt::Display for Path<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.root)?;
-        self.fields.iter().try_for_each(|field| write!(f, ".{field}"))
-    }
 }

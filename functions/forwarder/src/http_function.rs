@@ -24,10 +24,8 @@ const AFTER_ERROR: Duration = Duration::from_secs(1);
 pub async fn deliver_to_function(program: &Program, log: &Log, table: &FunctionTable) -> anyhow::Result<()> {
     let settings = &program.settings;
     let url = table.runtime.url.as_deref().unwrap_or_default();
-    settings
-        .http
-        .token()?
-        .with_context(|| format!("{} has a `url`, so set `http.token` or `http.token_file`", table.name))?;
+    let missing = || format!("{} has a `url`, so set `http.token` or `http.token_file`", table.name);
+    settings.http.token()?.with_context(missing)?;
     let client = &http::client(&ClientTls::default(), TIMEOUT)?;
     let call = |message: Message| async move {
         let token = settings.http.token().ok().flatten().map(|token| token.expose().to_owned()).unwrap_or_default();

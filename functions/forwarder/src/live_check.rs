@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use wakeline_bus::log::{Log, LogError};
+use wakeline_bus::log::Log;
 use wakeline_service::{metrics::Gauge, retry};
 use wakeline_settings::Settings;
 
@@ -20,39 +20,28 @@ const MAX_INTERVAL: Duration = Duration::from_secs(300);
 
 /// For ever. Each mistake is reported once while it stays true.
 pub async fn run(settings: &Settings, log: &Log, routes: &[Route], senders: &[Sender<'_>]) -> ! {
-    // Without the log, what the functions make the bridge watch is unknown.
-    let is_misspelt = |problem: &Problem| problem.fault == Fault::Misspelt;
-    let mut reported = report(senders, &Sources::new(settings, []), is_misspelt, &[]).await;
+    let mut sources = Sources::new(settings, []);
     let mut interval = FIRST_INTERVAL;
+    let mut reported: Vec<Problem> = Vec::new();
     loop {
-        tokio::time::sleep(interval).await;
-        let sources = retry(|| async {
-            let mut sources = Sources::new(settings, []);
-            sources.read_log(log, routes).await?;
-            Ok::<_, LogError>(sources)
-        });
-        reported = report(senders, &sources.await, |_| true, &reported).await;
-        interval = MAX_INTERVAL.min(interval * 2);
-    }
-}
-
-/// Gives the problems that count, and reports those that are new.
-async fn report(
-    senders: &[Sender<'_>],
-    sources: &Sources<'_>,
-    counts: fn(&Problem) -> bool,
-    reported: &[Problem],
-) -> Vec<Problem> {
-    let mut all = Vec::new();
-    for sender in senders {
-        let mut problems = validation::problems(sender.route, sources);
-        problems.retain(counts);
-        MISTAKES.set([&sender.route.name], problems.len() as u64);
-        for problem in problems.iter().filter(|problem| !reported.contains(problem)) {
-            tracing::error!("{problem}");
-            sender.publish_mistake(problem.text.clone()).await;
+        let earlier = std::mem::take(&mut reported);
+        for sender in senders {
+            let mut problems = validation::problems(sender.route, &sources);
+            // Without the log, what the functions make the bridge watch is unknown.
+            problems.retain(|problem| sources.has_read_log() || problem.fault == Fault::Misspelt);
+            MISTAKES.set([&sender.route.name], problems.len() as u64);
+            for problem in problems.iter().filter(|problem| !earlier.contains(problem)) {
+                tracing::error!("{problem}");
+                sender.publish_mistake(problem.text.clone()).await;
+            }
+            reported.extend(problems);
         }
-        all.extend(problems);
+        tokio::time::sleep(interval).await;
+        interval = MAX_INTERVAL.min(interval * 2);
+        let read = || async {
+            let mut sources = Sources::new(settings, []);
+            sources.read_log(log, routes).await.map(|()| sources)
+        };
+        sources = retry(read).await;
     }
-    all
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -68,16 +68,14 @@ pub enum Text {
 impl Text {
     /// A secret that was written in place of a variable's name or a path is not repeated in the error.
     pub fn read(&self) -> anyhow::Result<String> {
+        let is_in_name = |byte: u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_';
         let text = match self {
             Self::Plain(text) => text.expose().to_owned(),
-            Self::Variable { env } => std::env::var(env).ok().with_context(|| {
-                if env.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_') {
-                    format!("the variable {env} is not set")
-                } else {
-                    "the variable that `env` names is not set: give its name, such as `MY_TOKEN`, and not its value"
-                        .into()
-                }
-            })?,
+            Self::Variable { env } if let Ok(text) = std::env::var(env) => text,
+            Self::Variable { env } if env.bytes().all(is_in_name) => bail!("the variable {env} is not set"),
+            Self::Variable { .. } => {
+                bail!("the variable that `env` names is not set: give its name, such as `MY_TOKEN`, and not its value")
+            }
             Self::File { file } => {
                 let is_a_value = ["://", " "].iter().any(|sign| file.to_string_lossy().contains(sign));
                 ensure!(!is_a_value || file.exists(), "the file that `file` names does not exist: give its path");

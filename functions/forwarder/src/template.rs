@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
-use crate::field_references::{Path, Token, Tokens};
+use crate::field_references::{self, Path, Token};
 
 /// The filters that would turn a missing value into text.
 const TEXT_FILTERS: [&str; 14] = [
@@ -78,37 +78,31 @@ pub fn undeclared_variables(text: &str) -> Result<HashSet<String>, minijinja::Er
 #[schemars(extend("type" = ["object", "array", "string"]))]
 pub struct Template(Value);
 
-fn texts(value: &Value) -> Vec<&str> {
+fn texts_in(value: &mut Value) -> Vec<&mut String> {
     match value {
         Value::String(text) => vec![text],
-        Value::Array(items) => items.iter().flat_map(texts).collect(),
-        Value::Object(fields) => fields.values().flat_map(texts).collect(),
+        Value::Array(items) => items.iter_mut().flat_map(texts_in).collect(),
+        Value::Object(fields) => fields.values_mut().flat_map(texts_in).collect(),
         _ => Vec::new(),
     }
 }
 
-fn each_text(value: &mut Value, change: &impl Fn(&str) -> Result<String, String>) -> Result<(), String> {
-    match value {
-        Value::String(text) => change(text).map(|changed| *text = changed),
-        Value::Array(items) => items.iter_mut().try_for_each(|item| each_text(item, change)),
-        Value::Object(fields) => fields.values_mut().try_for_each(|field| each_text(field, change)),
-        _ => Ok(()),
-    }
-}
-
 impl Template {
-    pub fn texts(&self) -> Vec<&str> {
-        texts(&self.0)
+    pub fn texts(&self) -> Vec<String> {
+        texts_in(&mut self.0.clone()).into_iter().map(std::mem::take).collect()
     }
 
     /// The error quotes neither the event nor the template's plain text, which may hold a key.
     pub fn render(&self, event: &Value) -> Result<Value, String> {
         let mut body = self.0.clone();
         let variables = context! { event => minijinja::value::Serde(event) };
-        each_text(&mut body, &|text| fill(text, event, &variables))?;
-        let filled = self.texts().into_iter().zip(texts(&body));
-        let mut filled = filled.filter(|(source, _)| source.contains("{{") || source.contains("{%")).peekable();
-        if filled.peek().is_some() && filled.all(|(_, text)| text.trim().is_empty()) {
+        let mut are_empty = Vec::new();
+        for text in texts_in(&mut body) {
+            let is_template = text.contains("{{") || text.contains("{%");
+            *text = fill(text, event, &variables)?;
+            are_empty.extend(is_template.then(|| text.trim().is_empty()));
+        }
+        if !are_empty.is_empty() && !are_empty.contains(&false) {
             return Err("its `body` gives only empty text for this event; to leave such events out, use `when`".into());
         }
         Ok(body)
@@ -116,7 +110,7 @@ impl Template {
 }
 
 fn fill(text: &str, event: &Value, variables: &minijinja::Value) -> Result<String, String> {
-    let paths = Tokens::of_template(text).paths();
+    let paths = field_references::in_template(text);
     let guarded = guard_operators(text, &paths);
     let mut result = ENVIRONMENT.render_str(&guarded, variables);
     // An object outside all namespaces lacks the attribute, and there an empty text is the truth.
@@ -159,12 +153,14 @@ fn is_a_range(subscript: &str) -> bool {
 
 impl<'de> Deserialize<'de> for Template {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let body = match Value::deserialize(deserializer)? {
+        let mut body = match Value::deserialize(deserializer)? {
             Value::String(text) => serde_json::from_str(&text)
                 .map_err(|_| D::Error::custom("write a table, or JSON with each `{{ … }}` inside a string"))?,
             structured => structured,
         };
-        texts(&body).into_iter().try_for_each(|text| undeclared_variables(text).map(drop)).map_err(D::Error::custom)?;
+        for text in texts_in(&mut body) {
+            undeclared_variables(text).map_err(D::Error::custom)?;
+        }
         Ok(Self(body))
     }
 }

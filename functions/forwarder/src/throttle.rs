@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use tokio::{
     sync::{Mutex, watch},
     time::{Instant, Interval, MissedTickBehavior, sleep_until},
@@ -32,10 +33,7 @@ impl Throttle {
     /// Returns when the route is not paused, its `rate` allows a request, and its lease holds.
     pub async fn until_due(&self, session: &Session<'_>) {
         // Held throughout, or all that waited would leave at once.
-        let mut pace = match &self.pace {
-            Some(pace) => Some(pace.lock().await),
-            None => None,
-        };
+        let mut pace = OptionFuture::from(self.pace.as_ref().map(Mutex::lock)).await;
         loop {
             if let Some(until) = self.pause_end() {
                 sleep_until(until).await;

@@ -160,10 +160,8 @@ impl Edit {
         wanted.retain(|key, entry| match (present(key), owned.contains_key(key)) {
             (Some(value), ours) if value == entry.value => ours,
             (Some(value), false) => {
-                self.conflicts.push(format!(
-                    "Another writer has set the {what} {key} to {value:?}, so it is not set to {:?}.",
-                    entry.value
-                ));
+                let theirs = format!("Another writer has set the {what} {key} to {value:?}");
+                self.conflicts.push(format!("{theirs}, so it is not set to {:?}.", entry.value));
                 false
             }
             _ => {

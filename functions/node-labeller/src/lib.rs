@@ -13,7 +13,7 @@ use smart_default::SmartDefault;
 use wakeline_sdk::prelude::*;
 
 use self::{
-    labels_and_taints::{INTERRUPTIBLE, Managed, SetBy},
+    labels_and_taints::{Edit, INTERRUPTIBLE, Managed, SetBy},
     machines::Machine,
     rules::Rule,
     spot::Spot,
@@ -125,11 +125,11 @@ impl NodeLabeller {
         let mut paused = None;
         if self.interruptible {
             let spot;
-            (spot, paused) = spot_and_paused(node, &owned, view, plan).await?;
+            (spot, paused) = spot_of(node, &owned, view, plan).await?;
             wanted.want_interruptible(&spot, node, &owned);
         }
         rules::apply(&self.rules, node, &owned, &mut wanted, plan);
-        self.write(node, &owned, wanted, paused, None, plan);
+        self.write(node, labels_and_taints::edit(node, &owned, wanted), paused, None, plan);
         Ok(())
     }
 
@@ -150,34 +150,26 @@ impl NodeLabeller {
         }
         for node in nodes.iter().filter(|node| is_ours(node)) {
             let owned = Managed::read_from(node, plan);
-            let (spot, paused) = spot_and_paused(node, &owned, view, plan).await?;
+            let (spot, paused) = spot_of(node, &owned, view, plan).await?;
             let mut wanted = owned.clone();
             wanted.labels.remove(INTERRUPTIBLE);
             wanted.want_interruptible(&spot, node, &owned);
-            self.write(node, &owned, wanted, paused, Some(&kubeconfig), plan);
+            self.write(node, labels_and_taints::edit(node, &owned, wanted), paused, Some(&kubeconfig), plan);
         }
         Ok(())
     }
 
-    fn write(
-        &self,
-        node: &Object,
-        owned: &Managed,
-        wanted: Managed,
-        paused: Option<String>,
-        kubeconfig: Option<&ObjectRef>,
-        plan: &mut Plan,
-    ) {
-        let target = Target { kubeconfig: kubeconfig.cloned(), ..node.into() };
-        let edit = labels_and_taints::edit(node, owned, wanted);
-        if kubeconfig.is_none() && paused.is_none() {
+    /// `through` is the kubeconfig of the Node's cluster, if that is a workload cluster.
+    fn write(&self, node: &Object, edit: Edit, paused: Option<String>, through: Option<&ObjectRef>, plan: &mut Plan) {
+        let target = Target { kubeconfig: through.cloned(), ..node.into() };
+        if through.is_none() && paused.is_none() {
             plan.share(node, edit.shared);
         }
         if !edit.conflicts.is_empty() {
             plan.refuse(target.clone(), edit.conflicts.join(" "));
         }
         let Some(patch) = edit.patch else { return };
-        let mut step = Step::patch(node, patch, edit.reasons.join(" ")).through(kubeconfig);
+        let mut step = Step::patch(node, patch, edit.reasons.join(" ")).through(through);
         if edit.evicts {
             step = step.within(Budget { setting: "eviction_budget", rate: self.eviction_budget });
         }
@@ -189,19 +181,11 @@ impl NodeLabeller {
 }
 
 /// Whether a Node is interruptible, and the name of its Machine or Cluster if that is paused.
-async fn spot_and_paused(
-    node: &Object,
-    owned: &Managed,
-    view: &View,
-    plan: &mut Plan,
-) -> Result<(Spot, Option<String>)> {
+async fn spot_of(node: &Object, owned: &Managed, view: &View, plan: &mut Plan) -> Result<(Spot, Option<String>)> {
     let mut spot = spot::of_platform(node, owned);
     let mut paused = None;
-    let machines = match provider_id(node) {
-        Some(id) => machines::of_provider_id(id, view).await?,
-        None => Vec::new(),
-    };
-    for machine in machines {
+    let Some(id) = provider_id(node) else { return Ok((spot, paused)) };
+    for machine in machines::of_provider_id(id, view).await? {
         spot = spot.or(machine.spot(view, plan).await?);
         paused = paused.or(machine.paused_by(view).await?);
     }

@@ -22,11 +22,9 @@ pub async fn plan(pool: &Pool, inventory: &Inventory) -> Result<Vec<Step>> {
     let ports = ports.iter().map(|port| (Resource::Port, port));
     let addresses = inventory.floating_ips.iter().map(|address| (Resource::FloatingIp, address));
     let others = ports.chain(addresses).filter(|(_, item)| item["description"] == old_mark.as_str());
-    let others = others.map(|(resource, item)| {
-        inventory.adopt(resource, item, json!({"description": description(pool.uid())}), &reason)
-    });
-    let servers = servers
-        .into_iter()
-        .map(|server| inventory.adopt(Resource::Server, server, json!({UID_KEY: pool.uid()}), &reason));
+    let mark = json!({"description": description(pool.uid())});
+    let others = others.map(|(resource, item)| inventory.adopt(resource, item, mark.clone(), &reason));
+    let servers =
+        servers.iter().map(|item| inventory.adopt(Resource::Server, item, json!({UID_KEY: pool.uid()}), &reason));
     Ok(others.chain(servers).map(Step::required).collect())
 }

@@ -74,11 +74,9 @@ fn report_problem(pool: &Pool, problem: &Problem, view: &View) -> Plan {
 async fn plan(settings: &OpenstackWorkers, pool: &Pool, inventory: &Inventory, view: &View) -> Result<Plan> {
     let now = view.now();
     let scaling = ScalingPlan::new(&inventory.workers, pool.wanted(), settings.join_timeout.0);
-    let lacking = scale_up::lacking_addresses(pool, inventory, &scaling.staying).await?;
-    let is_booting = scaling
-        .staying
-        .iter()
-        .any(|worker| !worker.has_joined() || (!worker.is_ready() && worker.age < settings.join_timeout.0));
+    let lacking = scale_up::lacking_ips(pool, inventory, &scaling.staying).await?;
+    let boots = |worker: &&Worker| !worker.has_joined() || (!worker.is_ready() && worker.age < settings.join_timeout.0);
+    let is_booting = scaling.staying.iter().any(boots);
     let is_lacking = scaling.to_create > 0 || !lacking.is_empty();
     let is_current = |worker: &&&Worker| worker.has_joined() && worker.is_current && !worker.has_failed();
     let is_complete = !is_lacking && scaling.staying.iter().filter(is_current).count() >= pool.wanted();
@@ -90,11 +88,8 @@ async fn plan(settings: &OpenstackWorkers, pool: &Pool, inventory: &Inventory, v
     let mut problem = None;
     if steps.is_empty() {
         // After a failure, one server must prove itself before the next comes.
-        let most = if setback.is_none() {
-            MOST_CREATIONS
-        } else {
-            usize::from(scaling.staying.iter().all(|worker| worker.has_joined()))
-        };
+        let all_have_joined = scaling.staying.iter().all(|worker| worker.has_joined());
+        let most = if setback.is_none() { MOST_CREATIONS } else { usize::from(all_have_joined) };
         let upcoming: Vec<u64> = (status::serial(pool, inventory) + 1..).take(scaling.to_create.min(most)).collect();
         let claim = |worker, node| node_steps::claim(pool, worker, node, &inventory.region);
         for worker in &scaling.staying {
@@ -129,9 +124,8 @@ async fn plan(settings: &OpenstackWorkers, pool: &Pool, inventory: &Inventory, v
     }
     let mut plan = Plan { decide_again: true, ..Plan::new() };
     if is_busy {
-        let soon = now
-            + settings.recheck.0
-                * if problem.is_some() && !is_booting && steps.is_empty() { SLOW_RECHECK_FACTOR } else { 1 };
+        let is_stuck = problem.is_some() && !is_booting && steps.is_empty();
+        let soon = now + settings.recheck.0 * if is_stuck { SLOW_RECHECK_FACTOR } else { 1 };
         plan.requeue_at(retry_time.filter(|_| !is_booting && !is_leaving && steps.is_empty()).unwrap_or(soon));
     }
     if !pool.has_finalizer() {

@@ -14,7 +14,6 @@ use crate::{
 };
 
 pub struct Inventory {
-    /// From the view.
     pub cloud: Arc<dyn CloudReader>,
     pub project: String,
     pub region: String,
@@ -35,6 +34,11 @@ pub fn place(region: &str, project: &str) -> String {
     format!("{region}/{project}")
 }
 
+async fn find_server(cloud: &dyn CloudReader, id: &str) -> Result<Option<Value>> {
+    let found = cloud.find(Service::Compute, "servers", id).await?;
+    Ok(found.map(|found| found["server"].clone()).filter(|server| server["status"] != "SOFT_DELETED"))
+}
+
 impl Inventory {
     pub async fn read(pool: &Pool, cloud: Arc<dyn CloudReader>, view: &View) -> Result<Self> {
         let scope = cloud.scope().await?;
@@ -47,11 +51,9 @@ impl Inventory {
         // Nova's list leaves out a cell that is down, in silence. Asked for one server, it says so.
         for awaited in &pool.status.awaited {
             if workers.iter().all(|worker| worker.id != awaited.id)
-                && let Some(mut found) = cloud.find(Service::Compute, "servers", &awaited.id).await?
-                && is_own(&found["server"])
-                && found["server"]["status"] != "SOFT_DELETED"
+                && let Some(server) = find_server(&*cloud, &awaited.id).await?.filter(is_own)
             {
-                workers.push(worker(found["server"].take()));
+                workers.push(worker(server));
             }
         }
 
@@ -61,13 +63,11 @@ impl Inventory {
             let Some(id) = nodes::server_of(&node, &scope.region).map(str::to_owned) else { continue };
             match workers.iter_mut().find(|worker| worker.id == id) {
                 Some(worker) => worker.nodes.push(node),
-                None => match cloud.find(Service::Compute, "servers", &id).await? {
+                None => match find_server(&*cloud, &id).await? {
                     // Someone has taken its tag off.
-                    Some(found) if is_own(&found["server"]) && found["server"]["status"] != "SOFT_DELETED" => {
-                        workers.push(Worker { nodes: vec![node], ..worker(found["server"].clone()) });
-                    }
-                    Some(found) if found["server"]["status"] != "SOFT_DELETED" => {}
-                    _ => orphaned_nodes.push(node),
+                    Some(server) if is_own(&server) => workers.push(Worker { nodes: vec![node], ..worker(server) }),
+                    Some(_) => {}
+                    None => orphaned_nodes.push(node),
                 },
             }
         }
@@ -89,9 +89,8 @@ impl Inventory {
             Err(error) if error.is_absence() => Vec::new(),
             listing => listing?.items,
         };
-        let tokens = view
-            .live(LiveRead::all(GroupKind::new("", "Secret"), Some(kubeadm_join::NAMESPACE)).matching(marked))
-            .await?;
+        let secrets = LiveRead::all(GroupKind::new("", "Secret"), Some(kubeadm_join::NAMESPACE));
+        let tokens = view.live(secrets.matching(marked)).await?;
         let Scope { project, region } = scope;
         Ok(Self { cloud, project, region, workers, adoptable_servers, orphaned_nodes, tokens, ports, floating_ips })
     }

@@ -11,7 +11,7 @@ use wakeline_sdk::{prelude::*, settings::Secret};
 use crate::{
     nodes,
     pool::{Pool, base36},
-    problem::{CreateError, Problem},
+    problem::{CreateResult, Problem},
 };
 
 /// Where the API server looks for bootstrap tokens.
@@ -32,7 +32,7 @@ pub fn endpoint(address: &str) -> Option<String> {
 }
 
 impl Discovery {
-    pub async fn read(api_server: Option<&str>, view: &View) -> Result<Self, CreateError> {
+    pub async fn read(api_server: Option<&str>, view: &View) -> CreateResult<Self> {
         let info = view.live_get(&GroupKind::new("", "ConfigMap").named(Some("kube-public"), "cluster-info")).await?;
         let message = "The ConfigMap kube-public/cluster-info has no server and certificate: kubeadm must have built the cluster.";
         let found = info.and_then(|info| Self::parse(info.text("/data/kubeconfig")?, api_server));

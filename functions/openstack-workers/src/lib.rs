@@ -103,7 +103,7 @@ impl Function for OpenstackWorkers {
         };
         let mut plan = Plan::new();
         if let Some((CloudChange::Deleted, server)) = event.cloud() {
-            node_steps::plan_removal(self, server.id(), pool.as_ref(), view, &mut plan).await?;
+            plan.steps = node_steps::removals(self, server.id(), pool.as_ref(), view).await?;
         }
         match pool {
             Some(_) if is_routine(event) => {}
@@ -119,7 +119,7 @@ impl Function for OpenstackWorkers {
             Some(_) if !plan.steps.is_empty() => plan.decide_again = true,
             // If there is more to come, this sets `Progressing`, and that event of the pool takes over.
             Some(pool) => plan = Plan { requeue: None, ..decision::decide(self, &pool, view).await? },
-            None if event.object().is_some() => node_steps::plan_unpooled(self, event, view, &mut plan).await?,
+            None if event.object().is_some() => plan.steps = node_steps::unpooled(self, event, view).await?,
             None => {
                 if let Some((_, server)) = event.cloud().filter(|(change, _)| *change != CloudChange::Deleted) {
                     plan.steps.extend(orphaned_servers::plan(self, server, view).await?);

@@ -24,10 +24,9 @@ fn topology_labels(node: &Object, server: &Value, region: &str) -> BTreeMap<Stri
     let values =
         [server["flavor"]["original_name"].as_str(), server["OS-EXT-AZ:availability_zone"].as_str(), Some(region)];
     let known = TOPOLOGY.into_iter().zip(values).filter_map(|(key, value)| Some((key, value?)));
-    known
-        .filter(|(key, value)| node.label(key).is_none() && !value.is_empty() && value.parse::<LabelValue>().is_ok())
-        .map(|(key, value)| (key.to_owned(), value.to_owned()))
-        .collect()
+    let is_label = |value: &str| !value.is_empty() && value.parse::<LabelValue>().is_ok();
+    let lacking = known.filter(|(key, value)| node.label(key).is_none() && is_label(value));
+    lacking.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
 /// The spec's labels and taints are set once, so that a controller may take a startup taint off.
@@ -56,41 +55,36 @@ pub fn claim(pool: &Pool, worker: &Worker, node: &Object, region: &str) -> Optio
 }
 
 /// For a Node of no pool.
-pub async fn plan_unpooled(settings: &OpenstackWorkers, event: &Event, view: &View, plan: &mut Plan) -> Result<()> {
-    let Some(node) = view.current(event).await?.filter(|node| provider(node).is_some()) else { return Ok(()) };
+pub async fn unpooled(settings: &OpenstackWorkers, event: &Event, view: &View) -> Result<Vec<Step>> {
+    let Some(node) = view.current(event).await?.filter(|node| provider(node).is_some()) else { return Ok(Vec::new()) };
     let lacks_labels = settings.label_other_nodes && TOPOLOGY.iter().any(|key| node.label(key).is_none());
     if !lacks_labels && !settings.remove_other_nodes {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let cloud = settings.cloud(view)?;
     let scope = cloud.scope().await?;
-    let Some(id) = server_of(&node, &scope.region) else { return Ok(()) };
-    plan_removal(settings, id, None, view, plan).await?;
+    let Some(id) = server_of(&node, &scope.region) else { return Ok(Vec::new()) };
+    let mut steps = removals(settings, id, None, view).await?;
     if lacks_labels
-        && plan.steps.is_empty()
+        && steps.is_empty()
         && let Some(found) = cloud.find(Service::Compute, "servers", id).await?
     {
         let labels = topology_labels(&node, &found["server"], &scope.region);
         if !labels.is_empty() {
             let reason = "No cloud controller has said its flavor, zone and region.";
-            plan.push(Step::patch(&node, json!({"metadata": {"labels": labels}}), reason));
+            steps.push(Step::patch(&node, json!({"metadata": {"labels": labels}}), reason));
         }
     }
-    Ok(())
+    Ok(steps)
 }
 
 /// Nova's 404 is also its answer about another project's server, so the log too must have seen this one go.
-pub async fn plan_removal(
-    settings: &OpenstackWorkers,
-    id: &str,
-    pool: Option<&Object>,
-    view: &View,
-    plan: &mut Plan,
-) -> Result<()> {
+pub async fn removals(settings: &OpenstackWorkers, id: &str, pool: Option<&Object>, view: &View) -> Result<Vec<Step>> {
     let is_pooled = pool.is_some_and(|pool| settings.manages(pool));
     if !is_pooled && !settings.remove_other_nodes {
-        return Ok(());
+        return Ok(Vec::new());
     }
+    let mut steps = Vec::new();
     for node in view.find(&by_server(), id).await? {
         let cloud = settings.cloud(view)?;
         let scope = cloud.scope().await?;
@@ -104,10 +98,10 @@ pub async fn plan_removal(
             && !node.is_deleting()
         {
             let budget = Budget { setting: "removal_budget", rate: settings.removal_budget };
-            plan.push(if is_pooled { removal(&node) } else { removal(&node).within(budget) });
+            steps.push(if is_pooled { removal(&node) } else { removal(&node).within(budget) });
         }
     }
-    Ok(())
+    Ok(steps)
 }
 
 pub fn removal(node: &Object) -> Step {

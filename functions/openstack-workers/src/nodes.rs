@@ -29,7 +29,6 @@ pub fn by_server() -> Index {
 }
 
 pub fn is_ready(node: &Object) -> bool {
-    node.items("/status/conditions")
-        .iter()
-        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+    let conditions = node.items("/status/conditions");
+    conditions.iter().any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }

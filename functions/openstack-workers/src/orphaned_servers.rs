@@ -35,11 +35,10 @@ pub async fn plan(settings: &OpenstackWorkers, logged: &CloudData, view: &View) 
     let listing = cloud.list(Service::Compute, "servers/detail", &[("tags", &tag)]).await?;
     let is_it = |server: &Value| server["id"] == logged.id() && server["metadata"][UID_KEY] == pool.uid();
     let Some(server) = listing.items.into_iter().find(is_it) else { return Ok(None) };
-    let Some(created) = server["created"].as_str().and_then(|time| time.parse::<Timestamp>().ok()) else {
-        return Ok(None);
-    };
+    let created = server["created"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
     // Each span is measured on one clock.
-    let is_late = created.duration_until(listing.began) < asked.duration_until(view.now()) + ROUNDING;
+    let since_asked = asked.duration_until(view.now());
+    let is_late = created.is_some_and(|created| created.duration_until(listing.began) < since_asked + ROUNDING);
     if !is_late || server["OS-EXT-STS:task_state"] == "deleting" {
         return Ok(None);
     }

@@ -112,9 +112,8 @@ impl Pool {
     pub fn check(&self) -> Result<(), Problem> {
         let taints =
             self.spec.taints.iter().map(|taint| ("taints", &taint.key, taint.value.as_deref().unwrap_or_default()));
-        for (field, key, value) in
-            self.spec.labels.iter().map(|(key, value)| ("labels", key, value.as_str())).chain(taints)
-        {
+        let labels = self.spec.labels.iter().map(|(key, value)| ("labels", key, value.as_str()));
+        for (field, key, value) in labels.chain(taints) {
             let checked = key.parse::<LabelKey>().and(value.parse::<LabelValue>());
             checked.map_err(|problem| Problem::invalid(format!("In `spec.{field}`, {problem}.")))?;
             if key.starts_with(nodes::POOL) {

@@ -26,12 +26,11 @@ pub enum CreateError {
     Error(Error),
 }
 
+pub type CreateResult<T> = Result<T, CreateError>;
+
 impl From<CloudError> for CreateError {
     fn from(error: CloudError) -> Self {
-        if error.is_outage() {
-            Self::Error(error.into())
-        } else {
-            Problem::new("CloudError", format!("{error}.")).into()
-        }
+        let problem = Problem::new("CloudError", format!("{error}."));
+        if error.is_outage() { Self::Error(error.into()) } else { Self::Problem(problem) }
     }
 }

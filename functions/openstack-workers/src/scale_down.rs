@@ -56,16 +56,15 @@ pub async fn plan(
 }
 
 fn reason(pool: &Pool, worker: &Worker, why: RemovalReason) -> String {
+    let name = pool.object.name();
     match why {
         RemovalReason::Failed(fault) => format!("The server {} has failed: {}.", worker.name, fault.words),
         RemovalReason::NeverJoined => format!("The server {} has no Node.", worker.name),
         RemovalReason::Duplicate => format!("The server {} was created twice.", worker.name),
         RemovalReason::Outdated => format!("The server {} is of an earlier spec.", worker.name),
         RemovalReason::DeletionRequested => format!("Nova has been asked to delete the server {}.", worker.name),
-        RemovalReason::Surplus if pool.object.is_deleting() => {
-            format!("The pool {} is being deleted.", pool.object.name())
-        }
-        RemovalReason::Surplus => format!("The pool {} wants {}.", pool.object.name(), pool.wanted()),
+        RemovalReason::Surplus if pool.object.is_deleting() => format!("The pool {name} is being deleted."),
+        RemovalReason::Surplus => format!("The pool {name} wants {}.", pool.wanted()),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     inventory::Inventory,
     kubeadm_join::{self, Discovery},
     pool::{Pool, description},
-    problem::CreateError,
+    problem::CreateResult,
     server_template::{ServerTemplate, additional_networks, external_network},
     user_data::JoinParameters,
     worker::{ServerStatus, Worker},
@@ -19,14 +19,17 @@ use crate::{
 /// A token outlives `join_timeout` by this much, so that one whose server was turned down can serve the next attempt.
 const TOKEN_MARGIN: Duration = Duration::from_secs(120);
 
+/// A worker that should have a floating IP and has none, with its ports.
+pub type Lacking<'a> = (&'a Worker, Vec<Value>);
+
 pub async fn plan(
     settings: &OpenstackWorkers,
     pool: &Pool,
     inventory: &Inventory,
     serials: &[u64],
-    lacking: &[(&Worker, Vec<Value>)],
+    lacking: &[Lacking<'_>],
     view: &View,
-) -> Result<Vec<Step>, CreateError> {
+) -> CreateResult<Vec<Step>> {
     let mut steps = if lacking.is_empty() { Vec::new() } else { addresses(pool, inventory, lacking).await? };
     if serials.is_empty() {
         return Ok(steps);
@@ -63,12 +66,7 @@ pub async fn plan(
     Ok(steps)
 }
 
-/// The workers that should have a floating IP and have none, each with its ports.
-pub async fn lacking_addresses<'a>(
-    pool: &Pool,
-    inventory: &Inventory,
-    staying: &[&'a Worker],
-) -> Result<Vec<(&'a Worker, Vec<Value>)>> {
+pub async fn lacking_ips<'a>(pool: &Pool, inventory: &Inventory, staying: &[&'a Worker]) -> Result<Vec<Lacking<'a>>> {
     let is_due = |worker: &&Worker| {
         pool.spec.server.floating_ip_pool.is_some() && worker.status == ServerStatus::Built && worker.is_current
     };
@@ -90,14 +88,10 @@ pub async fn lacking_addresses<'a>(
 }
 
 /// Neutron gives a port only one, so a repeated creation does no harm.
-async fn addresses(
-    pool: &Pool,
-    inventory: &Inventory,
-    lacking: &[(&Worker, Vec<Value>)],
-) -> Result<Vec<Step>, CreateError> {
+async fn addresses(pool: &Pool, inventory: &Inventory, lacking: &[Lacking<'_>]) -> CreateResult<Vec<Step>> {
     let network = external_network(inventory, pool.spec.server.floating_ip_pool.as_deref().unwrap_or_default()).await?;
     let additional = additional_networks(&pool.spec.server, inventory).await?;
-    let step = |(worker, ports): &(&Worker, Vec<Value>)| {
+    let step = |(worker, ports): &Lacking| {
         let port =
             ports.iter().min_by_key(|port| (additional.contains(&port["network_id"]), port["created_at"].as_str()))?;
         let fields =

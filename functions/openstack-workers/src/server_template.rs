@@ -5,7 +5,7 @@ use wakeline_sdk::{openstack::Service, prelude::*, schemas::crds::ServerSpec};
 use crate::{
     inventory::Inventory,
     pool::{NAME_KEY, Pool, REVISION_KEY, SERIAL_KEY, UID_KEY, description, tag},
-    problem::{CreateError, Problem},
+    problem::{CreateResult, Problem},
 };
 
 /// What all new servers of a pool share.
@@ -16,7 +16,7 @@ pub struct ServerTemplate {
 }
 
 impl ServerTemplate {
-    pub async fn resolve(pool: &Pool, inventory: &Inventory) -> Result<Self, CreateError> {
+    pub async fn resolve(pool: &Pool, inventory: &Inventory) -> CreateResult<Self> {
         let spec = &pool.spec.server;
         let flavor = named(inventory, Service::Compute, "flavors", "flavor", &spec.flavor, &[]).await?;
         let image = named(inventory, Service::Image, "images", "image", &spec.image, &[("name", &spec.image)]).await?;
@@ -87,7 +87,7 @@ impl ServerTemplate {
     }
 }
 
-pub async fn additional_networks(spec: &ServerSpec, inventory: &Inventory) -> Result<Vec<Value>, CreateError> {
+pub async fn additional_networks(spec: &ServerSpec, inventory: &Inventory) -> CreateResult<Vec<Value>> {
     let mut ids = Vec::new();
     for name in &spec.additional_networks {
         ids.push(network_id(inventory, "additionalNetworks", name).await?);
@@ -95,11 +95,11 @@ pub async fn additional_networks(spec: &ServerSpec, inventory: &Inventory) -> Re
     Ok(ids)
 }
 
-async fn network_id(inventory: &Inventory, field: &str, name: &str) -> Result<Value, CreateError> {
+async fn network_id(inventory: &Inventory, field: &str, name: &str) -> CreateResult<Value> {
     Ok(named(inventory, Service::Network, "networks", field, name, &[("name", name)]).await?["id"].take())
 }
 
-pub async fn external_network(inventory: &Inventory, name: &str) -> Result<Value, CreateError> {
+pub async fn external_network(inventory: &Inventory, name: &str) -> CreateResult<Value> {
     let query = [("name", name), ("router:external", "true")];
     Ok(named(inventory, Service::Network, "networks", "floatingIpPool", name, &query).await?["id"].take())
 }
@@ -112,15 +112,14 @@ async fn named(
     field: &str,
     name: &str,
     query: &[(&str, &str)],
-) -> Result<Value, CreateError> {
+) -> CreateResult<Value> {
     let mut found = inventory.cloud.list(service, collection, query).await?.items;
     found.retain(|item| item["name"] == name);
     let invalid = |problem: String| Problem::invalid(format!("`spec.server.{field}`: {problem}"));
-    if found.len() > 1 {
-        return Err(invalid(format!("{} are named {name:?}, so give an id.", found.len())).into());
-    }
-    if let Some(only) = found.pop() {
-        return Ok(only);
+    match found.as_slice() {
+        [] => {}
+        [only] => return Ok(only.clone()),
+        several => return Err(invalid(format!("{} are named {name:?}, so give an id.", several.len())).into()),
     }
     let missing = || invalid(format!("the cloud has no {name:?}. Check its spelling and letter case."));
     let by_id = match inventory.cloud.find(service, collection, name).await {
@@ -135,7 +134,7 @@ async fn named(
 }
 
 /// Nova's own `auto` would make a network and a router that nothing cleans up.
-async fn only_network(inventory: &Inventory) -> Result<Value, CreateError> {
+async fn only_network(inventory: &Inventory) -> CreateResult<Value> {
     let mut networks = inventory.cloud.list(Service::Network, "networks", &[]).await?.items;
     networks.retain(|network| {
         network["router:external"] != true

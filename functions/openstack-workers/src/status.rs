@@ -115,11 +115,9 @@ pub fn describe(
 
 fn awaited(pool: &Pool, inventory: &Inventory, now: Timestamp) -> Vec<Awaited> {
     let unjoined = inventory.workers.iter().filter(|worker| !worker.has_joined());
-    let mut awaited: Vec<Awaited> = unjoined
-        .map(|worker| Awaited { id: worker.id.clone(), since: pool.awaits(&worker.id).unwrap_or(now) })
-        .collect();
-    awaited.sort_by(|a, b| a.id.cmp(&b.id));
-    awaited
+    let mut ids: Vec<&String> = unjoined.map(|worker| &worker.id).collect();
+    ids.sort();
+    ids.into_iter().map(|id| Awaited { id: id.clone(), since: pool.awaits(id).unwrap_or(now) }).collect()
 }
 
 pub fn serial(pool: &Pool, inventory: &Inventory) -> u64 {

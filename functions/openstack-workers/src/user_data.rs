@@ -87,10 +87,8 @@ impl JoinParameters<'_> {
         let mut text = String::new();
         let mut rest = template.as_str();
         while let Some(start) = rest.find('@').filter(|_| text.len() <= LARGEST) {
-            let (name, value) = values
-                .iter()
-                .find(|(name, _)| rest[start..].starts_with(name))
-                .map_or(("@", "@"), |(name, value)| (name, value));
+            let placeholder = values.iter().find(|(name, _)| rest[start..].starts_with(name));
+            let (name, value) = placeholder.map_or(("@", "@"), |(name, value)| (name, value));
             text.extend([&rest[..start], value]);
             rest = &rest[start + name.len()..];
         }

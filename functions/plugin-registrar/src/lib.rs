@@ -11,7 +11,7 @@ mod status;
 use smart_default::SmartDefault;
 use wakeline_sdk::{prelude::*, schemas::Data};
 
-use self::{observations::Observations, startup_taints::Gate};
+use self::{observations::Observations, startup_taints::Gate, status::Planner};
 
 /// Keeps a PluginRegistration for each kubelet plugin on each node.
 #[derive(Deserialize, JsonSchema, SmartDefault)]
@@ -74,29 +74,28 @@ impl Function for PluginRegistrar {
     }
 
     async fn decide(&self, event: &Event, view: &View) -> Result<Plan> {
-        let mut plan = Plan::new();
-        let Some(name) = node_of(event) else { return Ok(plan) };
+        let Some(name) = node_of(event) else { return Ok(Plan::new()) };
+        let mut planner = Planner { settings: self, view, plan: Plan::new() };
         let registrations = view.find(&registration::by_node(), name).await?;
         let Some(node) = view.get(&node_kind().named(None, name)).await? else {
             if !registrations.is_empty() && view.live_get(&node_kind().named(None, name)).await?.is_none() {
                 for registration in &registrations {
-                    status::plan_deletion(registration, "Its Node is gone.", view, &mut plan).await?;
+                    planner.delete(registration, "Its Node is gone.").await?;
                 }
             }
-            return Ok(plan);
+            return Ok(planner.plan);
         };
         let observations = Observations::collect(&node, &registrations, view).await?;
         let mut registered = Vec::new();
         for (spec, seen) in &observations.plugins {
-            if self.plan_registration(&node, spec, seen, view, &mut plan).await? {
+            if planner.reconcile(&node, spec, seen).await? {
                 registered.push(spec.plugin.as_str());
             }
         }
         for registration in registrations.iter().filter(|registration| observations.is_superseded(registration)) {
-            status::plan_deletion(registration, "Its socket now has the record of its resource.", view, &mut plan)
-                .await?;
+            planner.delete(registration, "Its socket now has the record of its resource.").await?;
         }
-        startup_taints::plan(&self.gates, &node, &registered, &mut plan);
-        Ok(plan)
+        planner.plan.steps.extend(startup_taints::removal(&self.gates, &node, &registered));
+        Ok(planner.plan)
     }
 }

@@ -22,9 +22,8 @@ pub fn by_node() -> Index {
 }
 
 pub fn spec(registration: &Object) -> Option<Spec> {
-    serde_json::from_value(registration["spec"].clone())
-        .ok()
-        .filter(|spec| registration.label(MANAGED_BY) == Some(PROGRAM) && name(spec) == registration.name())
+    let spec = Spec::deserialize(&registration["spec"]).ok()?;
+    (registration.label(MANAGED_BY) == Some(PROGRAM) && name(&spec) == registration.name()).then_some(spec)
 }
 
 /// Readable, and ending in a digest, since a plugin's name may hold anything.

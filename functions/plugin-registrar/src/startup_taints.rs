@@ -26,7 +26,7 @@ impl Gate {
     }
 }
 
-pub fn plan(gates: &[Gate], node: &Object, registered: &[&str], plan: &mut Plan) {
+pub fn removal(gates: &[Gate], node: &Object, registered: &[&str]) -> Option<Step> {
     let applies =
         |gate: &&Gate| gate.selector.as_ref().is_none_or(|selector| selector.matches(&node["metadata"]["labels"]));
     // Where several gates name one taint, the plugins of all are required.
@@ -36,9 +36,7 @@ pub fn plan(gates: &[Gate], node: &Object, registered: &[&str], plan: &mut Plan)
             && of_taint.flat_map(|gate| &gate.requires).all(|plugin| registered.contains(&plugin.as_str()))
     };
     let (removed, kept): (Vec<&Value>, Vec<&Value>) = node.items("/spec/taints").iter().partition(is_removable);
-    if !removed.is_empty() {
-        let keys: Vec<&str> = removed.iter().filter_map(|taint| taint["key"].as_str()).collect();
-        let reason = format!("Removes the taint {}: the plugins that it waits for are registered.", keys.join(", "));
-        plan.push(Step::patch(node, json!({"spec": {"taints": kept}}), reason));
-    }
+    let keys: Vec<&str> = removed.iter().filter_map(|taint| taint["key"].as_str()).collect();
+    let reason = format!("Removes the taint {}: the plugins that it waits for are registered.", keys.join(", "));
+    (!removed.is_empty()).then(|| Step::patch(node, json!({"spec": {"taints": kept}}), reason))
 }

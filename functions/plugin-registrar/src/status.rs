@@ -15,18 +15,6 @@ use crate::{
     registration::{self, PROGRAM},
 };
 
-pub async fn plan_deletion(registration: &Object, reason: &str, view: &View, plan: &mut Plan) -> Result<()> {
-    match view.live_get(&registration.reference()).await? {
-        Some(live) if live.resource_version() == registration.resource_version() => {
-            plan.push(Step::delete(&live, Propagation::Background, reason));
-        }
-        // The log is behind, and a change of the status alone would not wake this function.
-        Some(_) => plan.requeue_at(view.now() + SignedDuration::from_secs(2)),
-        None => {}
-    }
-    Ok(())
-}
-
 /// Since when Kubernetes has listed the plugin, or has not, as far as the status has recorded it.
 fn listing_since(seen: &Observation, old: &Status, now: Timestamp) -> Option<Timestamp> {
     let condition = old.conditions.iter().find(|condition| condition.r#type == "Listed")?;
@@ -46,79 +34,78 @@ fn phase(seen: &Observation, old: &Status, now: Timestamp) -> Phase {
     }
 }
 
-impl PluginRegistrar {
+pub struct Planner<'a> {
+    pub settings: &'a PluginRegistrar,
+    pub view: &'a View,
+    pub plan: Plan,
+}
+
+impl Planner<'_> {
+    pub async fn delete(&mut self, registration: &Object, reason: &str) -> Result<()> {
+        match self.view.live_get(&registration.reference()).await? {
+            Some(live) if live.resource_version() == registration.resource_version() => {
+                self.plan.push(Step::delete(&live, Propagation::Background, reason));
+            }
+            // The log is behind, and a change of the status alone would not wake this function.
+            Some(_) => self.plan.requeue_at(self.view.now() + SignedDuration::from_secs(2)),
+            None => {}
+        }
+        Ok(())
+    }
+
     /// Returns whether the plugin is registered.
-    pub(crate) async fn plan_registration(
-        &self,
-        node: &Object,
-        spec: &Spec,
-        seen: &Observation,
-        view: &View,
-        plan: &mut Plan,
-    ) -> Result<bool> {
-        let registration = view.get(&registration::kind().named(None, &registration::name(spec))).await?;
-        let old: Status = registration
-            .as_ref()
-            .and_then(|registration| serde_json::from_value(registration["status"].clone()).ok())
-            .unwrap_or_default();
-        let now = view.now();
+    pub async fn reconcile(&mut self, node: &Object, spec: &Spec, seen: &Observation) -> Result<bool> {
+        let registration = self.view.get(&registration::kind().named(None, &registration::name(spec))).await?;
+        let old = registration.as_ref().and_then(|registration| Status::deserialize(&registration["status"]).ok());
+        let old = old.unwrap_or_default();
+        let now = self.view.now();
         let phase = phase(seen, &old, now);
         // The kubelet takes a moment to follow a socket, and about ten seconds to report devices.
-        let settled = seen
-            .changed
-            .max(listing_since(seen, &old, now))
-            .map(|time| time + self.settle.0 * if spec.r#type == DEVICE { 3 } else { 1 });
+        let wait = self.settings.settle.0 * if spec.r#type == DEVICE { 3 } else { 1 };
+        let settled = seen.changed.max(listing_since(seen, &old, now)).map(|time| time + wait);
         let unsettled = settled.filter(|time| *time > now && phase != Phase::Registered && old.phase != Some(phase));
         match (registration, unsettled) {
             (None, _) if phase == Phase::Gone => {}
             (registration, Some(settled)) => {
                 // The conditions follow at once, and so remember when the wait began.
-                if let Some((registration, phase)) =
-                    registration.filter(|registration| registration::spec(registration).is_some()).zip(old.phase)
-                {
-                    self.plan_status(&registration, &old, status(spec, seen, phase, &old, now), view, plan).await?;
+                let own = registration.filter(|registration| registration::spec(registration).is_some());
+                if let Some((registration, phase)) = own.zip(old.phase) {
+                    self.set_status(&registration, &old, status(spec, seen, phase, &old, now)).await?;
                 }
-                plan.requeue_at(settled);
+                self.plan.requeue_at(settled);
             }
             (None, None) => {
                 let reason = format!("{} {} is new on {}.", spec.r#type, spec.plugin, spec.node);
-                plan.push(Step::create(registration::manifest(node, spec), reason));
-                plan.decide_again = true;
+                self.plan.push(Step::create(registration::manifest(node, spec), reason));
+                self.plan.decide_again = true;
             }
             (Some(registration), None) if registration::spec(&registration).is_none() => {
-                plan.refuse(&registration, "Another writer made this record, so it is left as it is.")
+                self.plan.refuse(&registration, "Another writer made this record, so it is left as it is.")
             }
             (Some(registration), None) if registration.owners().all(|owner| owner.uid != node.uid()) => {
-                plan_deletion(&registration, "It belongs to an earlier Node of this name.", view, plan).await?;
+                self.delete(&registration, "It belongs to an earlier Node of this name.").await?;
             }
             (Some(registration), None) => {
-                self.plan_status(&registration, &old, status(spec, seen, phase, &old, now), view, plan).await?
+                self.set_status(&registration, &old, status(spec, seen, phase, &old, now)).await?
             }
         }
         Ok(phase == Phase::Registered)
     }
 
-    async fn plan_status(
-        &self,
-        registration: &Object,
-        old: &Status,
-        new: Status,
-        view: &View,
-        plan: &mut Plan,
-    ) -> Result<()> {
+    async fn set_status(&mut self, registration: &Object, old: &Status, new: Status) -> Result<()> {
+        let keep_gone = self.settings.keep_gone;
         if let (Some(Phase::Gone), Some(since)) = (new.phase, new.since) {
-            if view.now() >= since + self.keep_gone.0 {
-                return plan_deletion(registration, &format!("It has been gone for {}.", self.keep_gone), view, plan)
-                    .await;
+            if self.view.now() >= since + keep_gone.0 {
+                return self.delete(registration, &format!("It has been gone for {keep_gone}.")).await;
             }
-            plan.requeue_at(since + self.keep_gone.0);
+            self.plan.requeue_at(since + keep_gone.0);
         }
         if new.phase != old.phase {
             // First, and under a name that the transition fixes, so that a crash neither loses nor repeats it.
-            plan.push(Step::create_once(kubernetes_event(registration, &new), new.message.clone()));
+            self.plan.push(Step::create_once(kubernetes_event(registration, &new), new.message.clone()));
         }
         if new != *old {
-            plan.push(Step::patch_status(registration, json!(new), new.message));
+            self.plan.push(Step::patch_status(registration, json!(new), new.message));
         }
         Ok(())
     }

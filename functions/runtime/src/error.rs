@@ -1,7 +1,7 @@
 //! Why a decision or a write could not be made. The variant tells the runtime what to do about it.
 
 use wakeline_bus::log::LogError;
-use wakeline_kubernetes::{ApiError, IdentityError};
+use wakeline_kubernetes::ApiError;
 use wakeline_openstack::CloudError;
 use wakeline_schemas::UnknownEffect;
 
@@ -53,12 +53,6 @@ impl From<ApiError> for Error {
     fn from(error: ApiError) -> Self {
         let text = api_error_redaction::without_values(&error.to_string());
         if error.is_outage() { Self::Outage(text) } else { Self::Failure(text) }
-    }
-}
-
-impl From<IdentityError> for Error {
-    fn from(error: IdentityError) -> Self {
-        Self::Outage(error.to_string())
     }
 }
 

@@ -2,7 +2,6 @@
 #![warn(missing_docs)]
 
 mod api_error_redaction;
-mod budget;
 mod consumer;
 mod engine;
 mod error;
@@ -22,10 +21,10 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 pub use async_trait::async_trait;
-pub use budget::Budget;
 use clap::{CommandFactory, FromArgMatches, Parser};
 pub use consumer::serve;
 use engine::Engine;
+pub use engine::budget::Budget;
 pub use error::{Error, Result, WriteError};
 pub use executor::{Backend, OutcomeContent, Progress, StepResult, execute};
 pub use function::{Definition, Function, Loaded};

@@ -70,8 +70,6 @@ pub(crate) async fn check(rights: &[Right], step: &Step, releases_fields: bool, 
     }
     let subresource = subresource.map(|name| format!("/{name}")).unwrap_or_default();
     let namespace = object.namespace.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
-    Err(Error::Refusal(format!(
-        "The function's `rights()` lack `{verb}` on {kind}{subresource} named {}{namespace}.",
-        object.name
-    )))
+    let target = format!("{kind}{subresource} named {}{namespace}", object.name);
+    Err(Error::Refusal(format!("The function's `rights()` lack `{verb}` on {target}.")))
 }

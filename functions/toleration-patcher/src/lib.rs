@@ -58,10 +58,9 @@ impl Function for TolerationPatcher {
             // A sweep also looks outside those namespaces, for what a rule added before it was changed.
             let is_owner = source != workloads::pod_kind().into();
             let recorded = is_owner.then(|| Trigger::reads(source.clone()).annotated(patches::ANNOTATION).swept(true));
-            let optional = source == owner_chain::mattermost_kind().into();
-            triggers.extend(
-                recorded.into_iter().chain(woken).map(|trigger| if optional { trigger.optional() } else { trigger }),
-            );
+            let is_optional = source == owner_chain::mattermost_kind().into();
+            let both = recorded.into_iter().chain(woken);
+            triggers.extend(both.map(|trigger| if is_optional { trigger.optional() } else { trigger }));
         }
         let reads_labels = self.rules.iter().any(Rule::reads_namespace);
         triggers.extend(reads_labels.then(|| Trigger::on(namespace_kind()).metadata_only().swept(false)));

@@ -44,13 +44,12 @@ struct Taint<'a> {
 impl<'a> Pattern<'a> {
     fn of(toleration: &'a Value) -> Self {
         let field = |name: &str| toleration[name].as_str().filter(|text| !text.is_empty());
+        let seconds = toleration["tolerationSeconds"].as_i64();
         Self {
             key: field("key"),
             value: (field("operator") != Some("Exists")).then(|| field("value").unwrap_or_default()),
             effect: field("effect"),
-            tolerated: toleration["tolerationSeconds"]
-                .as_i64()
-                .map_or(Tolerated::Forever, |seconds| Tolerated::Seconds(seconds.max(0))),
+            tolerated: seconds.map_or(Tolerated::Forever, |seconds| Tolerated::Seconds(seconds.max(0))),
         }
     }
 

@@ -11,6 +11,9 @@ use crate::{
 /// Holds, as a JSON list, the tolerations that this function added to an owner.
 pub const ANNOTATION: &str = "wakeline.io/toleration-patcher";
 
+const SHORTEN: &str = "the first match counts, and one that is there lasts longer. Shorten that one, or raise the \
+                       rule's `tolerationSeconds`";
+
 fn recorded(object: &Object) -> Vec<Value> {
     object.annotation(ANNOTATION).and_then(|record| serde_json::from_str(record).ok()).unwrap_or_default()
 }
@@ -36,22 +39,18 @@ fn tolerations(entries: Vec<Entry>) -> Vec<Value> {
     entries.into_iter().map(|entry| entry.toleration).collect()
 }
 
+/// The merge patch that puts `list` at `path`, or removes the field if `list` is empty.
+fn list_patch(path: &[String], list: Vec<Entry>) -> Value {
+    let list = if list.is_empty() { Value::Null } else { tolerations(list).into() };
+    path.iter().rfold(list, |inner, step| json!({step: inner}))
+}
+
 /// The object as it would be without what this function added to `top`, so that no rule switches itself off.
 pub fn without_own(object: &Object, path: &[String], top: &Object) -> Object {
-    let Some(entries) = split(object, path, recorded(top)).filter(|entries| entries.iter().any(|entry| entry.is_own))
-    else {
-        return object.clone();
-    };
-    let theirs = tolerations(entries.into_iter().filter(|entry| !entry.is_own).collect());
-    let Some((last, parents)) = path.split_last() else { return object.clone() };
+    let entries = split(object, path, recorded(top)).filter(|entries| entries.iter().any(|entry| entry.is_own));
+    let Some(entries) = entries else { return object.clone() };
     let mut bare = Value::clone(object);
-    if let Some(parent) = parents.iter().fold(&mut bare, |value, step| &mut value[step]).as_object_mut() {
-        if theirs.is_empty() {
-            parent.remove(last)
-        } else {
-            parent.insert(last.clone(), theirs.into())
-        };
-    }
+    json_patch::merge(&mut bare, &list_patch(path, entries.into_iter().filter(|entry| !entry.is_own).collect()));
     bare.into()
 }
 
@@ -63,13 +62,9 @@ fn add(list: &mut Vec<Entry>, rules: &[&Rule], object: &Object, plan: &mut Plan)
             let what = describe(&wanted);
             match place(list.iter().map(|entry| &entry.toleration), &wanted) {
                 Placement::Covered => {}
-                Placement::WouldShorten => plan.refuse(
-                    object,
-                    format!(
-                        "The rule {name:?} cannot limit the toleration of {what}: the first match counts, and one that \
-                         is there lasts longer. Shorten that one, or raise the rule's `tolerationSeconds`."
-                    ),
-                ),
+                Placement::WouldShorten => {
+                    plan.refuse(object, format!("The rule {name:?} cannot limit the toleration of {what}: {SHORTEN}."));
+                }
                 Placement::At(position) => {
                     // An earlier addition that a shorter toleration hides is moved, not doubled.
                     let is_hidden = |entry: &Entry| entry.is_own && normalised(&entry.toleration) == wanted;
@@ -116,11 +111,8 @@ pub fn plan_owner(owner: &Object, path: &[String], rules: &Selection, rollouts: 
     if !changes_list && record.len() == recorded(owner).len() {
         return;
     }
-    let or_null = |items: Vec<Value>| if items.is_empty() { Value::Null } else { items.into() };
-    let mut patch = json!({});
-    if changes_list {
-        *path.iter().fold(&mut patch, |value, step| &mut value[step]) = or_null(tolerations(list));
-    } else {
+    let mut patch = if changes_list { list_patch(path, list) } else { json!({}) };
+    if !changes_list {
         reasons.push("Brings the record of its own tolerations up to date.".to_owned());
     }
     patch["metadata"]["annotations"][ANNOTATION] = (!record.is_empty()).then(|| Value::from(record).to_string()).into();

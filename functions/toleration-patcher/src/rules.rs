@@ -32,23 +32,16 @@ pub struct Rule {
     pub tolerations: Vec<Toleration>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, strum::EnumString)]
+#[strum(ascii_case_insensitive, parse_err_ty = String, parse_err_fn = no_target)]
 pub enum Reach {
     Workload,
     Pod,
 }
 wakeline_sdk::text_setting!(Reach, "`workload` patches templates, which restarts Pods; `pod` appends to the Pods only");
 
-impl std::str::FromStr for Reach {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.to_lowercase().as_str() {
-            "workload" => Ok(Self::Workload),
-            "pod" => Ok(Self::Pod),
-            _ => Err(format!("{text:?} is not a target: use `workload`, which restarts Pods, or `pod`")),
-        }
-    }
+fn no_target(text: &str) -> String {
+    format!("{text:?} is not a target: use `workload`, which restarts Pods, or `pod`")
 }
 
 impl Rule {
@@ -91,10 +84,8 @@ impl Rule {
             Reach::Pod => "give it `target = \"workload\"`",
             Reach::Workload => "its owner would revert that, so add the owner's kind to `paths`",
         };
-        format!(
-            "The rule {:?} cannot help a DaemonSet, which makes Pods only where its template tolerates: {remedy}.",
-            self.name
-        )
+        let problem = "cannot help a DaemonSet, which makes Pods only where its template tolerates";
+        format!("The rule {:?} {problem}: {remedy}.", self.name)
     }
 }
 
@@ -120,10 +111,8 @@ pub fn validate(rules: &[Rule]) -> Result<(), String> {
         if tolerations.is_empty() {
             return Err(format!("the rule {name:?} adds nothing: give it `tolerations`"));
         }
-        tolerations
-            .iter()
-            .try_for_each(Toleration::validate)
-            .map_err(|problem| format!("in the rule {name:?}, {problem}"))?;
+        let valid = tolerations.iter().try_for_each(Toleration::validate);
+        valid.map_err(|problem| format!("in the rule {name:?}, {problem}"))?;
     }
     Ok(())
 }

@@ -114,9 +114,8 @@ fn of_ingress(ingress: &Object, classes: &[Object]) -> Option<String> {
         return Some(format!("it is a cloud load balancer, by {key}"));
     }
     let controllers = controllers(ingress, classes);
-    if let Some(controller) =
-        controllers.iter().find(|name| has_word(name, CLOUD_WORDS) && !has_word(name, SHARED_WORDS))
-    {
+    let is_of_a_cloud = |name: &str| has_word(name, CLOUD_WORDS) && !has_word(name, SHARED_WORDS);
+    if let Some(controller) = controllers.iter().find(|name| is_of_a_cloud(name)) {
         return Some(format!("it is a cloud load balancer, of {controller}"));
     }
     let is_shared = !controllers.is_empty() && controllers.iter().all(|name| has_word(name, SHARED_WORDS));

@@ -63,14 +63,6 @@ pub fn is_custom(kind: &GroupKind) -> bool {
     kind.group.contains('.') && kind.group != "networking.k8s.io" && kind.group != GATEWAY_GROUP
 }
 
-impl Referrer {
-    /// Whether one of the Pods that `user` is or makes has labels that match.
-    pub(crate) fn is_selected(&self, user: &Object, selector: &Selector) -> bool {
-        let mut templates = self.templates.iter().flat_map(|path| values_at(user, path));
-        templates.any(|pod| selector.matches(&pod["metadata"]["labels"]))
-    }
-}
-
 impl Field {
     /// Whether it can name any object of this kind. If not, nothing need be read.
     pub(crate) fn can_name(&self, kind: &GroupKind) -> bool {

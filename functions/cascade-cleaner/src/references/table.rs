@@ -160,6 +160,7 @@ fn pod_makers() -> Vec<Referrer> {
         ["canary.canaryService", "canary.stableService", "blueGreen.activeService", "blueGreen.previewService"];
     let rollout = strategies.map(|path| name(&format!("spec.strategy.{path}"), SERVICE));
     let usual = ["spec.template"];
+    let leader_and_workers = ["spec.leaderWorkerTemplate.leaderTemplate", "spec.leaderWorkerTemplate.workerTemplate"];
     let others = [
         pod_maker(("", "Pod"), &[""], Vec::new()),
         pod_maker(("", "PodTemplate"), &["template"], Vec::new()),
@@ -171,17 +172,14 @@ fn pod_makers() -> Vec<Referrer> {
         pod_maker(("serving.knative.dev", "Service"), &usual, Vec::new()),
         pod_maker(("keda.sh", "ScaledJob"), &["spec.jobTargetRef.template"], Vec::new()),
         pod_maker(("jobset.x-k8s.io", "JobSet"), &["spec.replicatedJobs.template.spec.template"], Vec::new()),
-        pod_maker(
-            ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"),
-            &["spec.leaderWorkerTemplate.leaderTemplate", "spec.leaderWorkerTemplate.workerTemplate"],
-            Vec::new(),
-        ),
+        pod_maker(("leaderworkerset.x-k8s.io", "LeaderWorkerSet"), &leader_and_workers, Vec::new()),
     ];
     built_in.chain(others).collect()
 }
 
 fn core() -> Vec<Referrer> {
     let backend = || vec![name("service.name", SERVICE), typed("resource.name", "")];
+    let backends = ["spec.defaultBackend", "spec.rules.http.paths.backend"].map(|path| under(path, backend()));
     let ingress = vec![
         name("spec.ingressClassName", (NETWORKING, "IngressClass")),
         name("spec.tls.secretName", SECRET),
@@ -208,11 +206,7 @@ fn core() -> Vec<Referrer> {
         name("spec.rules.subjects.serviceAccount.name", ACCOUNT),
     ];
     vec![
-        referrer(
-            (NETWORKING, "Ingress"),
-            [under("spec.defaultBackend", backend()), under("spec.rules.http.paths.backend", backend()), ingress]
-                .concat(),
-        ),
+        referrer((NETWORKING, "Ingress"), [backends.concat(), ingress].concat()),
         referrer((NETWORKING, "IngressClass"), vec![typed("spec.parameters.name", "")]),
         referrer(SERVICE, service),
         referrer(("discovery.k8s.io", "EndpointSlice"), vec![field("metadata.labels", Form::AddedEndpoints)]),
@@ -230,14 +224,12 @@ fn storage() -> Vec<Referrer> {
     let parameters = || field("parameters", Form::SecretParameters);
     let for_deletion = vec![field("metadata.annotations", Form::SecretParameters)];
     let attached = vec![name("spec.nodeName", NODE), name("spec.source.persistentVolumeName", VOLUME)];
+    let inline = under("spec.source.inlineVolumeSpec", volume_spec());
     vec![
         referrer(("", "PersistentVolumeClaim"), under("spec", claim_spec())),
         referrer(VOLUME, [under("spec", volume_spec()), for_deletion].concat()),
         referrer(STORAGE_CLASS, vec![parameters(), name("provisioner", (STORAGE, "CSIDriver"))]),
-        referrer(
-            (STORAGE, "VolumeAttachment"),
-            [attached, under("spec.source.inlineVolumeSpec", volume_spec())].concat(),
-        ),
+        referrer((STORAGE, "VolumeAttachment"), [attached, inline].concat()),
         referrer(("snapshot.storage.k8s.io", "VolumeSnapshotClass"), vec![parameters()]),
     ]
 }
@@ -279,6 +271,7 @@ fn gateway_api() -> Vec<Referrer> {
     ];
     let listeners = vec![anywhere(typed("spec.parentRef.name", "Gateway")), certificates()];
     let targets = || typed("spec.targetRefs.name", "");
+    let authorities = typed("spec.validation.caCertificateRefs.name", "");
     let parameters = || vec![typed("spec.parametersRef.name", "")];
     let backend = vec![
         anywhere(field("spec.externalHostname.hostname", Form::Host)),
@@ -294,10 +287,7 @@ fn gateway_api() -> Vec<Referrer> {
         referrer((GATEWAY_GROUP, "Gateway"), gateway),
         referrer((GATEWAY_GROUP, "GatewayClass"), parameters()),
         referrer((GATEWAY_GROUP, "ListenerSet"), listeners.clone()),
-        referrer(
-            (GATEWAY_GROUP, "BackendTLSPolicy"),
-            vec![targets(), typed("spec.validation.caCertificateRefs.name", "")],
-        ),
+        referrer((GATEWAY_GROUP, "BackendTLSPolicy"), vec![targets(), authorities]),
         referrer((GATEWAY_GROUP, "BackendLBPolicy"), vec![targets()]),
         referrer((EXPERIMENTAL_GATEWAY, "XBackend"), backend),
         referrer((EXPERIMENTAL_GATEWAY, "XBackendTrafficPolicy"), vec![targets()]),

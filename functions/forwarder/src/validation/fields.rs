@@ -12,7 +12,7 @@ use wakeline_settings::nearest;
 
 use super::{closest, literal, tokens};
 use crate::{
-    field_references::{Path, Token, Tokens},
+    field_references::{self, Path, Token},
     request::overrides,
     route::Route,
     template::{ENVIRONMENT, undeclared_variables},
@@ -48,14 +48,15 @@ pub fn check(route: &Route, prefix: &str) -> BTreeSet<String> {
     let family = |subject: &String| literal(&tokens(subject, prefix), 0)?.parse().ok();
     let families = route.subjects.iter().map(family).collect::<Option<Vec<_>>>().unwrap_or_else(|| Family::ALL.into());
     let types = json_schema::event_types().into_iter().filter(|kind| families.contains(&kind.family));
+    let data: BTreeSet<&str> = types.flat_map(|kind| &FIELDS[&kind.name()]).map(String::as_str).collect();
     let mut shape = Shape {
         attributes: FIELDS["envelope"].iter().filter(|name| !NEVER_SENT.contains(&name.as_str())).cloned().collect(),
-        data: types.flat_map(|kind| &FIELDS[&kind.name()]).map(String::as_str).collect(),
+        data: data.into_iter().collect(),
         is_kubernetes: !families.contains(&Family::Openstack),
     };
     let mut problems = BTreeSet::new();
     if let Some(when) = route.when.as_ref().map(ToString::to_string) {
-        let paths = Tokens::of_condition(&when).paths();
+        let paths = field_references::in_condition(&when);
         // As in `items.all(object, object.size > 0)`.
         let is_shadowed = |root| {
             paths.iter().any(|path| path.root == root && path.fields.is_empty() && path.after == Some(Token::Sign(',')))
@@ -69,10 +70,10 @@ pub fn check(route: &Route, prefix: &str) -> BTreeSet<String> {
     }
     shape.attributes.extend(overrides().unwrap_or_default().into_iter().map(|(name, _)| name));
     for text in route.body.iter().flat_map(|body| body.texts()) {
-        let paths = Tokens::of_template(text).paths();
+        let paths = field_references::in_template(&text);
         let of_event = paths.iter().filter(|path| path.root == "event");
         problems.extend(of_event.filter_map(|path| Some(shape.check_event(&path.fields)?.describe("body", path))));
-        problems.extend(shape.unknown_variables(text, &paths));
+        problems.extend(shape.unknown_variables(&text, &paths));
         problems.extend(paths.iter().filter_map(unknown_filter));
     }
     problems
@@ -81,7 +82,7 @@ pub fn check(route: &Route, prefix: &str) -> BTreeSet<String> {
 /// What the events of one route can have.
 struct Shape {
     attributes: Vec<String>,
-    data: BTreeSet<&'static str>,
+    data: Vec<&'static str>,
     /// Whether `data.object` is always a Kubernetes object.
     is_kubernetes: bool,
 }
@@ -109,7 +110,7 @@ impl Shape {
         let attributes = || self.attributes.iter().map(String::as_str);
         match fields {
             [] | ["data"] => None,
-            ["data", "object", rest @ ..] if self.data.contains("object") => {
+            ["data", "object", rest @ ..] if self.data.contains(&"object") => {
                 self.check_object("event.data.object", rest)
             }
             ["data", field, ..] if self.data.contains(field) => None,
@@ -118,10 +119,7 @@ impl Shape {
             ["data", field, rest @ ..] => Some(match nearest(field, self.data.iter().copied()) {
                 _ if attributes().any(|known| known == *field) => meant("event", field, rest),
                 Some(field) => meant("event.data", field, rest),
-                None => Mistake::Other(format!(
-                    "`event.data` has {}.",
-                    Vec::from_iter(self.data.iter().copied()).join(", ")
-                )),
+                None => Mistake::Other(format!("`event.data` has {}.", self.data.join(", "))),
             }),
             [attribute, rest @ ..] if attributes().any(|known| known == *attribute) => {
                 (!rest.is_empty()).then(|| Mistake::Other(format!("`event.{attribute}` is plain text.")))
@@ -143,7 +141,7 @@ impl Shape {
 
     /// Only what all objects share, since each kind has fields of its own.
     fn check_object(&self, object: &str, fields: &[&str]) -> Option<Mistake> {
-        if !self.data.contains("object") {
+        if !self.data.contains(&"object") {
             return Some(Mistake::Other("Only `k8s` and `openstack` events have an object: read `event.data`.".into()));
         }
         let metadata = format!("{object}.metadata");
@@ -158,9 +156,8 @@ impl Shape {
             }
             [field, rest @ ..] => {
                 let usual = closest(1, field, ["apiVersion", "kind", "metadata", "spec", "status"]);
-                usual
-                    .filter(|usual| usual != field && !["specs", "stats"].contains(field))
-                    .map(|usual| meant(object, usual, rest))
+                let usual = usual.filter(|usual| usual != field && !["specs", "stats"].contains(field))?;
+                Some(meant(object, usual, rest))
             }
             [] => None,
         }

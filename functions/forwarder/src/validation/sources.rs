@@ -81,6 +81,10 @@ impl<'a> Sources<'a> {
         Ok(())
     }
 
+    pub(crate) fn has_read_log(&self) -> bool {
+        self.log.is_some()
+    }
+
     /// Whether a watch names the group with this token.
     pub(super) fn watches_group(&self, group: &str) -> bool {
         self.watches.iter().any(|(name, _)| name.parts().1.is_some_and(|named| token::escape(named) == group))
@@ -95,9 +99,8 @@ impl<'a> Sources<'a> {
         let cloud = cloud.filter(|_| matches!(family, None | Some(Family::Openstack | Family::Sys)));
         let own: Vec<&str> = cluster.into_iter().chain(cloud).collect();
         if let Some(other) = origin.filter(|origin| !own.contains(origin)) {
-            return self
-                .check_origin(other, &own)
-                .or_else(|| self.check_listed(tokens).filter(|_| family == Some(Family::K8s)));
+            let unlisted = || self.check_listed(tokens).filter(|_| family == Some(Family::K8s));
+            return self.check_origin(other, &own).or_else(unlisted);
         }
         match (family?, origin) {
             (Family::K8s, Some(_)) => self.check_watched(tokens),

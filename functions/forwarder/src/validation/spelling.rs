@@ -76,23 +76,17 @@ fn first_mistake(tokens: &[String], sources: &Sources) -> Option<Correction> {
             let why = "no kind of event has such a subject: write its first token, such as `k8s`, to learn why";
             return Correction::new(why, None).filter(|_| !Family::ALL.iter().any(fits));
         }
-        first => match first.parse() {
-            Ok(family) => family,
-            Err(_) => {
-                let known = Family::ALL.map(<&str>::from);
-                let meant = nearest(first, known).or(first.to_lowercase().starts_with("kube").then_some("k8s"));
-                let why = format!("the token after the prefix is one of {}", known.join(", "));
-                return Correction::new(why, meant.map(|meant| replaced(tokens, 0, meant)));
-            }
-        },
+        first if let Ok(family) = first.parse::<Family>() => family,
+        first => {
+            let known = Family::ALL.map(<&str>::from);
+            let meant = nearest(first, known).or(first.to_lowercase().starts_with("kube").then_some("k8s"));
+            let why = format!("the token after the prefix is one of {}", known.join(", "));
+            return Correction::new(why, meant.map(|meant| replaced(tokens, 0, meant)));
+        }
     };
     let subject = Typed { tokens, family, sources };
-    subject
-        .group_tokens()
-        .or_else(|| subject.length())
-        .or_else(|| subject.letter_case())
-        .or_else(|| subject.kind())
-        .or_else(|| subject.fixed_words())
+    let checks = [Typed::group_tokens, Typed::length, Typed::letter_case, Typed::kind, Typed::fixed_words];
+    checks.iter().find_map(|check| check(&subject))
 }
 
 fn replaced(tokens: &[String], index: usize, token: impl Into<String>) -> Vec<String> {
@@ -213,10 +207,8 @@ impl Typed<'_> {
             let meant = spliced(tokens, place..place, wildcards);
             return Correction::new(format!("it has too few tokens for {form}"), Some(meant));
         }
-        if tokens[end] == ">"
-            && end == wanted
-            && (tokens[end - 1] == "*" || self.last_tokens().contains(&&*tokens[end - 1]))
-        {
+        let is_last = |token: &str| token == "*" || self.last_tokens().contains(&token);
+        if tokens[end] == ">" && end == wanted && is_last(&tokens[end - 1]) {
             return Correction::new(format!("it has too many tokens for {form}"), Some(tokens[..end].to_vec()));
         }
         let excess = tokens.len() - wanted;
@@ -272,10 +264,8 @@ impl Typed<'_> {
             let known: Vec<String> =
                 self.sources.resources.iter().map(|found| GroupKind::group_token(&found.group)).collect();
             let meant = nearest(group, known.iter().map(String::as_str)).map(|meant| replaced(tokens, index, meant));
-            return Correction::new(
-                format!("there is no API group `{group}`: write a group's whole name with `_` for each dot, or `core`"),
-                meant,
-            );
+            let remedy = "write a group's whole name with `_` for each dot, or `core`";
+            return Correction::new(format!("there is no API group `{group}`: {remedy}"), meant);
         }
         let kind = kind?;
         let Some(resource) = resource else {

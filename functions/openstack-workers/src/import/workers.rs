@@ -1,5 +1,7 @@
 //! Turns one set of workers into a WorkerPool. Only listed fields are copied, so no credential is.
 
+use std::collections::BTreeSet;
+
 use serde_json::Map;
 use wakeline_sdk::{prelude::*, schemas::crds};
 
@@ -119,12 +121,9 @@ fn server(cloud: &mut Fields, notes: &mut Vec<String>) -> Result<Value, String> 
     }
 
     // As machine-controller does: `network` first, and each once.
-    let mut networks = Vec::from_iter(cloud.text("network"));
-    for network in cloud.texts("networks") {
-        if !networks.contains(&network) {
-            networks.push(network);
-        }
-    }
+    let mut networks: Vec<String> = cloud.text("network").into_iter().chain(cloud.texts("networks")).collect();
+    let mut seen = BTreeSet::new();
+    networks.retain(|network| seen.insert(network.clone()));
     server["network"] = json!(networks.first());
     server["additionalNetworks"] = networks.into_iter().skip(1).collect();
 

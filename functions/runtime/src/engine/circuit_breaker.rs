@@ -36,10 +36,7 @@ impl CircuitBreaker {
     }
 
     pub fn note(&self, write: String) {
-        let mut all = self.writes.lock();
-        let mut writes = all.remove(&write).unwrap_or_default();
-        writes.times.push_back(Instant::now());
-        all.insert(write, writes);
+        self.writes.lock().entry(write).or_insert_with(Writes::default).times.push_back(Instant::now());
     }
 }
 

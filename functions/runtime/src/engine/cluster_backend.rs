@@ -8,16 +8,19 @@ use wakeline_schemas::{Action, Event, Outcome, Plan, Refusal, SharedFields, Step
 use wakeline_service::{retry, spans::Span};
 use wakeline_settings::{Period, Rate};
 
-use super::{Engine, SOON, outcomes::OutcomeCause};
+use super::{Engine, SOON, outcomes::Outcomes};
 use crate::{
     Backend, Error, OutcomeContent, Progress, Result, StepResult, View, WriteError, execute,
     live::{FieldOwnership, Written},
 };
 
+/// Decisions on one delivery. An object that keeps changing under it gives way to the others for a moment.
+const MOST_ROUNDS: usize = 8;
+
 struct ClusterBackend<'a> {
     engine: &'a Engine,
     event: &'a Event,
-    cause: OutcomeCause<'a>,
+    outcomes: Outcomes<'a>,
     plan: &'a Plan,
     lease: Option<&'a LeaseGuard>,
     /// For the steps that the runtime added to the plan. No other step has one of these targets.
@@ -25,17 +28,31 @@ struct ClusterBackend<'a> {
 }
 
 impl Engine {
-    pub(super) async fn apply(
+    /// Applies `first`, or else a fresh decision, and decides again for as long as the plan turns out to be outdated.
+    pub(super) async fn converge(
         &self,
         event: &Event,
-        mut plan: Plan,
+        sequence: u64,
+        mut first: Option<Result<Plan>>,
         lease: Option<&LeaseGuard>,
         span: &Span,
     ) -> Result<Progress> {
-        let releases = self.add_overdue_releases(&mut plan).await?;
-        let mut backend = ClusterBackend { engine: self, event, cause: event.into(), plan: &plan, lease, releases };
-        backend.cause.decision = span.traceparent();
-        execute(&plan, &self.function.rights, &View::new(self.reader.clone(), event.sequence), &mut backend).await
+        for _ in 0..MOST_ROUNDS {
+            let mut plan = match first.take() {
+                Some(plan) => plan?,
+                None => self.decide(event, View::new(self.reader.clone(), sequence)).await?,
+            };
+            let releases = self.add_overdue_releases(&mut plan).await?;
+            let mut outcomes = Outcomes::of(self, event);
+            outcomes.decision = span.traceparent();
+            let mut backend = ClusterBackend { engine: self, event, outcomes, plan: &plan, lease, releases };
+            let view = View::new(self.reader.clone(), event.sequence);
+            let progress = execute(&plan, &self.function.rights, &view, &mut backend).await?;
+            if progress != Progress::DecideAgain {
+                return Ok(progress);
+            }
+        }
+        Ok(Progress::DecideAgain)
     }
 }
 
@@ -48,19 +65,19 @@ impl Backend for ClusterBackend<'_> {
     }
 
     async fn write(&mut self, step: &Step, shared: Option<&SharedFields>) -> Result<StepResult> {
-        self.cause.since = Some(Timestamp::now());
+        self.outcomes.since = Some(Timestamp::now());
         Ok(self.announce_and_write(step, shared).await.unwrap_or_else(StepResult::Error))
     }
 
     async fn refuse(&mut self, Refusal { target, reason, is_failure }: &Refusal) -> Result<()> {
-        let engine = self.engine;
+        let Self { engine, outcomes, .. } = &*self;
         let content = &OutcomeContent { target: target.clone(), actions: Vec::new(), reason: reason.clone() };
         if !is_failure {
-            return Ok(engine.publish_once(Outcome::Refused, &self.cause, content).await?);
+            return Ok(outcomes.publish_once(Outcome::Refused, content).await?);
         }
         let open = engine.dead_letters.about(&engine.outcome_topic(target));
         if open.is_none_or(|letter| letter.data.reason != *reason) {
-            engine.publish_dead_letter(&self.cause, content).await?;
+            outcomes.publish_dead_letter(content).await?;
         }
         Ok(())
     }
@@ -68,11 +85,11 @@ impl Backend for ClusterBackend<'_> {
 
 impl ClusterBackend<'_> {
     async fn announce_and_write(&self, step: &Step, shared: Option<&SharedFields>) -> Result<StepResult, WriteError> {
-        let Self { engine, cause, .. } = self;
+        let Self { engine, outcomes, .. } = self;
         let content = &step.into();
         engine.refuse_redacted_values(self.event, step).await?;
         if self.is_dry_run() {
-            engine.publish_once(Outcome::Planned, cause, content).await?;
+            outcomes.publish_once(Outcome::Planned, content).await?;
             return Ok(StepResult::Applied);
         }
         // Events with different work keys can lead to the same object.
@@ -82,12 +99,12 @@ impl ClusterBackend<'_> {
         }
         let digest = token::digest(json!([step.target, step.action]).to_string());
         if let Some((until, reason)) = self.held_until(step, &digest).await? {
-            engine.publish_once(Outcome::Refused, cause, &OutcomeContent { reason, ..step.into() }).await?;
+            outcomes.publish_once(Outcome::Refused, &OutcomeContent { reason, ..step.into() }).await?;
             return Ok(StepResult::HeldUntil(until));
         }
 
         let version = step.seen().map_or("", |seen| seen.resource_version());
-        engine.publish(&engine.outcome(Outcome::Started, cause, content, version, Fence::Id), content).await?;
+        outcomes.publish(&outcomes.prepare(Outcome::Started, content, version, Fence::Id), content).await?;
         if let Some(lease) = self.lease
             && !lease.is_unbroken().await
         {
@@ -107,8 +124,8 @@ impl ClusterBackend<'_> {
         }
         engine.breaker.note(digest);
         // The next delivery would find nothing to do, so this is the only chance to publish it.
-        let applied = engine.outcome(Outcome::Applied, cause, content, version, Fence::Id);
-        retry(|| engine.publish(&applied, content)).await;
+        let applied = outcomes.prepare(Outcome::Applied, content, version, Fence::Id);
+        retry(|| outcomes.publish(&applied, content)).await;
         let still_fails = self.plan.refusals.iter().any(|refusal| refusal.is_failure && refusal.target == step.target);
         let letter = engine.dead_letters.about(&applied.subject.topic).filter(|_| !still_fails);
         if let Some(letter) = letter {
@@ -124,16 +141,13 @@ impl ClusterBackend<'_> {
             let limit = engine.function.table.runtime.fight_limit;
             let same_object = event.object().is_some_and(|object| object.reference() == step.target.object);
             let rival = event.manager.as_ref().filter(|name| same_object && !name.starts_with("wakeline-"));
-            let rival = rival
-                .map_or_else(|| "Another controller".to_owned(), |name| format!("Another controller, perhaps {name},"));
-            let reason = format!(
-                "{rival} keeps undoing this write ({limit}), so it is paused for {}. Change one of the two.",
-                limit.per
-            );
+            let rival = rival.map(|name| format!(", perhaps {name},")).unwrap_or_default();
+            let remedy = format!("so it is paused for {}. Change one of the two", limit.per);
+            let reason = format!("Another controller{rival} keeps undoing this write ({limit}), {remedy}.");
             return Ok(Some((Timestamp::now() + pause, reason)));
         }
         let Some(budget) = &step.budget else { return Ok(None) };
-        let free_at = engine.budgets.spend(engine.log(), &engine.consumer_name(), budget, digest).await?;
+        let free_at = engine.spend(budget, digest).await?;
         let rate = Rate { count: budget.count, per: Period(budget.per.unsigned_abs()) };
         Ok(free_at
             .map(|time| (time, format!("`{}` ({rate}) is used up, so this waits: {}", budget.setting, step.reason))))

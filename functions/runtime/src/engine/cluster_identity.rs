@@ -6,7 +6,7 @@ use wakeline_kubernetes::IdentityError;
 use wakeline_schemas::Event;
 
 use super::Engine;
-use crate::{ClusterReader, LiveReader, Result};
+use crate::{ClusterReader, Error, Result};
 
 #[derive(Default)]
 pub struct ClusterIdentity {
@@ -15,20 +15,17 @@ pub struct ClusterIdentity {
     former: HashSet<String>,
 }
 
-impl ClusterIdentity {
-    async fn verify(&mut self, reader: &LiveReader) -> Result<(), IdentityError> {
-        self.uid = reader.home.cluster.verified_uid(&reader.log, reader.cluster()).await?;
-        Ok(())
-    }
-}
-
 impl Engine {
+    async fn verified_uid(&self) -> Result<Option<String>, IdentityError> {
+        self.reader.home.cluster.verified_uid(self.log(), self.reader.cluster()).await
+    }
+
     /// Fails if the kubeconfig leads to another cluster than the log's. An outage is left to each event's own check.
     pub(crate) async fn check_cluster(&self) -> Result<(), IdentityError> {
         let mut identity = self.identity.lock().await;
         // In turn, since a second connection costs more than the wait.
         self.reader.catalog(None).await.ok();
-        match identity.verify(&self.reader).await {
+        match self.verified_uid().await.map(|uid| identity.uid = uid) {
             Err(other @ IdentityError::OtherCluster { .. }) => Err(other),
             _ => Ok(()),
         }
@@ -40,7 +37,7 @@ impl Engine {
         let Some(claimed) = &event.clusteruid else { return Ok(true) };
         let mut identity = self.identity.lock().await;
         if identity.uid.as_ref() != Some(claimed) && !identity.former.contains(claimed) {
-            Box::pin(identity.verify(&self.reader)).await?;
+            identity.uid = Box::pin(self.verified_uid()).await.map_err(|error| Error::Outage(error.to_string()))?;
             if identity.uid.as_ref().is_some_and(|uid| uid != claimed) {
                 identity.former.insert(claimed.clone());
             }

@@ -1,4 +1,4 @@
-//! One holder at a time for each key, in the order of asking. A key costs memory only while it is wanted.
+//! One holder at a time for each key, in the order of asking. Memory follows the keys that are wanted at once.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -6,29 +6,15 @@ use parking_lot::Mutex;
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
 
 #[derive(Default)]
-pub struct KeyLocks {
-    wanted: Mutex<HashMap<String, Arc<Turn<()>>>>,
-}
-
-pub struct KeyGuard<'a> {
-    locks: &'a KeyLocks,
-    key: String,
-    turn: Option<OwnedMutexGuard<()>>,
-}
+pub struct KeyLocks(Mutex<HashMap<String, Arc<Turn<()>>>>);
 
 impl KeyLocks {
-    pub async fn lock(&self, key: &str) -> KeyGuard<'_> {
-        let turn = self.wanted.lock().entry(key.to_owned()).or_default().clone();
-        KeyGuard { locks: self, key: key.to_owned(), turn: Some(turn.lock_owned().await) }
-    }
-}
-
-impl Drop for KeyGuard<'_> {
-    fn drop(&mut self) {
-        let mut wanted = self.locks.wanted.lock();
-        self.turn = None;
-        if wanted.get(&self.key).is_some_and(|turn| Arc::strong_count(turn) == 1) {
-            wanted.remove(&self.key);
+    pub fn lock(&self, key: &str) -> impl Future<Output = OwnedMutexGuard<()>> {
+        let mut turns = self.0.lock();
+        // Before the map would grow, it drops the keys that nobody holds or awaits.
+        if turns.len() == turns.capacity() {
+            turns.retain(|_, turn| Arc::strong_count(turn) > 1);
         }
+        turns.entry(key.to_owned()).or_default().clone().lock_owned()
     }
 }

@@ -1,5 +1,6 @@
 //! Handles one event from decision to outcome, and knows nothing of how it was delivered.
 
+pub mod budget;
 mod circuit_breaker;
 mod cluster_backend;
 mod cluster_identity;
@@ -23,9 +24,9 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use wakeline_bus::{
-    Lease, LeaseGuard,
+    Lease,
     consumers::{DeadLetterIndex, Verdict},
-    log::{Log, LogError, Message},
+    log::{Log, Message},
 };
 use wakeline_schemas::{Change, Data, Event, Plan, Target, Topic, token};
 use wakeline_service::{
@@ -36,16 +37,14 @@ use wakeline_service::{
 
 use self::{
     circuit_breaker::CircuitBreaker, cluster_identity::ClusterIdentity, initial_sync::InitialSync, key_locks::KeyLocks,
-    outcomes::OutcomeCause,
+    outcomes::Outcomes,
 };
-use crate::{ClusterReader, Error, LiveReader, Loaded, OutcomeContent, Progress, Result, View, budget::Budgets};
+use crate::{ClusterReader, Error, LiveReader, Loaded, OutcomeContent, Progress, Result, View};
 
 static HANDLED: Counter<2> = Counter::new("function_events", "Events handled", ["function", "verdict"]);
 static AGE: Gauge<1> =
     Gauge::new("function_event_age_seconds", "How old the last event was when it was done", ["function"]);
 
-/// Decisions on one delivery. An object that keeps changing under it gives way to the others for a moment.
-const MOST_ROUNDS: usize = 8;
 const SOON: Duration = Duration::from_secs(1);
 const AFTER_FAILURE: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(300));
 const AFTER_OUTAGE: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
@@ -57,7 +56,6 @@ struct Tries {
     outages: u32,
 }
 
-/// Runs one function.
 pub struct Engine {
     pub(crate) function: Loaded,
     pub(crate) reader: Arc<LiveReader>,
@@ -69,7 +67,8 @@ pub struct Engine {
     identity: tokio::sync::Mutex<ClusterIdentity>,
     initial_sync: tokio::sync::Mutex<InitialSync>,
     breaker: CircuitBreaker,
-    budgets: Budgets,
+    /// Spares this replica's workers from racing each other for the same revision of a budget.
+    budget_turn: tokio::sync::Mutex<()>,
     /// For each unfinished sweep, the objects that asked for more time. Another replica would just visit all again.
     sweeps: Mutex<HashMap<u64, Vec<Topic>>>,
     tries: Mutex<LruCache<u64, Tries>>,
@@ -93,7 +92,7 @@ impl Engine {
             targets: KeyLocks::default(),
             identity: Default::default(),
             initial_sync: Default::default(),
-            budgets: Budgets::default(),
+            budget_turn: Default::default(),
             sweeps: Mutex::default(),
             tries: Mutex::new(LruCache::new(100_000)),
             dead_letters: DeadLetterIndex::default(),
@@ -195,28 +194,6 @@ impl Engine {
         result
     }
 
-    /// Applies `first`, or else a fresh decision, and decides again for as long as the plan turns out to be outdated.
-    async fn converge(
-        &self,
-        event: &Event,
-        sequence: u64,
-        mut first: Option<Result<Plan>>,
-        lease: Option<&LeaseGuard>,
-        span: &Span,
-    ) -> Result<Progress> {
-        for _ in 0..MOST_ROUNDS {
-            let plan = match first.take() {
-                Some(plan) => plan,
-                None => self.decide(event, View::new(self.reader.clone(), sequence)).await,
-            };
-            let progress = self.apply(event, plan?, lease, span).await?;
-            if progress != Progress::DecideAgain {
-                return Ok(progress);
-            }
-        }
-        Ok(Progress::DecideAgain)
-    }
-
     async fn decide(&self, event: &Event, mut view: View) -> Result<Plan> {
         view.unredacted = Some(Mutex::default());
         let decided = self.function.decide(event, &view).await;
@@ -253,7 +230,7 @@ impl Engine {
             return Verdict::Later(AFTER_FAILURE.delay(count - 1));
         }
         for failure in failures {
-            if let Err(error) = self.publish_dead_letter(&OutcomeCause::from(event), failure).await {
+            if let Err(error) = Outcomes::of(self, event).publish_dead_letter(failure).await {
                 return self.retry_after_outage(event.sequence, &error.to_string());
             }
         }
@@ -263,16 +240,9 @@ impl Engine {
 
     fn note_try(&self, sequence: u64, count: impl FnOnce(&mut Tries)) -> Tries {
         let mut all = self.tries.lock();
-        let mut tries = all.get(&sequence).copied().unwrap_or_default();
-        count(&mut tries);
-        all.insert(sequence, tries);
-        tries
-    }
-
-    /// Whether the function's consumer has these settings on record.
-    pub(crate) async fn is_in_force(&self) -> Result<bool, LogError> {
-        let consumer = self.log().function_consumer(&self.consumer_name()).await?;
-        Ok(consumer.is_some_and(|consumer| self.function.is_in_force(&consumer.registration)))
+        let tries = all.entry(sequence).or_insert_with(Tries::default);
+        count(tries);
+        *tries
     }
 
     pub(crate) fn log(&self) -> &Log {

@@ -17,7 +17,8 @@ impl Engine {
             return Ok(Verdict::Done);
         }
         // Not by the hash in the event: one that earlier settings asked for can land last.
-        if !self.is_in_force().await? {
+        let consumer = self.log().function_consumer(&self.consumer_name()).await?;
+        if !consumer.is_some_and(|consumer| self.function.is_in_force(&consumer.registration)) {
             return Ok(Verdict::Later(SOON));
         }
         let unfinished = self.sweeps.lock().remove(&event.sequence);
@@ -62,10 +63,7 @@ impl Engine {
             Ok(_) => Verdict::Done,
             Err(_) => Verdict::Later(SOON),
         };
-        match verdict {
-            Verdict::Later(wait) => Some((topic, wait)),
-            Verdict::Done | Verdict::Failed => None,
-        }
+        if let Verdict::Later(wait) = verdict { Some((topic, wait)) } else { None }
     }
 
     pub(super) async fn retry(&self, retry: &Retry) -> Result<Verdict> {

@@ -95,7 +95,7 @@ impl Api {
             return if catalog.is_stale(&read.kind.group) { Err(stale(&read.kind)) } else { Ok(Vec::new()) };
         };
         let found = match &read.name {
-            Some(name) => self.get(resource, read.namespace.as_deref(), name, read.detail).await.map(Vec::from_iter),
+            Some(_) => self.get(resource, read).await.map(Vec::from_iter),
             None => self.list(resource, read).await,
         };
         match self.refresh_catalog_on_404(found).await {
@@ -139,19 +139,14 @@ impl Api {
         }
     }
 
-    async fn get(
-        &self,
-        resource: &Resource,
-        namespace: Option<&str>,
-        name: &str,
-        detail: Detail,
-    ) -> Result<Option<Object>, ApiError> {
+    async fn get(&self, resource: &Resource, read: &LiveRead) -> Result<Option<Object>, ApiError> {
+        let name = read.name.as_deref().unwrap_or_default();
         // Such a name would turn the path into that of a list or another object.
         if matches!(name, "" | "." | "..") || name.contains(['/', '%']) {
             return Ok(None);
         }
-        match self.cluster.get(&resource.object_path(namespace, name)).await {
-            Ok(object) => Ok(Some(normalised(object, resource, detail))),
+        match self.cluster.get(&resource.object_path(read.namespace.as_deref(), name)).await {
+            Ok(object) => Ok(Some(normalised(object, resource, read.detail))),
             // A 404 that does not name the object is about the resource, or comes from a proxy: not proof of absence.
             Err(ApiError::Status { code: 404, details, .. }) if details.name == name => Ok(None),
             Err(error) => Err(error),
@@ -183,7 +178,7 @@ impl Api {
             Ok(object) => Ok((Written::Applied, Some(normalised(object, resource, Detail::default())))),
             Err(ApiError::Status { code: 409, .. }) if step.may_exist => Ok((Written::Applied, None)),
             Err(error @ ApiError::Status { code, .. }) if code == 409 || (code == 404 && step.seen.is_some()) => {
-                let current = self.get(resource, shape.namespace(), shape.name(), Detail::default()).await;
+                let current = self.get(resource, &LiveRead::one(&shape.reference())).await;
                 let current = self.refresh_catalog_on_404(current).await?;
                 // Deciding again on an object that has not changed would only repeat this for ever.
                 if current.as_ref().map(Object::resource_version) == step.seen().map(Object::resource_version) {

@@ -60,10 +60,6 @@ impl ClusterReader for ApiOnlyReader {
         CLUSTER
     }
 
-    fn now(&self) -> Timestamp {
-        Timestamp::now()
-    }
-
     async fn latest(&self, topic: &Topic) -> Result<Option<Event>> {
         Ok(self.latest_of_each(&topic.filter()).await?.pop())
     }
@@ -83,9 +79,8 @@ impl ClusterReader for ApiOnlyReader {
                 let objects = self.api.read(&LiveRead::all(kind, namespace.as_deref())).await?;
                 lists.insert(key.clone(), objects.into_iter().map(listed).collect());
             }
-            found.extend(
-                lists[&key].iter().filter(|event| Subject::covers(filter, &event.subject.to_string())).cloned(),
-            );
+            let matching = lists[&key].iter().filter(|event| Subject::covers(filter, &event.subject.to_string()));
+            found.extend(matching.cloned());
         }
         Ok(found)
     }

@@ -136,8 +136,8 @@ fn released(now: &[Value], before: &[Value], fields: &[FieldPath]) -> Vec<Value>
 /// The applier must own the field again, or it would stay when a later version leaves it out. Of two appliers neither
 /// gets it, since each would then be in the other's way.
 fn give_back(entries: &mut Vec<Value>, before: &[Value], field: &[String]) {
-    let mut appliers = before.iter().filter(|entry| entry["operation"] == "Apply");
-    let mut appliers = std::iter::from_fn(|| appliers.find_map(|entry| Some((entry, subset(entry, field)?))));
+    let appliers = before.iter().filter(|entry| entry["operation"] == "Apply");
+    let mut appliers = appliers.filter_map(|entry| Some((entry, subset(entry, field)?)));
     let (Some((applier, had)), None) = (appliers.next(), appliers.next()) else { return };
     if entries.iter().any(|entry| subset(entry, field).is_some()) {
         return;

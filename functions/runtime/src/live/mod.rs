@@ -13,7 +13,6 @@ pub(crate) use api::{Api, Written};
 pub use api_only_reader::ApiOnlyReader;
 use async_trait::async_trait;
 pub(crate) use field_ownership::FieldOwnership;
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use wakeline_bus::log::Log;
 use wakeline_kubernetes::Catalog;
@@ -72,10 +71,6 @@ impl LiveReader {
 impl ClusterReader for LiveReader {
     fn cluster(&self) -> &str {
         &self.name
-    }
-
-    fn now(&self) -> Timestamp {
-        Timestamp::now()
     }
 
     async fn latest(&self, topic: &Topic) -> Result<Option<Event>> {

@@ -12,9 +12,7 @@ const KEPT_FOR: Duration = Duration::from_secs(10);
 
 /// Forgetting costs only a write that meets its precondition, and another decision.
 #[derive(Default)]
-pub struct RecentWrites {
-    states: Mutex<LinkedHashMap<String, (Instant, Known)>>,
-}
+pub struct RecentWrites(Mutex<LinkedHashMap<String, (Instant, Known)>>);
 
 enum Known {
     Present(Object),
@@ -24,7 +22,7 @@ enum Known {
 
 impl RecentWrites {
     fn states(&self) -> MutexGuard<'_, LinkedHashMap<String, (Instant, Known)>> {
-        let mut states = self.states.lock();
+        let mut states = self.0.lock();
         while states.front().is_some_and(|(_, (at, _))| at.elapsed() > KEPT_FOR) || states.len() > MOST {
             states.pop_front();
         }

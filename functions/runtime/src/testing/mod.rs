@@ -37,9 +37,8 @@ impl Sandbox {
     /// `F` with these settings, or what is wrong with them.
     pub fn load<F: Function>(settings: Value) -> Result<Loaded, String> {
         let table = serde_json::from_value(settings).map_err(|error| error.to_string())?;
-        FunctionTable::new(F::NAME, table)
-            .and_then(|table| Definition::of::<F>().load(table))
-            .map_err(|error| error.to_string())
+        let loaded = FunctionTable::new(F::NAME, table).and_then(|table| Definition::of::<F>().load(table));
+        loaded.map_err(|error| error.to_string())
     }
 
     /// Changes the settings, which makes each object due again as in a sweep.
@@ -47,12 +46,10 @@ impl Sandbox {
         self.function = Self::load::<F>(settings).expect("valid settings");
         let mut state = self.cluster.lock();
         let filters = self.function.sweep_filters(CLUSTER, &state.catalog());
-        let existing = filters.iter().flat_map(|filter| state.latest_of_each(filter));
-        let due: Vec<_> = existing
-            .filter(|event| event.change().is_none_or(Change::is_present))
-            .map(|event| (state.now, event))
-            .collect();
-        state.pending.extend(due);
+        let last: Vec<Event> = filters.iter().flat_map(|filter| state.latest_of_each(filter)).collect();
+        let now = state.now;
+        let existing = last.into_iter().filter(|event| event.change().is_none_or(Change::is_present));
+        state.pending.extend(existing.map(|event| (now, event)));
     }
 
     /// Creates or replaces an object, and gives its event.
@@ -210,15 +207,13 @@ impl Sandbox {
     }
 
     fn remove(&self, object: &ObjectRef, inferred: bool) -> Event {
-        let object = {
-            let mut state = self.cluster.lock();
-            let mut object = state.objects.remove(object).expect("the object exists").into_value();
-            state.version += 1;
-            if !inferred {
-                object["metadata"]["resourceVersion"] = state.version.to_string().into();
-            }
-            object
-        };
+        let mut state = self.cluster.lock();
+        let mut object = state.objects.remove(object).expect("the object exists").into_value();
+        state.version += 1;
+        if !inferred {
+            object["metadata"]["resourceVersion"] = state.version.to_string().into();
+        }
+        drop(state);
         self.record(Change::Deleted, object.into(), inferred)
     }
 
@@ -260,12 +255,10 @@ impl Backend for &Sandbox {
 
     async fn write(&mut self, step: &Step, _: Option<&SharedFields>) -> Result<StepResult, Infallible> {
         let current = self.cluster.lock().objects.get(&step.target.object).cloned();
+        let effect_error = self.cluster.lock().effect_error.clone();
         match &step.action {
-            Action::External { .. } => {
-                if let Some(error) = self.cluster.lock().effect_error.clone() {
-                    return Ok(StepResult::Error(error));
-                }
-            }
+            Action::External { .. } if let Some(error) = effect_error => return Ok(StepResult::Error(error)),
+            Action::External { .. } => {}
             _ if current.as_ref() != step.seen() => {
                 return Ok(if step.may_exist { StepResult::Applied } else { StepResult::Conflict });
             }

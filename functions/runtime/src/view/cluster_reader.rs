@@ -16,8 +16,6 @@ use crate::Result;
 pub trait ClusterReader: Send + Sync {
     /// The cluster's name.
     fn cluster(&self) -> &str;
-    /// The time.
-    fn now(&self) -> Timestamp;
     /// The last event of a topic.
     async fn latest(&self, topic: &Topic) -> Result<Option<Event>>;
     /// The last event of each topic that matches `filter`.
@@ -30,6 +28,11 @@ pub trait ClusterReader: Send + Sync {
     async fn catalog(&self, with: Option<&GroupKind>) -> Result<Arc<Catalog>>;
     /// The objects as they are. None only if the server says that there are none.
     async fn live(&self, read: &LiveRead) -> Result<Vec<Object>>;
+
+    /// The time. A test and a replay have a clock of their own.
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
 
     /// Fails where the present state of `system` has no bearing, as in a replay.
     fn reach(&self, _system: &str) -> Result<()> {

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use tokio::sync::Mutex;
-use wakeline_bus::log::{Log, LogError};
+use wakeline_bus::log::LogError;
 use wakeline_schemas::{WriteLimit, token};
 use wakeline_settings::Rate;
+
+use super::Engine;
 
 /// A limit on writes of one sort, shared by all replicas. Writes past it wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,24 +25,12 @@ impl From<Budget> for WriteLimit {
     }
 }
 
-#[derive(Default)]
-pub struct Budgets {
-    /// Spares this replica's workers from racing each other for the same revision.
-    turn: Mutex<()>,
-}
-
-impl Budgets {
+impl Engine {
     /// Takes a place for `write`, or says when one comes free. Asking again for the same write costs no more.
-    pub async fn spend(
-        &self,
-        log: &Log,
-        consumer: &str,
-        budget: &WriteLimit,
-        write: &str,
-    ) -> Result<Option<Timestamp>, LogError> {
-        let _turn = self.turn.lock().await;
-        let bucket = log.state_bucket();
-        let key = format!("budget.{consumer}.{}", token::escape(&budget.setting));
+    pub(super) async fn spend(&self, budget: &WriteLimit, write: &str) -> Result<Option<Timestamp>, LogError> {
+        let _turn = self.budget_turn.lock().await;
+        let bucket = self.log().state_bucket();
+        let key = format!("budget.{}.{}", self.consumer_name(), token::escape(&budget.setting));
         loop {
             let stored = bucket.get::<BTreeMap<String, Timestamp>>(&key).await?;
             let now = Timestamp::now();
