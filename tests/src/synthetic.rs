@@ -94,6 +94,30 @@ pub async fn fill_with_deletions(jetstream: &Context, count: u64) {
     .await;
 }
 
+/// Stores these runs of a CI system: the creation and deletion of a Pod of about 2 KB, and the deletion of its Job.
+pub async fn fill_with_ci_runs(jetstream: &Context, namespace: &str, runs: Range<u64>) {
+    let variables: Value =
+        (0..40).map(|key| json!({"name": format!("KEY_{key}"), "value": "0123456789abcdef"})).collect();
+    let spec = json!({"containers": [{"name": "run", "image": "ci", "env": variables}]});
+    store(jetstream, runs.start * 3..runs.end * 3, |number| {
+        let name = format!("run-{}", number / 3);
+        let metadata = json!({"name": name, "namespace": namespace, "uid": name, "resourceVersion": "1"});
+        let pod = || json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+        let job = || json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": {"spec": spec}}});
+        match number % 3 {
+            0 => change(pod().into(), "created", number),
+            1 => change(pod().into(), "deleted", number),
+            _ => change(job().into(), "deleted", number),
+        }
+    })
+    .await;
+}
+
+/// Stores so many updates that each leave `object` as it is.
+pub async fn fill_with_updates(jetstream: &Context, object: &Object, count: u64) {
+    store(jetstream, 0..count, |number| change(object.clone(), "updated", number)).await;
+}
+
 fn change(object: Object, action: &str, number: u64) -> (Subject, Value) {
     let subject = Topic::object("lab", &object.reference()).subject(action);
     let envelope = Envelope::new(&subject, number.to_string(), Timestamp::now(), json!({"object": object}));

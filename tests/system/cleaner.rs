@@ -86,6 +86,25 @@ async fn orphaning_is_honoured_and_a_jobs_pods_go_by_the_setting() {
 }
 
 #[tokio::test]
+async fn a_service_that_an_earlier_deletion_orphaned_stays_until_that_name_is_deleted_plainly() {
+    let _turn = TURN.lock().await;
+    let rig = Rig::new(1).await;
+    let _running = start(&rig, "grace = '0s'").await;
+    let shared = [apps::service(&rig, "shared", json!({"tier": "front"})).await];
+    let first = apps::deployment(&rig, "first", 0).await;
+    let second = apps::deployment(&rig, "second", 0).await;
+    rig.api.delete_with(&first, json!({"propagationPolicy": "Orphan"})).await;
+    outcomes(&rig, 1, "refused").await;
+    rig.api.delete(&second).await;
+    assert!(outcomes(&rig, 2, "refused").await[1].reason().contains("/first used it too, and asked"));
+    assert_exist(&rig, &shared).await;
+
+    rig.api.delete(&apps::deployment(&rig, "first", 0).await).await;
+    rig.api.delete(&apps::deployment(&rig, "third", 0).await).await;
+    gone(&rig, &shared).await;
+}
+
+#[tokio::test]
 async fn the_grace_survives_a_crash_and_an_owner_that_comes_back_cancels() {
     let _turn = TURN.lock().await;
     let rig = Rig::new(1).await;

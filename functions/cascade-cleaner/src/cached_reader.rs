@@ -9,12 +9,13 @@ pub struct Reader<'a> {
     has_refreshed_discovery: bool,
     /// Keyed by the read's `Debug` form, which includes every field.
     answers: BTreeMap<String, Result<Arc<[Object]>>>,
-    logged: BTreeMap<(GroupKind, Option<String>), Arc<[Event]>>,
+    /// By kind and namespace: the last events of the workloads whose deletion can delay or keep a dependent.
+    pub departed: BTreeMap<(GroupKind, Option<String>), Arc<[Event]>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(view: &'a View) -> Self {
-        Self { view, has_refreshed_discovery: false, answers: BTreeMap::new(), logged: BTreeMap::new() }
+        Self { view, has_refreshed_discovery: false, answers: BTreeMap::new(), departed: BTreeMap::new() }
     }
 
     /// `None` only if a current discovery says that the cluster does not serve the kind.
@@ -46,15 +47,6 @@ impl<'a> Reader<'a> {
 
     pub async fn list(&mut self, kind: &GroupKind, namespace: Option<&str>) -> Result<Arc<[Object]>> {
         self.read(LiveRead::all(kind.clone(), namespace).without(&["/status"])).await
-    }
-
-    /// From the log: the last event about each name of a kind.
-    pub async fn last_events(&mut self, kind: &GroupKind, namespace: Option<&str>) -> Result<Arc<[Event]>> {
-        let key = (kind.clone(), namespace.map(str::to_owned));
-        if !self.logged.contains_key(&key) {
-            self.logged.insert(key.clone(), self.view.last_events(kind, namespace).await?.into());
-        }
-        Ok(self.logged[&key].clone())
     }
 
     pub async fn get(&mut self, object: &ObjectRef) -> Result<Option<Object>> {

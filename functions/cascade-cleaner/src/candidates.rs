@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use futures::TryStreamExt;
 use wakeline_sdk::{fields::values_at, prelude::*, schemas::Topic, workloads};
 
 use crate::{
@@ -167,24 +168,34 @@ impl CascadeCleaner {
         }
         let names = found.add_routes(&mut routes, None);
         if !names.iter().all(|name| found.services.contains(name)) {
-            found.add_leftovers(names, &self.recent_deletions(owner, reader).await?, &services, routes);
+            let earlier = self.recent_deletions(owner, &services, reader.view).await?;
+            found.add_leftovers(names, &earlier, &services, routes);
         }
         Ok(())
     }
 
-    /// Those of workloads in the owner's namespace whose dependents are inferred.
-    async fn recent_deletions(&self, owner: &Object, reader: &mut Reader<'_>) -> Result<Vec<Event>> {
-        let now = reader.view.now();
-        let counts = |event: &&Event| {
-            event.change() == Some(Change::Deleted)
-                && now.duration_since(event.time) < MAX_DELETION_AGE
-                && event.object().is_some_and(|other| self.infers_for(other) && other.controller().is_none())
+    /// Those of workloads behind one of `services` whose dependents are inferred, and that have not come back.
+    async fn recent_deletions(&self, owner: &Object, services: &[Object], view: &View) -> Result<Vec<Event>> {
+        let now = view.now();
+        let selectors: Vec<Selector> = services.iter().filter_map(selector).collect();
+        let counts = |other: &Object| {
+            let is_selected =
+                |pod: &Value| selectors.iter().any(|selector| selector.matches(&pod["metadata"]["labels"]));
+            self.infers_for(other) && other.controller().is_none() && workloads::pod_of(other).is_some_and(is_selected)
         };
-        let mut deletions = Vec::new();
+        let mut recent = Vec::new();
         for kind in workloads::kinds().collect::<Vec<_>>() {
-            deletions.extend(reader.last_events(&kind, owner.namespace()).await?.iter().filter(counts).cloned());
+            let mut deletions = view.deletions(&kind, owner.namespace(), now - MAX_DELETION_AGE).await?;
+            while let Some(deletion) = deletions.try_next().await? {
+                if now.duration_since(deletion.time) < MAX_DELETION_AGE
+                    && deletion.object().is_some_and(counts)
+                    && view.latest(deletion.topic()).await?.is_some_and(|last| last.sequence == deletion.sequence)
+                {
+                    recent.push(deletion);
+                }
+            }
         }
-        Ok(deletions)
+        Ok(recent)
     }
 }
 

@@ -111,7 +111,7 @@ impl Function for CascadeCleaner {
         if last.as_ref().is_some_and(|last| last.change() == Some(Change::Deleted)) {
             return Ok(plan);
         }
-        let policy = owner_deletion::policy(event, view).await?;
+        let policy = owner_deletion::policy(event, owner, view).await?;
         let reason_to_keep = if view.now().duration_since(event.time) > MAX_DELETION_AGE {
             Some("It was deleted over an hour ago")
         } else if last.is_some() || reader.get(&owner.reference()).await?.is_some() {

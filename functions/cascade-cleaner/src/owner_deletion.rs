@@ -1,5 +1,6 @@
 //! What the log says about an owner's deletion: its propagation policy, and which changes came after it.
 
+use futures::TryStreamExt;
 use wakeline_sdk::{prelude::*, schemas::Data};
 
 use crate::verdict::Verdict;
@@ -31,57 +32,75 @@ fn has_finalizer(object: &Object, name: &str) -> bool {
     object.items("/metadata/finalizers").iter().any(|finalizer| finalizer == name)
 }
 
-/// The policy shows as a finalizer. Where another finalizer outlives that one, only an earlier event has it.
-pub async fn policy(deletion: &Event, view: &View) -> Result<Policy> {
-    let Some(owner) = deletion.object() else { return Ok(Policy::Unknown) };
+/// The policy shows as a finalizer. `None` where another finalizer outlives that one, so only an earlier event has it.
+pub fn evident_policy(deletion: &Event, owner: &Object) -> Option<Policy> {
     if has_finalizer(owner, "orphan") {
-        return Ok(Policy::Orphan);
-    }
-    if deletion.is_inferred() {
-        return Ok(Policy::Unknown);
-    }
-    if !owner.is_deleting() || has_finalizer(owner, "foregroundDeletion") {
-        return Ok(Policy::Cascade);
-    }
-    let history = view.history(&owner.reference()).await?;
-    let events = history
-        .iter()
-        .filter_map(|event| Some((event, event.present_object().filter(|state| state.uid() == owner.uid())?)));
-    let terminating: Vec<(&Event, &Object)> = events.filter(|(_, state)| state.is_deleting()).collect();
-    let start_is_logged = terminating.first().is_some_and(|(event, _)| event.change() == Some(Change::Updated));
-    Ok(if terminating.iter().any(|(_, state)| has_finalizer(state, "orphan")) {
-        Policy::Orphan
-    } else if start_is_logged && terminating.iter().all(|(event, _)| !event.is_inferred()) {
-        Policy::Cascade
+        Some(Policy::Orphan)
+    } else if deletion.is_inferred() {
+        Some(Policy::Unknown)
     } else {
-        Policy::Unknown
-    })
+        (!owner.is_deleting() || has_finalizer(owner, "foregroundDeletion")).then_some(Policy::Cascade)
+    }
+}
+
+pub async fn policy(deletion: &Event, owner: &Object, view: &View) -> Result<Policy> {
+    if let Some(policy) = evident_policy(deletion, owner) {
+        return Ok(policy);
+    }
+    // Whether the bridge watched each change since the deletion began.
+    let mut is_all_watched = None;
+    let mut history = view.stream_history(&view.topic(&owner.reference())).await?;
+    while let Some(event) = history.try_next().await? {
+        let state = event.present_object().filter(|state| state.uid() == owner.uid() && state.is_deleting());
+        let Some(state) = state else { continue };
+        if has_finalizer(state, "orphan") {
+            return Ok(Policy::Orphan);
+        }
+        *is_all_watched.get_or_insert(event.change() == Some(Change::Updated)) &= !event.is_inferred();
+    }
+    Ok(if is_all_watched == Some(true) { Policy::Cascade } else { Policy::Unknown })
+}
+
+/// Whether someone has edited a dependent, by one event or several.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Edited {
+    No,
+    /// The change is to a part of the object that the log lacks.
+    UnlessOnlyStatus,
+    Yes,
 }
 
 impl Deletion<'_> {
     /// Keeps a dependent that was created or edited after the deletion. Waits while the log lags behind `live`.
     pub async fn keeps_if_newer(&self, live: &Object, view: &View) -> Result<Option<Verdict>> {
-        let history = view.history(&live.reference()).await?;
-        let events: Vec<&Event> = history
-            .iter()
-            .filter(|event| event.present_object().is_some_and(|state| state.uid() == live.uid()))
-            .collect();
-        if events.is_empty() && self.is_last_change_after(live) {
+        let mut logged = None;
+        let mut is_first_seen_since = None;
+        let mut last_seen_before = None;
+        let mut edited = Edited::No;
+        let mut history = view.stream_history(&view.topic(&live.reference())).await?;
+        while let Some(event) = history.try_next().await? {
+            let Some(state) = event.present_object().filter(|state| state.uid() == live.uid()) else { continue };
+            logged = Some(state.clone());
+            let is_since = self.precedes(&event);
+            is_first_seen_since.get_or_insert(is_since);
+            if is_since {
+                edited = edited.max(edited_by(&event));
+            } else {
+                last_seen_before = Some(event.time);
+            }
+        }
+        if logged.is_none() && self.is_last_change_after(live) {
             return Ok(None);
         }
-        if events.last().and_then(|event| event.object()).is_none_or(|logged| live.is_newer_than(logged)) {
+        if logged.is_none_or(|logged| live.is_newer_than(&logged)) {
             let why = "the log lacks its latest state, so it may have been edited since";
             return Ok(Some(self.wait_for_log(why.into(), view)));
         }
-        let (before, since): (Vec<&Event>, Vec<&Event>) = events.iter().partition(|event| !self.precedes(event));
-        let why = match before.last() {
-            Some(last) if !self.precedes(events[0]) => {
-                if !since.iter().any(|event| is_edit(event, live, last.time)) {
-                    return Ok(None);
-                }
-                "it was edited since"
-            }
-            _ => "it was created or first seen since",
+        let why = match (last_seen_before.filter(|_| is_first_seen_since == Some(false)), edited) {
+            (None, _) => "it was created or first seen since",
+            (Some(_), Edited::No) => return Ok(None),
+            (Some(seen), Edited::UnlessOnlyStatus) if has_changed_only_status(live, seen) => return Ok(None),
+            (Some(_), _) => "it was edited since",
         };
         Ok(Some(Verdict::Keep(why.to_owned())))
     }
@@ -119,19 +138,19 @@ impl Deletion<'_> {
 }
 
 /// Controllers remove finalizers and owner references once an owner is deleted. That is not an edit.
-/// `seen` is when the log last had `live` before the deletion.
-fn is_edit(event: &Event, live: &Object, seen: Timestamp) -> bool {
-    let Data::Change(data) = &event.data else { return false };
+fn edited_by(event: &Event) -> Edited {
+    let Data::Change(data) = &event.data else { return Edited::No };
     let paths = data.patch.iter().flatten().map(|operation| operation.path());
     let paths: Vec<&str> = paths.filter(|path| *path != "/metadata/resourceVersion").collect();
     let is_by_controller = |path: &str| {
         ["/metadata/finalizers", "/metadata/ownerReferences", "/status"].iter().any(|field| path.starts_with(field))
     };
     match event.change() {
-        Some(Change::Updated) if !paths.is_empty() => !paths.into_iter().all(is_by_controller),
         // A patch with nothing in it stands for a change to a value that is redacted or not published.
-        Some(Change::Updated) => !is_metadata_only(event) || !has_changed_only_status(live, seen),
-        change => change == Some(Change::Entered),
+        Some(Change::Updated) if paths.is_empty() && is_metadata_only(event) => Edited::UnlessOnlyStatus,
+        Some(Change::Updated) if !paths.is_empty() && paths.iter().copied().all(is_by_controller) => Edited::No,
+        Some(Change::Updated | Change::Entered) => Edited::Yes,
+        _ => Edited::No,
     }
 }
 
@@ -140,7 +159,7 @@ pub fn is_metadata_only(event: &Event) -> bool {
     matches!(&event.data, Data::Change(data) if data.omitted.iter().any(|pointer| !pointer.trim_start_matches('/').contains('/')))
 }
 
-/// For an object whose metadata has not changed since `seen`.
+/// For an object whose metadata has not changed since `seen`, when the log last had it before the deletion.
 fn has_changed_only_status(live: &Object, seen: Timestamp) -> bool {
     // The server counts each other change in `generation`, where the kind has one.
     if live["metadata"]["generation"].is_u64() && live["status"].is_object() {

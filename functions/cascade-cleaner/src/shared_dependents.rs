@@ -1,11 +1,14 @@
 //! Delays or keeps a dependent that another deleted workload used too.
 
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::TryStreamExt;
 use wakeline_sdk::{prelude::*, workloads};
 
 use crate::{
     cached_reader::Reader,
     guards::is_kept,
-    owner_deletion::{Deletion, MAX_DELETION_AGE, Policy, is_metadata_only, policy},
+    owner_deletion::{Deletion, MAX_DELETION_AGE, Policy, evident_policy, is_metadata_only, policy},
     referring_objects::{could_use, uses},
     verdict::Verdict,
 };
@@ -17,7 +20,7 @@ impl Deletion<'_> {
         let mut wait_until = None;
         for kind in workloads::kinds().filter(|kind| could_use(kind, object)).collect::<Vec<_>>() {
             let living = reader.list(&kind, object.namespace()).await?;
-            for event in reader.last_events(&kind, object.namespace()).await?.iter() {
+            for event in self.departed(&kind, object.namespace(), &living, reader).await?.iter() {
                 let Some(other) = event.object().filter(|_| self.is_by_another_user(event, object)) else { continue };
                 let verb = if is_metadata_only(event) { "may have used" } else { "used" };
                 let used = format!("{} {verb} it too", other.reference());
@@ -45,6 +48,43 @@ impl Deletion<'_> {
         Ok(wait_until.map(Verdict::WaitUntil))
     }
 
+    /// The last event of each workload that is gone and can still affect a dependent. Most deletions cannot, and a
+    /// namespace may have thousands in an hour, so only the others are kept in memory.
+    async fn departed(
+        &self,
+        kind: &GroupKind,
+        namespace: Option<&str>,
+        living: &[Object],
+        reader: &mut Reader<'_>,
+    ) -> Result<Arc<[Event]>> {
+        let key = (kind.clone(), namespace.map(str::to_owned));
+        if let Some(known) = reader.departed.get(&key) {
+            return Ok(known.clone());
+        }
+        let view = reader.view;
+        let living: BTreeSet<ObjectRef> = living.iter().map(Object::reference).collect();
+        let mut topics = BTreeSet::new();
+        // Before the deletions, so that one which reaches the log in between is not missed.
+        for event in view.last_events(kind, namespace).await? {
+            if event.present_object().is_some_and(|other| !living.contains(&other.reference())) {
+                topics.insert(event.subject.topic);
+            }
+        }
+        let mut deletions = view.deletions(kind, namespace, view.now() - MAX_DELETION_AGE).await?;
+        while let Some(deletion) = deletions.try_next().await? {
+            let Some(other) = deletion.object().filter(|other| other.controller().is_none()) else { continue };
+            let may_keep = is_kept(other) || evident_policy(&deletion, other) != Some(Policy::Cascade);
+            if may_keep || deletion.time + self.grace > view.now() {
+                topics.insert(deletion.subject.topic);
+            }
+        }
+        let mut events = Vec::new();
+        for topic in topics {
+            events.extend(view.latest(&topic).await?);
+        }
+        Ok(reader.departed.entry(key).or_insert(events.into()).clone())
+    }
+
     /// A workload whose template is not in the log may be a user. That counts only until the grace ends, or short-lived
     /// Jobs would delay the decision for ever.
     fn is_by_another_user(&self, event: &Event, object: &Object) -> bool {
@@ -57,7 +97,7 @@ impl Deletion<'_> {
         if view.now().duration_since(deletion.time) >= MAX_DELETION_AGE {
             return Ok(None);
         }
-        let policy = policy(deletion, view).await?;
+        let policy = policy(deletion, other, view).await?;
         Ok(if is_kept(other) || policy == Policy::Orphan {
             Some("asked that its dependents stay")
         } else {

@@ -1,7 +1,8 @@
 //! Plans the labels that a Node gets, and its removal once its server is gone.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, future::ready};
 
+use futures::TryStreamExt;
 use wakeline_sdk::{
     openstack::Service,
     prelude::*,
@@ -89,9 +90,8 @@ pub async fn removals(settings: &OpenstackWorkers, id: &str, pool: Option<&Objec
         let cloud = settings.cloud(view)?;
         let scope = cloud.scope().await?;
         let topic = Topic::new(Family::Openstack, &settings.name, &["compute", "server", &scope.project, id]);
-        let is_deleted =
-            view.history_of(&topic).await?.iter().any(|event| matches!(event.cloud(), Some((CloudChange::Deleted, _))));
-        if is_deleted
+        let is_deletion = |event: Event| ready(matches!(event.cloud(), Some((CloudChange::Deleted, _))));
+        if view.stream_history(&topic).await?.try_any(is_deletion).await?
             && cloud.find(Service::Compute, "servers", id).await?.is_none()
             && let Some(node) = view.live_get(&node.reference()).await?
             && server_of(&node, &scope.region) == Some(id)

@@ -1,5 +1,6 @@
 //! Deletes a server that appears after its pool has gone, which happens because a request to Nova cannot be cancelled.
 
+use futures::TryStreamExt;
 use wakeline_sdk::{openstack::Service, prelude::*, schemas::CloudData};
 
 use crate::{
@@ -19,10 +20,13 @@ pub async fn plan(settings: &OpenstackWorkers, logged: &CloudData, view: &View) 
     if cluster != view.cluster() {
         return Ok(None);
     }
-    let history = view.history(&pool::kind().named(Some(namespace), name)).await?;
-    let deletions = history.iter().filter(|event| event.change() == Some(Change::Deleted));
-    let Some(pool) = deletions.filter_map(Event::object).find(|pool| pool.uid() == mark(UID_KEY)) else {
-        return Ok(None);
+    let mut history = view.stream_history(&view.topic(&pool::kind().named(Some(namespace), name))).await?;
+    let pool = &loop {
+        let Some(event) = history.try_next().await? else { return Ok(None) };
+        let deleted = event.object().filter(|_| event.change() == Some(Change::Deleted));
+        if let Some(pool) = deleted.filter(|pool| pool.uid() == mark(UID_KEY)) {
+            break pool.clone();
+        }
     };
     let asked = pool.text("/metadata/deletionTimestamp").and_then(|time| time.parse::<Timestamp>().ok());
     let Some(asked) = asked.filter(|_| settings.manages(pool) && pool["spec"]["deletionPolicy"] != "Retain") else {

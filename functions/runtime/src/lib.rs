@@ -33,7 +33,7 @@ use live::LiveReader;
 pub use registration::best_catalog;
 pub use rights::Right;
 pub use trigger::{Source, Trigger};
-pub use view::{ClusterReader, Index, LiveRead, View};
+pub use view::{ClusterReader, Events, Index, LiveRead, View};
 use wakeline_bus::log::Log;
 use wakeline_service::Flags;
 

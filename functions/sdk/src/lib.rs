@@ -63,6 +63,7 @@
 //!
 //! - [`View::current`], [`View::get`], [`View::list`] and [`View::find`] read the log. They cost the API server nothing,
 //!   but can lag, and secrets are redacted in them.
+//! - [`View::stream_history`] and [`View::deletions`] read past events from the log, one at a time.
 //! - [`View::live`] asks the API server. Do that before a deletion.
 //! - [`View::cloud`] reads from OpenStack.
 //!
@@ -135,8 +136,8 @@
 
 pub use wakeline_openstack as openstack;
 pub use wakeline_runtime::{
-    Budget, Error, Function, Index, LiveRead, Result, Right, Source, Trigger, View, WriteError, async_trait, fields,
-    run, testing, workloads,
+    Budget, Error, Events, Function, Index, LiveRead, Result, Right, Source, Trigger, View, WriteError, async_trait,
+    fields, run, testing, workloads,
 };
 pub use wakeline_schemas as schemas;
 pub use wakeline_schemas::{Effect, Fallback, Plan, Refusal, Step};

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use wakeline_bus::log::Message;
 use wakeline_kubernetes::Catalog;
-use wakeline_runtime::{ClusterReader, Error, Index, LiveRead, Result};
+use wakeline_runtime::{ClusterReader, Error, Events, Index, LiveRead, Result};
 use wakeline_schemas::{Event, GroupKind, Object, Subject, Topic, token};
 
 use crate::{EventPosition, TempEventFile};
@@ -48,7 +48,7 @@ impl Indexed {
 impl LogSoFar {
     fn read(&mut self, places: impl IntoIterator<Item = EventPosition>) -> Result<Vec<Event>> {
         let read = places.into_iter().map(|place| self.spool.get(place)).collect::<anyhow::Result<_>>();
-        read.map_err(|error| Error::Outage(format!("the temporary file cannot be read: {error}")))
+        read.map_err(unreadable)
     }
 
     fn latest_of_each(&mut self, filter: &str) -> Result<Vec<Event>> {
@@ -121,10 +121,9 @@ impl ClusterReader for PastClusterReader {
         self.state.lock().latest_of_each(filter)
     }
 
-    async fn history(&self, topic: &Topic) -> Result<Vec<Event>> {
-        let mut state = self.state.lock();
-        let places = state.topics.get(&topic.to_string()).cloned().unwrap_or_default();
-        state.read(places)
+    async fn history<'a>(&'a self, topic: &Topic) -> Result<Events<'a>> {
+        let places = self.state.lock().topics.get(&topic.to_string()).cloned().unwrap_or_default();
+        Ok(Box::pin(futures::stream::iter(places.into_iter().map(|place| self.event(place).map_err(unreadable)))))
     }
 
     async fn lookup(&self, index: &Index, value: &str, _sequence: u64) -> Result<Vec<Topic>> {
@@ -166,6 +165,10 @@ impl ClusterReader for PastClusterReader {
     fn reach(&self, system: &str) -> Result<()> {
         Err(never_held(system))
     }
+}
+
+fn unreadable(error: anyhow::Error) -> Error {
+    Error::Outage(format!("the temporary file cannot be read: {error}"))
 }
 
 fn never_held(what: &str) -> Error {

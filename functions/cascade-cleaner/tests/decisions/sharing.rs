@@ -107,3 +107,32 @@ fn the_last_workload_behind_a_route_takes_what_the_others_had_to_leave_within_th
         assert_eq!(deleted(&sandbox), expected);
     }
 }
+
+#[test]
+fn only_the_last_deletion_of_another_user_counts_and_only_for_an_hour() {
+    let orphaning = with(deployment("canary", "web"), "finalizers", json!(["orphan"]));
+    for (is_deleted_again, pause, expected) in
+        [(false, 3000, vec![]), (true, 60, vec!["svc"]), (false, 3600, vec!["svc"])]
+    {
+        let (sandbox, web, _) = app();
+        sandbox.delete(&sandbox.put(orphaning.clone()));
+        if is_deleted_again {
+            sandbox.delete(&sandbox.put(deployment("canary", "web")));
+        }
+        assert!(deleted(&sandbox).is_empty());
+        sandbox.advance(pause);
+        sandbox.delete(&web);
+        assert_eq!(deleted(&sandbox), expected, "{is_deleted_again} {pause}");
+    }
+}
+
+#[test]
+fn the_service_of_a_workload_that_came_back_is_no_leftover() {
+    let (sandbox, web, _) = app();
+    let db = sandbox.put(deployment("db", "db"));
+    put_all(&sandbox, [service("db", "db"), ingress("shared", &["svc", "db"])]);
+    sandbox.delete(&web);
+    sandbox.put(deployment("web", "relabelled"));
+    sandbox.delete(&db);
+    assert!(deleted(&sandbox).is_empty());
+}

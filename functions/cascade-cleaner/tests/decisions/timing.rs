@@ -36,6 +36,21 @@ fn a_dependent_created_or_edited_since_is_spared_but_a_status_is_no_edit() {
 }
 
 #[test]
+fn one_edit_since_counts_among_any_number_of_other_changes() {
+    for (is_edited_since, expected) in [(false, vec!["svc"]), (true, vec![])] {
+        let (sandbox, web, svc) = app();
+        let label = |round: u32| drop(sandbox.patch(&svc, json!({"metadata": {"labels": {"n": round.to_string()}}})));
+        (0..50).for_each(label);
+        sandbox.delete(&web);
+        if is_edited_since {
+            label(50);
+        }
+        (0..50).for_each(|round| drop(sandbox.patch(&svc, json!({"status": {"round": round}}))));
+        assert_eq!(deleted(&sandbox), expected);
+    }
+}
+
+#[test]
 fn a_first_dependent_is_awaited_for_the_grace_but_two_to_ten_seconds() {
     for (grace, awaited) in [("0s", 2), ("5s", 5), ("30s", 10)] {
         let sandbox = sandbox(json!({"grace": grace}));

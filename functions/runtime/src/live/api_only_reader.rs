@@ -9,7 +9,7 @@ use wakeline_kubernetes::{ApiError, Catalog, Cluster};
 use wakeline_schemas::{Change, Data, Envelope, Event, GroupKind, Object, SharedFields, Step, Subject, Topic};
 
 use super::{FieldOwnership, Written, api::Api};
-use crate::{ClusterReader, Index, LiveRead, Result, StepResult};
+use crate::{ClusterReader, Events, Index, LiveRead, Result, StepResult, view::stream_of};
 
 const CLUSTER: &str = "direct";
 
@@ -85,8 +85,8 @@ impl ClusterReader for ApiOnlyReader {
         Ok(found)
     }
 
-    async fn history(&self, topic: &Topic) -> Result<Vec<Event>> {
-        self.latest_of_each(&topic.filter()).await
+    async fn history<'a>(&'a self, topic: &Topic) -> Result<Events<'a>> {
+        self.latest_of_each(&topic.filter()).await.map(stream_of)
     }
 
     async fn lookup(&self, index: &Index, value: &str, _sequence: u64) -> Result<Vec<Topic>> {

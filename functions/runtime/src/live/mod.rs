@@ -13,13 +13,18 @@ pub(crate) use api::{Api, Written};
 pub use api_only_reader::ApiOnlyReader;
 use async_trait::async_trait;
 pub(crate) use field_ownership::FieldOwnership;
+use futures::TryStreamExt;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
-use wakeline_bus::log::Log;
+use wakeline_bus::log::{Log, Start};
 use wakeline_kubernetes::Catalog;
-use wakeline_schemas::{Event, GroupKind, Object, Step, Topic};
+use wakeline_schemas::{Change, Event, GroupKind, Object, Step, Topic};
 
 use self::{indexer::Indexer, recent_writes::RecentWrites, workload_clusters::Remotes};
-use crate::{ClusterReader, Index, LiveRead, Result, Source};
+use crate::{ClusterReader, Error, Events, Index, LiveRead, Result, Source};
+
+/// NATS finds a time by its own clock, which may be behind that of the bridge, whose time an event has.
+const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(15);
 
 /// The [`ClusterReader`] of a running function.
 pub struct LiveReader {
@@ -81,8 +86,13 @@ impl ClusterReader for LiveReader {
         Ok(self.log.latest_of_each(filter).await?)
     }
 
-    async fn history(&self, topic: &Topic) -> Result<Vec<Event>> {
-        Ok(self.log.history(topic).await?)
+    async fn history<'a>(&'a self, topic: &Topic) -> Result<Events<'a>> {
+        Ok(Box::pin(self.log.events(&topic.filter(), Start::First).err_into::<Error>()))
+    }
+
+    async fn deletions<'a>(&'a self, topics: &str, since: Timestamp) -> Result<Events<'a>> {
+        let start = Start::Time(since - MAX_CLOCK_SKEW);
+        Ok(Box::pin(self.log.events(&format!("{topics}.{}", Change::Deleted), start).err_into::<Error>()))
     }
 
     async fn lookup(&self, index: &Index, value: &str, sequence: u64) -> Result<Vec<Topic>> {

@@ -11,7 +11,7 @@ use wakeline_openstack::CloudReader;
 use wakeline_schemas::{Change, Event, GroupKind, Object, ObjectRef, Refusal, Resource, Step, Subject, Topic};
 
 use super::cloud::MemoryCloud;
-use crate::{ClusterReader, Error, Index, LiveRead, Result, WriteError};
+use crate::{ClusterReader, Error, Events, Index, LiveRead, Result, WriteError, view::stream_of};
 
 pub const CLUSTER: &str = "test";
 
@@ -111,8 +111,14 @@ impl ClusterReader for Memory {
         Ok(self.lock().latest_of_each(filter))
     }
 
-    async fn history(&self, topic: &Topic) -> Result<Vec<Event>> {
-        Ok(self.lock().events.iter().filter(|event| event.topic() == topic).cloned().collect())
+    async fn history<'a>(&'a self, topic: &Topic) -> Result<Events<'a>> {
+        Ok(stream_of(self.lock().events.iter().filter(|event| event.topic() == topic).cloned().collect()))
+    }
+
+    /// Like the real log, it also gives those that a later event has superseded.
+    async fn deletions<'a>(&'a self, topics: &str, _since: Timestamp) -> Result<Events<'a>> {
+        let is_of_them = |event: &&Event| Subject::covers(topics, &event.topic().to_string());
+        Ok(stream_of(self.lock().events.iter().filter(is_of_them).cloned().collect()))
     }
 
     async fn lookup(&self, index: &Index, value: &str, _sequence: u64) -> Result<Vec<Topic>> {

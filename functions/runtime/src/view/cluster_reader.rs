@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::stream::BoxStream;
 use jiff::Timestamp;
 use wakeline_kubernetes::Catalog;
 use wakeline_openstack::CloudReader;
@@ -10,6 +11,14 @@ use wakeline_schemas::{Event, GroupKind, Object, PLUGIN_AGENT, Topic};
 
 use super::{Index, LiveRead};
 use crate::Result;
+
+/// Events that are read as they are asked for, so that their number costs no memory.
+pub type Events<'a> = BoxStream<'a, Result<Event>>;
+
+/// Events that are in memory anyway.
+pub(crate) fn stream_of(events: Vec<Event>) -> Events<'static> {
+    Box::pin(futures::stream::iter(events.into_iter().map(Ok)))
+}
 
 /// What stands behind a [`View`](crate::View): the log and the cluster now, or events in memory for a test or a replay.
 #[async_trait]
@@ -21,7 +30,7 @@ pub trait ClusterReader: Send + Sync {
     /// The last event of each topic that matches `filter`.
     async fn latest_of_each(&self, filter: &str) -> Result<Vec<Event>>;
     /// The kept events of a topic, oldest first.
-    async fn history(&self, topic: &Topic) -> Result<Vec<Event>>;
+    async fn history<'a>(&'a self, topic: &Topic) -> Result<Events<'a>>;
     /// The topics that `index` has under `value`, as of `sequence` or later.
     async fn lookup(&self, index: &Index, value: &str, sequence: u64) -> Result<Vec<Topic>>;
     /// The resources that the cluster serves, read afresh if `with` is not among them.
@@ -32,6 +41,12 @@ pub trait ClusterReader: Send + Sync {
     /// The time. A test and a replay have a clock of their own.
     fn now(&self) -> Timestamp {
         Timestamp::now()
+    }
+
+    /// The deletions since a time, of the topics that `topics` matches. It may give other events of theirs too, and
+    /// leave out a deletion that is not its topic's last event.
+    async fn deletions<'a>(&'a self, topics: &str, _since: Timestamp) -> Result<Events<'a>> {
+        Ok(stream_of(self.latest_of_each(&format!("{topics}.*")).await?))
     }
 
     /// Fails where the present state of `system` has no bearing, as in a replay.

@@ -4,16 +4,18 @@ mod cluster_reader;
 mod index;
 mod live_read;
 
-use std::sync::Arc;
+use std::{future::ready, sync::Arc};
 
-pub use cluster_reader::ClusterReader;
+pub(crate) use cluster_reader::stream_of;
+pub use cluster_reader::{ClusterReader, Events};
+use futures::TryStreamExt;
 pub use index::Index;
 use jiff::Timestamp;
 pub use live_read::{Detail, LiveRead};
 use parking_lot::Mutex;
 use wakeline_kubernetes::Catalog;
 use wakeline_openstack::{Cloud, CloudReader};
-use wakeline_schemas::{Data, Event, GroupKind, Object, ObjectRef, PluginData, Topic, token};
+use wakeline_schemas::{Change, Data, Event, GroupKind, Object, ObjectRef, PluginData, Topic, token};
 use wakeline_settings::ResourceName;
 
 use crate::{Result, Source};
@@ -121,9 +123,18 @@ impl View {
         self.reader.latest(topic).await
     }
 
-    /// The kept events of any topic, oldest first.
-    pub async fn history_of(&self, topic: &Topic) -> Result<Vec<Event>> {
+    /// The kept events of any topic, oldest first, however many they are.
+    pub async fn stream_history(&self, topic: &Topic) -> Result<Events<'_>> {
         self.reader.history(topic).await
+    }
+
+    /// The deletions of a kind since a time, in one namespace or in all. Where a name has a later event, its deletion
+    /// may be left out.
+    pub async fn deletions(&self, kind: &GroupKind, namespace: Option<&str>, since: Timestamp) -> Result<Events<'_>> {
+        let namespace = namespace.map_or_else(|| "*".to_owned(), token::escape);
+        let topics = format!("k8s.{}.{}.{namespace}.*", self.cluster(), kind.key());
+        let counts = move |event: &Event| ready(event.change() == Some(Change::Deleted) && event.time >= since);
+        Ok(Box::pin(self.reader.deletions(&topics, since).await?.try_filter(counts)))
     }
 
     /// The cluster's name.
@@ -143,9 +154,9 @@ impl View {
         Ok(self.reader.simulated_cloud().unwrap_or_else(|| Cloud::shared(name, region)))
     }
 
-    /// The kept events about a name, oldest first.
+    /// The kept events about a name, oldest first. It holds them all in memory, which [`Self::stream_history`] does not.
     pub async fn history(&self, object: &ObjectRef) -> Result<Vec<Event>> {
-        self.reader.history(&self.topic(object)).await
+        self.stream_history(&self.topic(object)).await?.try_collect().await
     }
 
     /// Whether a name from the settings or an annotation stands for this kind, as it would in kubectl.
@@ -190,7 +201,8 @@ impl View {
         Some(object)
     }
 
-    fn topic(&self, object: &ObjectRef) -> Topic {
+    /// The topic of the events about a name.
+    pub fn topic(&self, object: &ObjectRef) -> Topic {
         Topic::object(self.reader.cluster(), object)
     }
 

@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use async_nats::jetstream::{message::StreamMessage, stream};
+use futures::stream::BoxStream;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wakeline_schemas::{DecodeError, Event, Topic};
+use wakeline_schemas::{DecodeError, Event};
 use wakeline_service::metrics::Counter;
 
-use super::{Log, LogError, Message, Result, Start, message::timestamp};
+use super::{Cursor, Log, LogError, Message, Result, Start, message::timestamp};
 
 static SET_ASIDE: Counter<0> = Counter::new("set_aside", "Reads of messages that are no events", []);
 
@@ -167,13 +168,16 @@ impl Log {
         Ok(topics.into_values().collect())
     }
 
-    /// Every kept event of a topic, oldest first.
-    pub async fn history(&self, topic: &Topic) -> Result<Vec<Event>> {
-        let mut events = Vec::new();
-        let mut cursor = self.cursor([topic.filter()], Start::First);
-        while let Some(message) = cursor.next_stored().await? {
-            events.extend(self.open_or_set_aside(&message).await?);
-        }
-        Ok(events)
+    /// The kept events that match `filter`, oldest first. Only one batch of them is in memory at a time.
+    pub fn events(&self, filter: &str, start: Start) -> BoxStream<'static, Result<Event>> {
+        let next = |(log, mut cursor): (Self, Cursor)| async move {
+            while let Some(message) = cursor.next_stored().await? {
+                if let Some(event) = log.open_or_set_aside(&message).await? {
+                    return Ok(Some((event, (log, cursor))));
+                }
+            }
+            Ok::<_, LogError>(None)
+        };
+        Box::pin(futures::stream::try_unfold((self.clone(), self.cursor([filter], start)), next))
     }
 }

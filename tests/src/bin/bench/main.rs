@@ -2,6 +2,7 @@
 
 mod baseline;
 mod bridge;
+mod cleaner;
 mod history;
 mod idle;
 mod labeller;
@@ -13,11 +14,12 @@ mod takeover;
 #[tokio::main]
 async fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let all: [(&str, futures::future::LocalBoxFuture<'_, ()>); 9] = [
+    let all: [(&str, futures::future::LocalBoxFuture<'_, ()>); 10] = [
         ("bridge", Box::pin(bridge::run())),
         ("baseline", Box::pin(baseline::run())),
         ("idle", Box::pin(idle::run())),
         ("labeller", Box::pin(labeller::run())),
+        ("cleaner", Box::pin(cleaner::run())),
         ("rate", Box::pin(scale::rate())),
         ("size", Box::pin(scale::size())),
         ("dead", Box::pin(scale::dead())),
