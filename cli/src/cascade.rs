@@ -99,19 +99,10 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
         bail!("nothing was deleted; answer `y`, or pass --yes");
     }
     let timeout = arguments.timeout.0;
-    Removal {
-        cleaner: &cleaner,
-        reader: &reader,
-        view: &view,
-        root: &root,
-        shown: &branches,
-        recorder,
-        output,
-        timeout,
-        failures: BTreeMap::new(),
-    }
-    .run()
-    .await
+    let failures = BTreeMap::new();
+    Removal { cleaner, reader, view: &view, root: &root, shown: &branches, recorder, output, timeout, failures }
+        .run()
+        .await
 }
 
 async fn confirm(question: String) -> io::Result<bool> {

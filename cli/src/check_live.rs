@@ -1,6 +1,6 @@
 //! `wakeline check --live`: the rights, resources and consumers that the settings need.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, iter::repeat, sync::Arc};
 
 use anyhow::ensure;
 use reqwest::Method;
@@ -68,10 +68,8 @@ impl Checks<'_> {
     async fn cluster(&mut self, functions: &[Loaded], accounts: Option<&(String, String)>) -> anyhow::Result<()> {
         let cluster = Cluster::connect(&self.settings.kubernetes, PROGRAM).await?;
         let catalog = Catalog::discover(&cluster).await?;
-        let needs = |function: &Loaded| {
-            Vec::from_iter(function.needs().into_iter().map(|need| (function.name().to_owned(), need)))
-        };
-        let needs: Vec<_> = functions.iter().flat_map(needs).collect();
+        let needs = functions.iter().flat_map(|function| repeat(function.name().to_owned()).zip(function.needs()));
+        let needs: Vec<_> = needs.collect();
         let watch_set = wakeline_bridge::resolve_watches(&self.settings.bridge, &needs, &catalog);
         watch_set.notes.iter().for_each(|(resource, note)| output::note(format!("{resource}: {note}")));
         for (name, problem) in &watch_set.unresolved {

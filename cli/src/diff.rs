@@ -72,20 +72,15 @@ fn word_and_colour(kind: DifferenceKind) -> (&'static str, AnsiColor) {
 
 fn print_json(Difference { kind, before, after, patch, changes, unknown }: &Difference) -> std::io::Result<()> {
     let Some(state) = after.as_ref().or(before.as_ref()) else { return Ok(()) };
+    let redacted = changes.fields.iter().filter(|field| field.edit == Edit::Redacted);
+    let redacted: Vec<&String> = redacted.map(|field| &field.path).collect();
     let mut line = json!({"change": word_and_colour(*kind).0, "subject": state.event.topic().to_string(),
-        "object": state.object, "patch": patch});
-    let redacted: Vec<&String> =
-        changes.fields.iter().filter(|field| field.edit == Edit::Redacted).map(|field| &field.path).collect();
-    let extras = [
-        ("redactedChanges", (!redacted.is_empty()).then(|| json!(redacted))),
-        ("note", changes.unseen.map(|unseen| describe::unseen(unseen).into())),
-        ("unknown", unknown.as_ref().map(|unknown| json!(unknown))),
-    ];
-    extras.into_iter().for_each(|(name, value)| value.into_iter().for_each(|value| line[name] = value));
+        "object": state.object, "patch": patch, "redactedChanges": (!redacted.is_empty()).then_some(redacted),
+        "note": changes.unseen.map(|unseen| unseen.to_string()), "unknown": unknown});
+    line.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
     output::json(line)
 }
 
-/// A `diff` as text.
 #[derive(Default)]
 struct Report {
     added: usize,
@@ -117,7 +112,7 @@ impl Report {
             return Ok(());
         }
         let changed_back = (*kind == DifferenceKind::Changed && changes.is_empty()).then_some("changed back");
-        let unseen = changes.unseen.map(describe::unseen).or(changed_back).map(str::to_owned);
+        let unseen = changes.unseen.map(|unseen| unseen.to_string()).or(changed_back.map(str::to_owned));
         let remarks = unseen.into_iter().chain(unknown.as_ref().map(describe::unknown));
         let (word, colour) = word_and_colour(*kind);
         let line = remarks.fold(format!("{word:<8} {about}"), |line, remark| format!("{line}  ({remark})"));

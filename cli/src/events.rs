@@ -24,7 +24,8 @@ pub struct Arguments {
 pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let Arguments { object, flags } = arguments;
     let history = flags.open(settings).await?;
-    let (selection, filter) = flags.resolve(&history, settings, object.as_ref()).await?;
+    let filter = flags.filter()?;
+    let selection = history.select(flags.query(&history, settings, object.as_ref())).await?;
     let mut events = history.events(&selection, &filter);
     let mut count = 0_u64;
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
@@ -63,7 +64,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     }
     let mut limitations = history.limitations(&selection, filter.since, filter.until);
     if filter.user.is_some() {
-        limitations.extend(history.audit_limitation(&selection.cluster, filter.since).await?);
+        limitations.extend(history.audit_limitation(&selection.cluster, &filter).await?);
     }
     output::limitations(history.coverage(&selection, filter.until).as_slice());
     output::limitations(&limitations);

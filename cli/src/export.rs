@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use wakeline_bus::log::Log;
 use wakeline_history::{
-    ClusterFlags, Export, Exported, History, Store,
-    archive::{self, SigningKey},
+    ClusterFlags, Export, History, Store,
+    archive::{self, Series, SigningKey},
     describe,
 };
 use wakeline_settings::Settings;
@@ -44,21 +44,15 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     let key = arguments.key.as_deref().map(SigningKey::read).transpose()?;
     let mut store = Store::of_log(Log::connect(settings, PROGRAM).await?);
     store.progress = progress_bar();
-    let after = archive::verify(after.as_slice(), None, &store.progress).await?.pop();
+    let after = Series::new(after.as_slice(), None).verify(&store.progress).await?.pop();
     let since = arguments.since.filter(|_| after.is_none());
-    let mut history = History::load(store).await?;
+    let mut history = History::load(store, output::note).await?;
     // An archive has every cluster of the log. The one that was asked for must be among them.
     if arguments.flags.names_a_kubeconfig() {
-        history.choose_cluster(&arguments.flags, settings, output::note).await?;
+        history.choose_cluster(&arguments.flags, settings).await?;
     }
     let request = Export { file, after, since, until: arguments.until, key };
-    let Exported { summary, has_gap } = wakeline_history::export(&history, &request).await?;
-    history.store.progress.finish_and_clear();
-    if has_gap {
-        output::note(
-            "The log had dropped events that no archive has, and this one says `gap` there. Export more often.",
-        );
-    }
+    let summary = wakeline_history::export(&history, &request).await?;
     if summary.file.as_os_str() == "-" {
         output::note(describe::archive(&summary));
         return Ok(());

@@ -32,7 +32,7 @@ pub struct Arguments {
 
 pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let history = arguments.source.open_for(&arguments.scope, settings).await?;
-    let selection = arguments.scope.select(&history, settings, Some(&arguments.object)).await?;
+    let selection = history.select(arguments.scope.query(&history, settings, Some(&arguments.object))).await?;
     let topic = history.locate(&selection).await?;
     let answer = history.object_history(&topic).await?;
     history.store.progress.finish_and_clear();

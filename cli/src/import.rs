@@ -12,9 +12,9 @@ use crate::{
 
 pub async fn run(settings: &Settings, archives: &ArchiveFiles, output: Output) -> anyhow::Result<()> {
     anyhow::ensure!(!settings.dry_run, "an import has no dry run; `wakeline verify` checks the files");
-    let (files, key) = archives.open()?;
+    let series = archives.open()?;
     let log = Log::connect(settings, PROGRAM).await?;
-    let stored = wakeline_history::import(&log, &files, key, &progress_bar()).await?;
+    let stored = wakeline_history::import(&log, series, &progress_bar()).await?;
     let line = format!("Stored {} in {}.", count(stored, "event"), log.stream_name());
     Ok(output.print(json!({"stream": log.stream_name(), "events": stored}), line)?)
 }

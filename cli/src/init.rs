@@ -7,7 +7,6 @@ use wakeline_bus::{
 };
 use wakeline_forwarder::Forwarder;
 use wakeline_kubernetes::{Catalog, Cluster, IdentityError};
-use wakeline_runtime::Loaded;
 use wakeline_settings::{FORWARDER, Period, Settings};
 
 use crate::{
@@ -28,7 +27,7 @@ pub struct Command {
     wait: Option<Period>,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 #[command(next_help_heading = None)]
 pub struct Arguments {
     /// Delete this cluster's consumers that the settings no longer name, with their pending work
@@ -40,6 +39,9 @@ pub struct Arguments {
     /// Accept a rebuilt cluster under its old name, and drop the work that was pending for the old one
     #[arg(long)]
     adopt: bool,
+    /// A live function that the settings lack may run elsewhere, so its consumer is not paused.
+    #[arg(skip)]
+    is_trial: bool,
 }
 
 /// One thing that `init` did or found.
@@ -52,7 +54,7 @@ pub struct Note {
 }
 
 pub async fn run(settings: &Settings, Command { arguments, wait }: &Command, output: Output) -> anyhow::Result<()> {
-    let functions = functions::load(settings)?;
+    functions::load(settings)?;
     let coming_up =
         async { anyhow::Ok(Log::connect_with_retry(settings, PROGRAM).await?.create_missing_with_retry().await?) };
     if let Some(wait) = wait {
@@ -60,36 +62,22 @@ pub async fn run(settings: &Settings, Command { arguments, wait }: &Command, out
         tokio::time::timeout(wait.0, coming_up).await.ok();
     }
     let log = Log::connect(settings, PROGRAM).await?;
-    for note in set_up(settings, &log, &functions, arguments, Missing::Paused).await? {
+    for note in set_up(settings, &log, *arguments).await? {
         output.print(&note, note.to_string())?;
     }
     Ok(())
 }
 
-/// What it means that the settings lack a live function which has a consumer.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Missing {
-    Paused,
-    /// It may run elsewhere, or be scaled to zero.
-    Unknown,
-}
-
-impl Missing {
+impl Arguments {
     /// Settings that are a dry run throughout may be a trial beside the real installation.
-    pub fn for_up(settings: &Settings) -> anyhow::Result<Self> {
+    pub fn for_up(self, settings: &Settings) -> anyhow::Result<Self> {
         let tables = settings.functions()?;
         let is_trial = settings.dry_run || (!tables.is_empty() && tables.iter().all(|table| table.runtime.dry_run));
-        Ok(if is_trial { Self::Unknown } else { Self::Paused })
+        Ok(Self { is_trial, ..self })
     }
 }
 
-pub async fn set_up(
-    settings: &Settings,
-    log: &Log,
-    functions: &[Loaded],
-    arguments: &Arguments,
-    missing: Missing,
-) -> anyhow::Result<Vec<Note>> {
+pub async fn set_up(settings: &Settings, log: &Log, arguments: Arguments) -> anyhow::Result<Vec<Note>> {
     let name = &*settings.cluster;
     let created = log.create_missing().await?;
     let changes = log.resize(arguments.shrink).await?;
@@ -105,19 +93,16 @@ pub async fn set_up(
         notes.extend(routes.map(|name| Note { what: "consumer", name, result: "in place".to_owned() }));
     }
     if settings.needs_cluster() || arguments.adopt || arguments.prune {
+        let is_other = |error: &anyhow::Error| matches!(error.downcast_ref(), Some(IdentityError::OtherCluster { .. }));
         let catalog = match check_cluster(settings, log, arguments.adopt, &mut notes).await {
             Ok(catalog) => catalog,
-            Err(error)
-                if arguments.adopt || matches!(error.downcast_ref(), Some(IdentityError::OtherCluster { .. })) =>
-            {
-                return Err(error);
-            }
+            Err(error) if arguments.adopt || is_other(&error) => return Err(error),
             Err(error) => {
                 notes.push(Note { what: "cluster", name: name.to_owned(), result: format!("not checked: {error}") });
                 Catalog::from_log(log, name).await?
             }
         };
-        for function in functions {
+        for function in functions::load(settings)? {
             let result = match function.register(log, name, &catalog).await? {
                 Registered::Created => "created; it will look at every existing object",
                 Registered::Updated => "has new settings; it will look at every existing object",
@@ -135,7 +120,7 @@ pub async fn set_up(
         let result = if arguments.prune {
             log.delete_consumer(&consumer.info.name).await?;
             format!("deleted, with {pending}")
-        } else if missing == Missing::Paused && is_switched_off(consumer, &wanted) {
+        } else if !arguments.is_trial && is_switched_off(consumer, &wanted) {
             log.pause_consumer(consumer).await?;
             format!(
                 "not in the settings, with {pending}. What happens while it is off will not be acted on; --prune deletes it"

@@ -48,8 +48,7 @@ fn load(settings: &Settings, name: &str) -> anyhow::Result<Loaded> {
 pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let Arguments { function, differences, flags, destination } = arguments;
     if function.as_deref() == Some(FORWARDER) {
-        ensure!(!differences, "deliveries leave no outcome to compare with: leave out --differences");
-        return forwarder::run(settings, flags, destination, output).await;
+        return forwarder::run(settings, arguments, output).await;
     }
     ensure!(destination.route.is_none() || destination.is_given(), "--route goes with `forwarder` or --to-url");
     let function = function.as_deref().map(|name| load(settings, name)).transpose()?;
@@ -57,15 +56,15 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
         return destination.send(settings, flags, function.as_ref()).await;
     };
     let history = flags.open(settings).await?;
-    flags.check_times()?;
+    let filter = flags.filter()?;
     ensure!(
         !flags.has_filters(),
         "a function is replayed over all that wakes it: filters go with --to-subject or --to-url"
     );
-    let since = flags.since.context("--since is needed")?;
-    let rehearsal = history.replay(function, &history.cluster(settings, output::note), since, flags.until).await?;
+    let since = filter.since.context("--since is needed")?;
+    let report = history.replay(function, &history.cluster(settings), since, filter.until).await?;
     history.store.progress.finish_and_clear();
-    for finding in &rehearsal.findings {
+    for finding in &report.findings {
         match output {
             _ if *differences && matches!(finding.verdict, Verdict::Same | Verdict::Refused) => {}
             Output::Json => output::json(finding)?,
@@ -74,26 +73,25 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     }
     if output == Output::Text {
         let [same, new, dropped, undecided] = [Verdict::Same, Verdict::New, Verdict::Dropped, Verdict::Undecided]
-            .map(|verdict| rehearsal.findings.iter().filter(|finding| finding.verdict == verdict).count());
+            .map(|verdict| report.findings.iter().filter(|finding| finding.verdict == verdict).count());
         output::line(format!(
             "{}: {} as applied, {new} new, {dropped} applied but no longer planned, {undecided} undecided. Nothing was written.",
-            count(rehearsal.decisions, "decision"),
+            count(report.decisions, "decision"),
             count(same, "write")
         ))?;
     }
-    output::limitations(&rehearsal.limitations);
+    output::limitations(&report.limitations);
     Ok(())
 }
 
 fn print(Finding { verdict, time, target, actions, reason, .. }: &Finding) -> std::io::Result<()> {
-    let (word, colour) = match verdict {
-        Verdict::Same => ("same", None),
-        Verdict::New => ("new", Some(AnsiColor::Green)),
-        Verdict::Dropped => ("dropped", Some(AnsiColor::Red)),
-        Verdict::Refused => ("refused", None),
-        Verdict::Undecided => ("undecided", Some(AnsiColor::Yellow)),
+    let colour = match verdict {
+        Verdict::Same | Verdict::Refused => None,
+        Verdict::New => Some(AnsiColor::Green),
+        Verdict::Dropped => Some(AnsiColor::Red),
+        Verdict::Undecided => Some(AnsiColor::Yellow),
     };
-    let line = format!("{}  {word:<9}  {}  {reason}", describe::full_time(*time), describe::object(&target.object));
+    let line = format!("{}  {verdict:<9}  {}  {reason}", describe::full_time(*time), describe::object(&target.object));
     output::styled(Style::new().fg_color(colour.map(Into::into)), &line)?;
     let details = actions.iter().map(|action| format!("    {}", shortened(&json!(action).to_string(), 400)));
     details.into_iter().try_for_each(|line| output::styled(Style::new().dimmed(), &line))

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use jiff::Timestamp;
 use serde_json::json;
 use wakeline_cascade_cleaner::CascadeCleaner;
-use wakeline_history::restore::{self, DependencyCheck, Destination, Item, Restored, SuppliedValues};
+use wakeline_history::restore::{self, Destination, Item, SuppliedValues};
 use wakeline_runtime::Function;
 use wakeline_schemas::{Family, Target};
 use wakeline_settings::Settings;
@@ -49,7 +49,8 @@ pub struct Arguments {
 pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let source = &arguments.source;
     let history = if arguments.apply { source.open_unchecked(settings).await? } else { source.open(settings).await? };
-    let topic = history.locate(&arguments.scope.select(&history, settings, Some(&arguments.object)).await?).await?;
+    let selection = history.select(arguments.scope.query(&history, settings, Some(&arguments.object))).await?;
+    let topic = history.locate(&selection).await?;
     ensure!(topic.family == Family::K8s, "only Kubernetes objects can be restored; `wakeline at` prints this one");
     let deleted = history.find_deleted(&topic, arguments.at, arguments.cascade.then_some(CascadeCleaner::NAME)).await?;
     history.store.progress.finish_and_clear();
@@ -59,19 +60,13 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     let mut destination = None;
     if arguments.apply {
         let origin = deleted.states[0].event.clusteruid.as_deref().filter(|_| !arguments.other_cluster);
-        destination = Some(Destination::connect(settings, origin).await?);
+        destination = Some(Destination::connect(settings, origin, arguments.cascade).await?);
     }
 
-    let mut present = Vec::new();
     let mut failed = Vec::new();
     for item in &items {
         let result = match &mut destination {
-            Some(destination) => {
-                item.create(&mut values, destination, arguments.cascade).await.and_then(|(object, restored)| {
-                    present.push(object);
-                    print_result(item, restored, output)
-                })
-            }
+            Some(destination) => create(item, &mut values, destination, output).await,
             None => print_manifest(item, &mut values, output).await,
         };
         match result {
@@ -85,8 +80,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     }
     let mut missing = 0;
     if let Some(destination) = &destination {
-        let check = DependencyCheck { destination, history: &history, cluster: &topic.origin, failed: &failed };
-        missing = check.report(&present, &deleted.related, arguments.cascade, output::note).await?;
+        missing = destination.missing(&history, &deleted, &failed).await?;
     }
     let problems = [
         (!failed.is_empty()).then(|| format!("{} could not be restored", count(failed.len(), "object"))),
@@ -112,12 +106,8 @@ async fn print_manifest(item: &Item, values: &mut SuppliedValues, output: Output
     output.manifest(object)
 }
 
-fn print_result(item: &Item, restored: Restored, output: Output) -> anyhow::Result<()> {
-    let result = match restored {
-        Restored::AlreadyExists => "exists, and is left as it is",
-        Restored::DryRun => "would be created",
-        Restored::Created => "created",
-    };
-    let value = json!({"object": Target::from(item.old.reference()), "result": result});
+async fn create(item: &Item, values: &mut SuppliedValues, to: &mut Destination, output: Output) -> anyhow::Result<()> {
+    let result = item.create(values, to).await?;
+    let value = json!({"object": Target::from(item.old.reference()), "result": result.to_string()});
     Ok(output.print(value, format!("{}: {result}", item.name))?)
 }

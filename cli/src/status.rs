@@ -171,16 +171,10 @@ pub fn function_statuses(
     Ok(statuses)
 }
 
+/// With the words of `-o json`.
 fn source_row((name, health): (String, Health)) -> [String; 3] {
-    let (state, problem) = match health {
-        Health::Syncing => ("syncing", String::new()),
-        Health::Watching => ("watching", String::new()),
-        Health::Forbidden(problem) => ("forbidden", problem),
-        Health::Missing(problem) => ("missing", problem),
-        Health::Failing(problem) => ("failing", problem),
-        Health::Note(note) => ("note", note),
-    };
-    [name, state.to_owned(), problem]
+    let [state, problem] = ["state", "detail"].map(|field| json!(health)[field].as_str().map(str::to_owned));
+    [name, state.unwrap_or_default(), problem.unwrap_or_default()]
 }
 
 fn function_row(status: &FunctionStatus) -> [String; 6] {

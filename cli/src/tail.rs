@@ -34,11 +34,11 @@ pub struct Arguments {
 pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let log = Log::connect(settings, PROGRAM).await?;
     let next = log.state().await?.last_sequence + 1;
-    let mut history = History::load(Store::of_log(log.clone())).await?;
+    let mut history = History::load(Store::of_log(log.clone()), output::note).await?;
     if !arguments.scope.all_clusters {
-        history.choose_cluster(&arguments.flags, settings, output::note).await?;
+        history.choose_cluster(&arguments.flags, settings).await?;
     }
-    let selection = arguments.scope.select(&history, settings, arguments.object.as_ref()).await?;
+    let selection = history.select(arguments.scope.query(&history, settings, arguments.object.as_ref())).await?;
     let filters = Subject::without_overlap(Family::ALL.iter().flat_map(|family| selection.filters(*family, "*")));
     let mut cursor = log.cursor(filters, arguments.since.map_or(Start::Sequence(next), Start::Time));
     let mut backoff = Backoff::default();

@@ -31,22 +31,20 @@ pub async fn run(settings: &Arc<Settings>, Arguments { listen, source }: &Argume
         address.ip().is_loopback() || token.is_some(),
         "{address} is not loopback, and the page shows the whole log: set `ui.token_file` or WAKELINE_UI__TOKEN"
     );
-    let mut history = History::load(source.store(settings).await?).await?;
+    let mut history = History::load(source.store(settings).await?, output::note).await?;
     // With several clusters the page names the cluster of each row, so none needs to be chosen.
     if source.flags.are_given() || history.clusters().len() == 1 {
-        history.choose_cluster(&source.flags, settings, output::note).await?;
+        history.choose_cluster(&source.flags, settings).await?;
     }
-    let cluster = source.flags.are_given().then(|| history.cluster(settings, output::note));
-    let app = App::new(history, cluster, statuses(settings.clone()))?;
+    let cluster = source.flags.are_given().then(|| history.cluster(settings));
+    let own = settings.clone();
+    let statuses: FunctionStatuses = Box::new(move |cluster, consumers, letters| {
+        let settings = if *own.cluster == *cluster { &*own } else { &Settings::default() };
+        Ok(function_statuses(settings, cluster, consumers, letters)?.iter().map(|status| json!(status)).collect())
+    });
+    let app = App::new(history, cluster, statuses)?;
     let listener = tokio::net::TcpListener::bind(address).await;
     let listener = listener.with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
     output::line(format!("The timeline is at http://{}/", listener.local_addr()?))?;
     wakeline_ui::serve(app, listener, token).await
-}
-
-fn statuses(settings: Arc<Settings>) -> FunctionStatuses {
-    Box::new(move |cluster, consumers, letters| {
-        let settings = if *settings.cluster == *cluster { &*settings } else { &Settings::default() };
-        Ok(function_statuses(settings, cluster, consumers, letters)?.iter().map(|status| json!(status)).collect())
-    })
 }

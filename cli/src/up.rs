@@ -41,7 +41,7 @@ pub async fn run(program: &Program, Arguments { init: arguments, agent }: &Argum
     let working = async {
         let Some(log) = Log::start(program, PROGRAM).await? else { return Ok(()) };
         connected.get_or_init(|| log.clone());
-        let initialising = init::set_up(settings, &log, &functions, arguments, init::Missing::for_up(settings)?);
+        let initialising = init::set_up(settings, &log, arguments.for_up(settings)?);
         let Some(notes) = program.stop.run_until_cancelled(initialising).await else { return Ok(()) };
         notes?.iter().for_each(|note| tracing::info!("{note}"));
         let functions =
@@ -54,7 +54,7 @@ pub async fn run(program: &Program, Arguments { init: arguments, agent }: &Argum
     let Some(server) = &mut local else { return working.await };
     let result = tokio::select! {
         result = working => result,
-        failure = server.supervise(&connected) => Err(failure),
+        failure = server.supervise(&connected) => failure,
     };
     server.stop().await;
     result

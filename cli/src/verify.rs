@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use wakeline_history::{
-    archive::{self, PublicKey},
+    archive::{self, PublicKey, Series},
     describe,
 };
 use wakeline_settings::Settings;
@@ -22,24 +22,23 @@ pub struct ArchiveFiles {
 }
 
 impl ArchiveFiles {
-    pub fn open(&self) -> anyhow::Result<(Vec<PathBuf>, Option<PublicKey>)> {
-        Ok((archive::files(&self.files)?, self.key.as_deref().map(PublicKey::read).transpose()?))
+    pub fn open(&self) -> anyhow::Result<Series> {
+        Ok(Series::new(&archive::files(&self.files)?, self.key.as_deref().map(PublicKey::read).transpose()?))
     }
 }
 
 pub async fn run(_: &Settings, archives: &ArchiveFiles, output: Output) -> anyhow::Result<()> {
-    let (files, key) = archives.open()?;
-    let summaries = archive::verify(&files, key.clone(), &progress_bar()).await?;
-    summaries
-        .iter()
-        .try_for_each(|summary| output.print(summary, format!("{} It is whole.", describe::archive(summary))))?;
-    if key.is_none() {
+    let summaries = archives.open()?.verify(&progress_bar()).await?;
+    for summary in &summaries {
+        output.print(summary, format!("{} It is whole.", describe::archive(summary)))?;
+    }
+    if archives.key.is_none() {
         output::note(
             "Anyone can rewrite an archive with all its chains. Pass --key, or compare the chain with one kept elsewhere.",
         );
     }
     if summaries[0].begin.previous.is_some() {
-        output::note(format!("{} continues an archive that was not named.", files[0].display()));
+        output::note(format!("{} continues an archive that was not named.", summaries[0].file.display()));
     }
     Ok(())
 }

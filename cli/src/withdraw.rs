@@ -109,12 +109,8 @@ pub async fn run(settings: &Settings, Arguments { function, apply }: &Arguments,
         }
         if !apply || plans.iter().all(|plan| plan.steps.is_empty()) {
             let changes = format!("{} at {}", count(withdrawal.changed, "object"), cluster.url());
-            output::note(match apply {
-                true => format!("Changed {changes}."),
-                false => {
-                    format!("--apply would change {changes}. Stop {} first, or it puts all back.", function.name())
-                }
-            });
+            let plan = format!("--apply would change {changes}. Stop {} first, or it puts all back.", function.name());
+            output::note(if apply { format!("Changed {changes}.") } else { plan });
             return Ok(());
         }
     }

@@ -11,7 +11,7 @@ use wakeline_bus::{Lease, sources};
 use wakeline_kubernetes::Cluster;
 use wakeline_settings::{DnsLabel, Settings};
 
-use crate::{History, Note, PROGRAM};
+use crate::{History, PROGRAM};
 
 /// A query about a cluster that no longer exists waits this long for its API server.
 const API_TIMEOUT: Duration = Duration::from_secs(3);
@@ -19,7 +19,7 @@ const API_TIMEOUT: Duration = Duration::from_secs(3);
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 // The settings hold the same values, but not whether the user typed them for this command.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct ClusterFlags {
     #[arg(from_global)]
     cluster: Option<String>,
@@ -29,7 +29,6 @@ pub struct ClusterFlags {
     kubeconfig: Option<String>,
 }
 
-/// A cluster as the log knows it.
 struct LoggedCluster {
     name: String,
     uid: Option<String>,
@@ -38,7 +37,6 @@ struct LoggedCluster {
     has_active_bridge: bool,
 }
 
-/// The cluster that the kubeconfig leads to.
 struct KubeconfigCluster {
     server: String,
     /// Absent if it does not answer, or will not say.
@@ -61,16 +59,11 @@ impl ClusterFlags {
     pub fn names_a_kubeconfig(&self) -> bool {
         self.context.is_some() || self.kubeconfig.is_some()
     }
-
-    fn names_an_empty_kubeconfig(&self) -> bool {
-        self.context.is_none()
-            && self.kubeconfig.as_ref().is_some_and(|path| !std::fs::metadata(path).is_ok_and(|file| file.len() > 0))
-    }
 }
 
 impl History {
     /// The cluster that [`Self::choose_cluster`] found; or else the one that the settings name, or the log's only one.
-    pub fn cluster(&self, settings: &Settings, note: Note) -> String {
+    pub fn cluster(&self, settings: &Settings) -> String {
         let named = &*settings.cluster;
         let known = Vec::from_iter(self.clusters());
         match (&self.cluster, &known[..]) {
@@ -78,7 +71,7 @@ impl History {
             (None, [only]) if settings.cluster == DnsLabel::default() => return (*only).to_owned(),
             (None, [_, ..]) if !known.contains(&named) => {
                 let others = known.join(" or ");
-                note(format!("The log has nothing of the cluster {named:?}; for {others}, pass --cluster."));
+                (self.note)(format!("The log has nothing of the cluster {named:?}; for {others}, pass --cluster."));
             }
             _ => {}
         }
@@ -86,12 +79,7 @@ impl History {
     }
 
     /// Remembers the kubeconfig's cluster if the log has it. Fails if an answer could be about another cluster.
-    pub async fn choose_cluster(
-        &mut self,
-        flags: &ClusterFlags,
-        settings: &Settings,
-        note: Note,
-    ) -> anyhow::Result<()> {
+    pub async fn choose_cluster(&mut self, flags: &ClusterFlags, settings: &Settings) -> anyhow::Result<()> {
         if (flags.cluster.is_some() && !flags.names_a_kubeconfig()) || self.clusters().is_empty() {
             return Ok(());
         }
@@ -101,11 +89,12 @@ impl History {
         let logged = logged(self).await?;
         let names = logged.iter().map(|cluster| &*cluster.name).collect::<Vec<_>>().join(" or ");
         let remedy = format!("To ask about {names}, pass --cluster with its name, and no --context or --kubeconfig");
+        let is_empty = |path: &String| !std::fs::metadata(path).is_ok_and(|file| file.len() > 0);
         let reached = match reach(settings).await {
             Ok(reached) => reached,
             // For example `--kubeconfig /dev/null`, which means that there is no cluster.
-            Err(_) if named.is_some() && flags.names_an_empty_kubeconfig() => {
-                note(format!("There is no kubeconfig, so this is about the cluster {:?}.", &*settings.cluster));
+            Err(_) if named.is_some() && flags.context.is_none() && flags.kubeconfig.as_ref().is_some_and(is_empty) => {
+                (self.note)(format!("There is no kubeconfig, so this is about the cluster {:?}.", &*settings.cluster));
                 return Ok(());
             }
             Err(error) if is_asked_for => bail!("{error}. {remedy}"),
@@ -145,7 +134,8 @@ impl History {
             && (is_other || named.is_none())
         {
             let relation = if differs_by_uid { "is not" } else { "may not be" };
-            note(format!("This is about the cluster {:?}, which {relation} the kubeconfig's at {server}.", only.name));
+            let name = &only.name;
+            (self.note)(format!("This is about the cluster {name:?}, which {relation} the kubeconfig's at {server}."));
         }
         Ok(())
     }
@@ -165,10 +155,9 @@ async fn reach(settings: &Settings) -> anyhow::Result<KubeconfigCluster> {
 }
 
 async fn logged(history: &History) -> anyhow::Result<Vec<LoggedCluster>> {
-    let uids = history.cluster_uids();
     let mut logged = Vec::new();
     for name in history.clusters() {
-        let uid = uids.get(name).map(|uid| (*uid).to_owned());
+        let uid = history.cluster_uid(name);
         let mut cluster = LoggedCluster { name: name.to_owned(), uid, server: None, has_active_bridge: false };
         if let Some(log) = &history.store.log {
             cluster.server = log.state_bucket().peek(&sources::server_key(name)).await?;

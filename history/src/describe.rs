@@ -9,7 +9,7 @@ use wakeline_schemas::{AuditData, CloudChange, CloudData, Data, Event, Object, O
 use crate::{
     Actor, Certainty, Limitation, LimitationKind, Unknown,
     archive::Summary,
-    field_changes::{Changes, Edit, Field, Unseen},
+    field_changes::{Changes, Edit, Field},
 };
 
 pub const REDACTED_CHANGED: &str = "a redacted value changed";
@@ -74,18 +74,11 @@ pub fn remarks(event: &Event, changes: &Changes) -> String {
     let cloud = event.cloud().map(|(_, data)| data);
     let shows_nothing = event.patch().is_some() && changes.is_empty();
     joined([
-        changes.unseen.map(unseen).or(shows_nothing.then_some("no visible change")).map(str::to_owned),
+        changes.unseen.map(|unseen| unseen.to_string()).or(shows_nothing.then(|| "no visible change".to_owned())),
         cloud.and_then(|data| data.fault.clone()),
         event.is_inferred().then(|| "(inferred)".to_owned()),
         cloud.and_then(|data| Some(format!("({})", data.notification.as_ref()?.event_type))),
     ])
-}
-
-pub fn unseen(unseen: Unseen) -> &'static str {
-    match unseen {
-        Unseen::Redacted => "a change that the log does not show; redacted values may differ",
-        Unseen::Omitted => "a change outside the metadata, in fields that the log omits",
-    }
 }
 
 pub fn unknown(Unknown { since, reason }: &Unknown) -> String {
@@ -120,10 +113,7 @@ pub fn cause(event: &Event) -> String {
 
 pub fn actor(Actor { name, acting_as, certainty }: &Actor) -> String {
     let role = acting_as.as_ref().map(|other| format!(" as {other}")).unwrap_or_default();
-    match certainty {
-        Certainty::Sure => format!("{name}{role}"),
-        _ => format!("{name}{role} ({certainty})"),
-    }
+    if *certainty == Certainty::Sure { format!("{name}{role}") } else { format!("{name}{role} ({certainty})") }
 }
 
 pub fn limitation(Limitation { kind, from, to, sources, reason }: &Limitation) -> String {
@@ -193,10 +183,8 @@ fn cloud_object(data: &CloudData) -> String {
 
 /// `1 event`, `2 events`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    match number.try_into().unwrap_or(u64::MAX) {
-        1 => format!("1 {noun}"),
-        number => format!("{number} {noun}s"),
-    }
+    let number = number.try_into().unwrap_or(u64::MAX);
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 pub fn archive(Summary { file, begin, end, chain }: &Summary) -> String {

@@ -9,7 +9,7 @@ use wakeline_schemas::{
     Data, Event, PatchOp, WHOLE_BODY,
     diff::undo,
     escaping::{pointer_steps, push_pointer, shortened},
-    list_alignment::{self, Step},
+    list_alignment::{self, Step, full_key},
 };
 
 /// These change with nearly everything else, and tell a person nothing.
@@ -48,9 +48,11 @@ pub enum Edit {
 }
 
 /// Where a change may lie that the log does not show.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Unseen {
+    #[strum(to_string = "a change that the log does not show; redacted values may differ")]
     Redacted,
+    #[strum(to_string = "a change outside the metadata, in fields that the log omits")]
     Omitted,
 }
 
@@ -75,11 +77,8 @@ impl<'a> Side<'a> {
     /// Whether the log leaves out this top-level field.
     pub fn omits(&self, pointer: &str) -> bool {
         let field = pointer.split('/').nth(1).unwrap_or_default();
-        let covers = |omitted: &String| match omitted.as_str() {
-            WHOLE_BODY => !NAMING_FIELDS.contains(&field),
-            omitted => omitted.strip_prefix('/') == Some(field),
-        };
-        self.omitted.iter().any(covers)
+        let is_in_body = !NAMING_FIELDS.contains(&field);
+        self.omitted.iter().any(|path| path.strip_prefix('/') == Some(field) || (path == WHOLE_BODY && is_in_body))
     }
 
     /// A copy of the value at `pointer`, with [`REDACTED`] in place of each blanked value.
@@ -270,10 +269,7 @@ fn item_names(items: &[Value]) -> Vec<String> {
     let name = |(index, item): (usize, &Value)| match list_alignment::key(item) {
         None => format!(".{index}"),
         Some(key) if counts[key] == 1 => format!("[{}]", word(key)),
-        Some(_) => format!(
-            "[{}]",
-            list_alignment::full_key(item).into_iter().flatten().map(word).collect::<Vec<_>>().join(" ")
-        ),
+        Some(_) => format!("[{}]", Vec::from_iter(full_key(item).into_iter().flatten().map(word)).join(" ")),
     };
     items.iter().enumerate().map(name).collect()
 }

@@ -1,7 +1,5 @@
 //! Fills an unused stream from archives.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, ensure};
 use async_nats::HeaderName;
 use futures::future::try_join_all;
@@ -11,18 +9,13 @@ use tokio::task::coop::unconstrained;
 use wakeline_bus::log::{Fence, Log, Publication};
 use wakeline_schemas::{Envelope, Subject};
 
-use crate::archive::{CHAIN_HEADER, HORIZON_HEADER, IMPORTED_KEY, PublicKey, STORED_HEADER, Series, verify};
+use crate::archive::{CHAIN_HEADER, HORIZON_HEADER, IMPORTED_KEY, STORED_HEADER, Series};
 
 const IN_FLIGHT: usize = 256;
 
 /// Verifies every file first. Gives the number of events stored, without those that an earlier run stored.
-pub async fn import(
-    log: &Log,
-    files: &[PathBuf],
-    key: Option<PublicKey>,
-    progress: &ProgressBar,
-) -> anyhow::Result<u64> {
-    let summaries = verify(files, key.clone(), progress).await?;
+pub async fn import(log: &Log, mut series: Series, progress: &ProgressBar) -> anyhow::Result<u64> {
+    let summaries = series.verify(progress).await?;
     log.create_missing().await?;
     let state = log.state().await?;
     let stream = log.stream_name();
@@ -30,26 +23,22 @@ pub async fn import(
     let functions = log.function_consumers("*").await?;
     ensure!(functions.is_empty(), "functions read the stream {stream}, and would act on old events: {remedy}");
     let in_use = || format!("the stream {stream} holds other events, whose states these would hide: {remedy}");
-    let mut resume_after = match log.message(state.last_sequence).await.ok().flatten() {
-        Some(last) => Some(last.header(CHAIN_HEADER).with_context(in_use)?.to_owned()),
-        None => None,
-    };
+    let newest = log.message(state.last_sequence).await.ok().flatten();
+    let mut resume_after = newest.as_ref().map(|last| last.header(CHAIN_HEADER).with_context(in_use)).transpose()?;
     ensure!(resume_after.is_some() || state.messages == 0, in_use());
 
-    let mut series = Series::new(files, key);
     let mut last = state.last_sequence;
     let mut batch = Vec::<Publication>::new();
     progress.set_length(summaries.iter().map(|summary| summary.end.events).sum());
     progress.set_position(0);
     while let Some(line) = series.next()? {
         progress.inc(1);
-        if let Some(chain) = &resume_after {
-            resume_after = (chain != line.chain).then(|| chain.clone());
+        if resume_after.is_some() {
+            resume_after.take_if(|chain| *chain == line.chain);
             continue;
         }
-        let (Ok(envelope), Ok(subject)) =
-            (serde_json::from_slice::<Envelope<Option<&RawValue>>>(line.whole), line.subject.parse::<Subject>())
-        else {
+        let envelope = serde_json::from_slice::<Envelope<Option<&RawValue>>>(line.whole);
+        let (Ok(envelope), Ok(subject)) = (envelope, line.subject.parse::<Subject>()) else {
             tracing::warn!("line {} of an archive is no event, and is left out", line.number);
             continue;
         };
@@ -78,7 +67,6 @@ pub async fn import(
 
 async fn store(log: &Log, batch: &mut Vec<Publication>) -> anyhow::Result<()> {
     // After 128 operations Tokio would make the remaining publishes yield, and they would resume out of order.
-    let stored = unconstrained(try_join_all(batch.iter().map(|publication| log.publish(publication.clone())))).await;
-    batch.clear();
+    let stored = unconstrained(try_join_all(batch.drain(..).map(|publication| log.publish(publication)))).await;
     stored.map(drop).context("the import stopped; run it again to go on")
 }

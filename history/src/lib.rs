@@ -35,7 +35,7 @@ use self::{
 pub use self::{
     audit::{Actor, Certainty, with_user},
     cluster_choice::ClusterFlags,
-    export::{Export, Exported, export},
+    export::{Export, export},
     import::import,
     lifecycle::Lifecycle,
     object_state::ObjectState,
@@ -61,6 +61,7 @@ pub type Note = fn(String);
 /// A store of events, with what its sources reported about themselves.
 pub struct History {
     pub store: Store,
+    pub note: Note,
     pub period: StoredPeriod,
     /// Whether the store is archives, or a log whose last event was imported from archives.
     pub is_copy: bool,
@@ -72,27 +73,23 @@ pub struct History {
 }
 
 impl History {
-    pub async fn load(store: Store) -> anyhow::Result<Self> {
+    pub async fn load(store: Store, note: Note) -> anyhow::Result<Self> {
         let mut notices = store.all(["sys.>".to_owned()]).await?;
         notices.retain(|event| matches!(event.data, Data::Synced(_) | Data::Span(_)));
-        let is_copy = match &store.log {
-            Some(log) => log.last_message(">").await?.is_some_and(|last| last.header(CHAIN_HEADER).is_some()),
-            None => true,
-        };
         let watches = Watches::of(&notices);
-        let mut history = Self { store, period: StoredPeriod::default(), is_copy, cluster: None, notices, watches };
-        history.period = match (history.store.log.as_ref(), &history.store.archives) {
-            (Some(log), _) => history.period_of(log).await?,
-            (None, files) => {
-                let mut periods = files.iter().map(|file| Ok(Reader::open(file)?.begin.period));
-                let first: StoredPeriod = periods.next().unwrap_or_else(|| anyhow::bail!("no archive was named"))?;
-                StoredPeriod { horizon: first.horizon, ..periods.next_back().unwrap_or(Ok(first))? }
-            }
-        };
+        let period = StoredPeriod::default();
+        let mut history = Self { store, note, period, is_copy: true, cluster: None, notices, watches };
+        if let Some(log) = history.store.log.clone() {
+            history.read_period(&log).await?;
+        } else if let Some((first, last)) = history.store.archives.first().zip(history.store.archives.last()) {
+            let horizon = Reader::open(first)?.summary.begin.period.horizon;
+            history.period = StoredPeriod { horizon, ..Reader::open(last)?.summary.begin.period };
+        }
         Ok(history)
     }
 
-    async fn period_of(&self, log: &Log) -> anyhow::Result<StoredPeriod> {
+    async fn read_period(&mut self, log: &Log) -> anyhow::Result<()> {
+        self.is_copy = log.last_message(">").await?.is_some_and(|last| last.header(CHAIN_HEADER).is_some());
         let state = log.state().await?;
         let end = Timestamp::now();
         let horizon = match (state.first_sequence > 1, log.message(1).await?) {
@@ -107,8 +104,7 @@ impl History {
         let imported = log.state_bucket().peek::<StoredPeriod>(IMPORTED_KEY).await?;
         // An imported log ends at the time when its archives end.
         let end = imported.as_ref().filter(|_| self.is_copy).map_or(end, |archives| archives.end);
-        let mut period = StoredPeriod { horizon, end, retention_seconds, ..StoredPeriod::default() };
-        self.find_unwatched(log, imported.as_ref(), &mut period).await?;
-        Ok(period)
+        self.period = StoredPeriod { horizon, end, retention_seconds, ..StoredPeriod::default() };
+        self.find_unwatched(log, imported.as_ref()).await
     }
 }

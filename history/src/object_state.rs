@@ -6,7 +6,6 @@ use wakeline_schemas::{Data, Event, Object};
 
 use crate::{Lifecycle, field_changes::before_update};
 
-/// One object at one moment.
 pub struct ObjectState {
     /// The event from which the state is taken.
     pub event: Event,

@@ -24,8 +24,8 @@ pub(crate) struct ScanEnd {
 impl ScanEnd {
     pub fn new(history: &History, until: Option<Timestamp>) -> Self {
         let stored_by = until.map(|until| {
-            let begun = history.spans().filter(|(_, _, span)| span.from.is_none_or(|from| from <= until));
-            begun.map(|(_, _, span)| span.to).fold(until, Timestamp::max)
+            let begun = history.watches.outages.iter().filter(|outage| outage.from.is_none_or(|from| from <= until));
+            begun.map(|outage| outage.to).fold(until, Timestamp::max)
         });
         Self { stored_by, first_after: None }
     }

@@ -15,7 +15,6 @@ const CLOUD_RESOURCES: [&str; 8] = ["server", "port", "floatingip", "volume", "i
 const ANY: &str = "*";
 
 /// The names that the user gave.
-#[derive(Clone, Debug, Default)]
 pub struct Query {
     /// Or `*` for all.
     pub cluster: String,
@@ -51,7 +50,7 @@ pub struct Selection {
 }
 
 impl History {
-    pub async fn select(&self, query: &Query) -> anyhow::Result<Selection> {
+    pub async fn select(&self, query: Query) -> anyhow::Result<Selection> {
         let token = |name: &Option<String>| name.as_deref().map_or_else(|| ANY.to_owned(), token::escape);
         let kinds = match &query.kind {
             Some(name) => self.kinds(&query.cluster, name).await?,
@@ -65,7 +64,7 @@ impl History {
             name.is_whole_group()
                 || kinds.iter().any(|kind| matches!(kind, Kind::Cluster(found) if has_category(found)))
         });
-        Ok(Selection { cluster: query.cluster.clone(), kinds, is_broad, cloud, namespace, name })
+        Ok(Selection { cluster: query.cluster, kinds, is_broad, cloud, namespace, name })
     }
 
     async fn kinds(&self, cluster: &str, name: &ResourceName) -> anyhow::Result<Vec<Kind>> {
@@ -149,8 +148,10 @@ impl History {
 }
 
 impl Selection {
-    pub fn keep_name(&mut self, name: &str) {
-        self.name = token::escape(name);
+    /// Everything in this cluster, or with `*` in all, and in every cloud.
+    pub fn of_cluster(cluster: &str) -> Self {
+        let [cloud, namespace, name] = [ANY; 3].map(str::to_owned);
+        Self { cluster: cluster.to_owned(), kinds: vec![Kind::Any], is_broad: true, cloud, namespace, name }
     }
 
     /// The subjects of one family, with `last` for their last token.

@@ -25,22 +25,15 @@ pub struct Store {
 /// One pass over the messages that match some filters, up to the end that the log had as it began.
 pub struct Scan {
     store: Store,
+    /// The input may give more than these match.
+    filters: Vec<String>,
     input: Input,
     count: u64,
 }
 
 enum Input {
-    Nothing,
-    /// `client_filters` is set if the server sends every message, and they are filtered here.
-    Log {
-        cursor: Box<Cursor>,
-        client_filters: Option<Vec<String>>,
-    },
-    Archives {
-        series: Box<Series>,
-        filters: Vec<String>,
-        start: Start,
-    },
+    Log(Box<Cursor>),
+    Archives(Box<Series>, Start),
 }
 
 impl Store {
@@ -56,16 +49,14 @@ impl Store {
     /// An archive reads [`Start::LastOfEach`] as [`Start::First`].
     pub fn scan(&self, filters: impl IntoIterator<Item = String>, start: Start) -> Scan {
         let filters = Subject::without_overlap(filters);
+        // Matching several filters costs the server over ten times what sending a message does.
+        let reads_all = filters.len() > 1 && filters.iter().any(|filter| takes_a_whole_cluster(filter));
         let input = match &self.log {
-            _ if filters.is_empty() => Input::Nothing,
-            // Matching several filters costs the server over ten times what sending a message does.
-            Some(log) if filters.len() > 1 && filters.iter().any(|filter| takes_a_whole_cluster(filter)) => {
-                Input::Log { cursor: log.cursor([">"], start).into(), client_filters: Some(filters) }
-            }
-            Some(log) => Input::Log { cursor: log.cursor(filters, start).into(), client_filters: None },
-            None => Input::Archives { series: Series::new(&self.archives, None).into(), filters, start },
+            Some(log) if reads_all => Input::Log(log.cursor([">"], start).into()),
+            Some(log) => Input::Log(log.cursor(&filters, start).into()),
+            None => Input::Archives(Series::new(&self.archives, None).into(), start),
         };
-        Scan { store: self.clone(), input, count: 0 }
+        Scan { store: self.clone(), filters, input, count: 0 }
     }
 
     /// Decodes a message, and fetches an oversize body. `None` for a message that is not an event.
@@ -96,10 +87,6 @@ fn takes_a_whole_cluster(filter: &str) -> bool {
     filter.starts_with("k8s.") && filter.split('.').skip(2).all(|token| matches!(token, "*" | ">"))
 }
 
-fn matches_any(filters: &[String], subject: &str) -> bool {
-    filters.iter().any(|filter| Subject::covers(filter, subject))
-}
-
 /// When a message was first stored, which for an imported one was in another log.
 fn stored_time(message: &Message) -> Timestamp {
     message.header(STORED_HEADER).and_then(|time| time.parse().ok()).unwrap_or(message.time)
@@ -116,24 +103,23 @@ impl Scan {
     }
 
     fn with_cursor(mut self, change: fn(Cursor) -> Cursor) -> Self {
-        if let Input::Log { cursor, client_filters } = self.input {
-            self.input = Input::Log { cursor: change(*cursor).into(), client_filters };
+        if let Input::Log(cursor) = self.input {
+            self.input = Input::Log(change(*cursor).into());
         }
         self
     }
 
     pub async fn next(&mut self) -> anyhow::Result<Option<Message>> {
-        loop {
+        while !self.filters.is_empty() {
+            let is_match = |subject: &str| self.filters.iter().any(|filter| Subject::covers(filter, subject));
             let found = match &mut self.input {
-                Input::Nothing => return Ok(None),
-                Input::Log { cursor, client_filters } => {
-                    let Some(message) = cursor.next_stored().await? else { return Ok(None) };
-                    let is_match = client_filters.as_ref().is_none_or(|filters| matches_any(filters, &message.subject));
-                    is_match.then(|| Message { time: stored_time(&message), ..message })
+                Input::Log(cursor) => {
+                    let Some(message) = cursor.next_stored().await? else { break };
+                    is_match(&message.subject).then(|| Message { time: stored_time(&message), ..message })
                 }
-                Input::Archives { series, filters, start } => {
-                    let Some(line) = series.next()? else { return Ok(None) };
-                    matches_any(filters, line.subject).then(|| line.message()).filter(|message| match *start {
+                Input::Archives(series, start) => {
+                    let Some(line) = series.next()? else { break };
+                    is_match(line.subject).then(|| line.message()).filter(|message| match *start {
                         Start::Time(time) => message.time >= time,
                         Start::Sequence(sequence) => message.sequence >= sequence,
                         Start::First | Start::LastOfEach => true,
@@ -149,6 +135,7 @@ impl Scan {
                 return Ok(found);
             }
         }
+        Ok(None)
     }
 
     pub async fn next_event(&mut self) -> anyhow::Result<Option<Event>> {
@@ -162,13 +149,10 @@ impl Scan {
 
     fn show_progress(&self) {
         let (done, total) = match &self.input {
-            Input::Log { cursor, .. } => (self.count, self.count + cursor.pending()),
-            Input::Archives { series, .. } => series.progress(),
-            Input::Nothing => return,
+            Input::Log(cursor) => (self.count, self.count + cursor.pending()),
+            Input::Archives(series, _) => series.progress(),
         };
-        self.store.progress.update(|state| {
-            state.set_len(total);
-            state.set_pos(done);
-        });
+        self.store.progress.set_length(total);
+        self.store.progress.set_position(done);
     }
 }

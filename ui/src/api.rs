@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::{sync::Mutex, time::Instant};
 use wakeline_bus::consumers::{DeadLetter, FunctionConsumer};
 use wakeline_history::{
-    Actor, Entry, History, Limitation, LimitationKind, ObjectState,
+    Actor, Entry, History, Limitation, LimitationKind, ObjectState, Selection,
     describe::{self, REDACTED_CHANGED},
     field_changes,
 };
@@ -36,7 +36,6 @@ const RELOAD_AFTER: Duration = Duration::from_secs(5);
 pub type FunctionStatuses =
     Box<dyn Fn(&str, &[FunctionConsumer], &[DeadLetter]) -> anyhow::Result<Vec<Value>> + Send + Sync>;
 
-/// What all requests share.
 pub struct App {
     function_statuses: FunctionStatuses,
     pub(crate) timeline: Timeline,
@@ -72,10 +71,9 @@ impl App {
         history.clusters().into_iter().filter(is_shown).collect()
     }
 
-    async fn limitations(&self, history: &History, from: Option<Timestamp>) -> anyhow::Result<Vec<Limitation>> {
-        let cluster = self.timeline.cluster.clone().unwrap_or_else(|| "*".to_owned());
-        let selection = history.select(&wakeline_history::Query { cluster, ..Default::default() }).await?;
-        Ok(history.limitations(&selection, from, None).into_iter().chain(history.coverage(&selection, None)).collect())
+    fn limitations(&self, history: &History, from: Option<Timestamp>) -> Vec<Limitation> {
+        let selection = Selection::of_cluster(self.timeline.cluster.as_deref().unwrap_or("*"));
+        history.limitations(&selection, from, None).into_iter().chain(history.coverage(&selection, None)).collect()
     }
 
     async fn event(&self, sequence: u64) -> anyhow::Result<Event> {
@@ -85,7 +83,7 @@ impl App {
     async fn history(&self) -> anyhow::Result<Arc<History>> {
         let mut held = self.history.lock().await;
         if held.0.elapsed() > RELOAD_AFTER && held.1.store.log.is_some() {
-            let history = History::load(held.1.store.clone()).await?;
+            let history = History::load(held.1.store.clone(), held.1.note).await?;
             *held = (Instant::now(), history.into());
         }
         Ok(held.1.clone())
@@ -140,7 +138,7 @@ async fn events(State(app): State<Arc<App>>, Query(filter): Query<Filter>) -> Ap
     if app.clusters(&history).len() > 1 {
         rows.iter_mut().for_each(|row| row["showsOrigin"] = true.into());
     }
-    let mut spans = app.limitations(&history, Timestamp::from_millisecond(activity.from).ok()).await?;
+    let mut spans = app.limitations(&history, Timestamp::from_millisecond(activity.from).ok());
     spans.retain(|limitation| matches!(limitation.kind, LimitationKind::Gap | LimitationKind::Late));
     let older = activity.sequences.last().filter(|_| activity.sequences.len() == PAGE_SIZE);
     let is_live = history.store.log.is_some();
@@ -196,12 +194,9 @@ struct ObjectParameter {
     object: String,
 }
 
-async fn object_history(
-    State(app): State<Arc<App>>,
-    Query(ObjectParameter { object }): Query<ObjectParameter>,
-) -> ApiResult {
-    let subject: Subject =
-        format!("{object}.{}", Change::Listed).parse().ok().context("That is no object's address.")?;
+async fn object_history(State(app): State<Arc<App>>, Query(query): Query<ObjectParameter>) -> ApiResult {
+    let listed = format!("{}.{}", query.object, Change::Listed);
+    let subject: Subject = listed.parse().ok().context("That is no object's address.")?;
     let object_history = app.history().await?.object_history(&subject.topic).await?;
     let left_out = object_history.entries.len().saturating_sub(MAX_ENTRIES);
     let entries = object_history.with_previous().skip(left_out);
@@ -225,7 +220,7 @@ async fn health(State(app): State<Arc<App>>) -> ApiResult {
             }
         }
     }
-    let notes = notes(&app.limitations(&history, None).await?);
+    let notes = notes(&app.limitations(&history, None));
     let is_live = history.store.log.is_some();
     Ok(Json(json!({"functions": functions, "deadLetters": letters, "notes": notes, "isLive": is_live})))
 }

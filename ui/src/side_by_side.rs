@@ -91,9 +91,8 @@ fn as_text(old: Option<&Value>, new: Option<&Value>, member: Option<Member<'_>>)
         Some(Member::Item) => serde_saphyr::to_string(&[value].as_slice()),
         None => serde_saphyr::to_string(value),
     };
-    let [old, new] = [old, new].map(|value| value.map(yaml).transpose().map(Option::unwrap_or_default));
-    let old = old?;
-    let new = new?;
+    let old = old.map(yaml).transpose()?.unwrap_or_default();
+    let new = new.map(yaml).transpose()?.unwrap_or_default();
     let difference = line_diff(&old, &new);
     let line = |line: &&str| line.trim_end_matches('\n').to_owned();
     let mut rows = Vec::new();

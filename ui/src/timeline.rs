@@ -2,10 +2,10 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::Arc,
     time::Duration,
 };
 
+use indexmap::IndexSet;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -28,8 +28,7 @@ pub struct Timeline {
 struct Index {
     entries: VecDeque<IndexEntry>,
     /// Many events share a subject, so a filter is tried once for each.
-    subjects: Vec<Arc<str>>,
-    numbers: HashMap<Arc<str>, usize>,
+    subjects: IndexSet<String>,
     /// An archive cannot be read at a sequence, so its events are kept here.
     archived: Option<(TempEventFile, HashMap<u64, EventPosition>)>,
     is_whole: bool,
@@ -110,10 +109,8 @@ impl Series {
 
 impl Index {
     fn add(&mut self, sequence: u64, millis: i64, subject: &str) {
-        let subject = self.numbers.get(subject).copied().unwrap_or_else(|| {
-            self.subjects.push(subject.into());
-            *self.numbers.entry(self.subjects[self.subjects.len() - 1].clone()).or_insert(self.subjects.len() - 1)
-        });
+        let subject =
+            self.subjects.get_index_of(subject).unwrap_or_else(|| self.subjects.insert_full(subject.into()).0);
         self.entries.push_back(IndexEntry { sequence, millis, subject });
     }
 
@@ -191,7 +188,7 @@ impl Timeline {
         let to = filter.to.unwrap_or(last);
         let from =
             filter.from.or(index.entries.front().map(|entry| entry.millis)).unwrap_or(to).min(to.saturating_sub(1));
-        let series_of = |subject: &Arc<str>| (matches(subject) && self.shows(subject)).then(|| Series::of(subject));
+        let series_of = |subject: &String| (matches(subject) && self.shows(subject)).then(|| Series::of(subject));
         let series: Vec<Option<Series>> = index.subjects.iter().map(series_of).collect();
         let mut buckets = vec![[0; 3]; BUCKETS];
         let mut matching = 0;

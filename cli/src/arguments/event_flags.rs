@@ -4,20 +4,20 @@ use std::collections::BTreeSet;
 
 use anyhow::ensure;
 use jiff::Timestamp;
-use wakeline_history::{EventFilter, History, Selection};
+use wakeline_history::{EventFilter, History, Query};
 use wakeline_schemas::{Family, json_schema};
 use wakeline_settings::{EventCondition, ResourceName, Settings};
 
 use super::{ObjectArgument, Scope, Source, parse_time};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct EventFlags {
     /// From this time on: `2h`, `14:00`, or RFC 3339
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    pub since: Option<Timestamp>,
+    since: Option<Timestamp>,
     /// Up to this time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    pub until: Option<Timestamp>,
+    until: Option<Timestamp>,
     /// Only this kind
     #[arg(long)]
     kind: Option<ResourceName>,
@@ -67,27 +67,14 @@ impl EventFlags {
         self.source.open_for(&self.scope, settings).await
     }
 
-    pub fn check_times(&self) -> anyhow::Result<()> {
-        let is_in_order = self.since.zip(self.until).is_none_or(|(since, until)| since <= until);
-        ensure!(is_in_order, "--since is after --until: swap them");
-        Ok(())
+    pub fn filter(&self) -> anyhow::Result<EventFilter> {
+        let Self { since, until, sources, actions, user, when, .. } = self.clone();
+        ensure!(since.zip(until).is_none_or(|(since, until)| since <= until), "--since is after --until: swap them");
+        Ok(EventFilter { since, until, sources, actions, user, when })
     }
 
-    pub async fn resolve(
-        &self,
-        history: &History,
-        settings: &Settings,
-        object: Option<&ObjectArgument>,
-    ) -> anyhow::Result<(Selection, EventFilter)> {
-        self.check_times()?;
-        let of_kind = self.kind.clone().map(|resource| ObjectArgument { resource, name: None });
-        let mut selection = self.scope.select(history, settings, object.or(of_kind.as_ref())).await?;
-        self.name.iter().for_each(|name| selection.keep_name(name));
-        let Self { since, until, sources, actions, user, when, .. } = self;
-        let sources = sources.clone();
-        let actions = actions.clone();
-        let user = user.clone();
-        let when = when.clone();
-        Ok((selection, EventFilter { since: *since, until: *until, sources, actions, user, when }))
+    pub fn query(&self, history: &History, settings: &Settings, object: Option<&ObjectArgument>) -> Query {
+        let query = self.scope.query(history, settings, object);
+        Query { kind: query.kind.or(self.kind.clone()), name: self.name.clone().or(query.name), ..query }
     }
 }

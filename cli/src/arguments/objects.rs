@@ -6,7 +6,6 @@ use wakeline_history::{History, ObjectState, Query, Selection};
 use wakeline_settings::{DnsLabel, ResourceName, Selector, Settings};
 
 use super::Source;
-use crate::output;
 
 /// `deploy` or `deploy/web`.
 #[derive(Clone, Debug)]
@@ -35,7 +34,7 @@ impl ObjectArgument {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Scope {
     /// Only this namespace; for OpenStack the project's id, and for a plugin the node
     #[arg(long, short)]
@@ -52,21 +51,15 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub async fn select(
-        &self,
-        history: &History,
-        settings: &Settings,
-        object: Option<&ObjectArgument>,
-    ) -> anyhow::Result<Selection> {
+    pub fn query(&self, history: &History, settings: &Settings, object: Option<&ObjectArgument>) -> Query {
         let configured = settings.bridge.openstack.as_ref().map(|cloud| cloud.name()).filter(|_| !self.all_clusters);
-        let query = Query {
-            cluster: if self.all_clusters { "*".to_owned() } else { history.cluster(settings, output::note) },
+        Query {
+            cluster: if self.all_clusters { "*".to_owned() } else { history.cluster(settings) },
             cloud: self.cloud.as_deref().or(configured).map(str::to_owned),
             kind: object.map(|object| object.resource.clone()),
             namespace: self.namespace.clone(),
             name: object.and_then(|object| object.name.clone()),
-        };
-        history.select(&query).await
+        }
     }
 }
 
@@ -87,7 +80,7 @@ pub struct ObjectFlags {
 impl ObjectFlags {
     pub async fn open(&self, settings: &Settings) -> anyhow::Result<(History, Selection)> {
         let history = self.source.open_for(&self.scope, settings).await?;
-        let selection = self.scope.select(&history, settings, self.object.as_ref()).await?;
+        let selection = history.select(self.scope.query(&history, settings, self.object.as_ref())).await?;
         Ok((history, selection))
     }
 

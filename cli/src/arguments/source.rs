@@ -12,7 +12,7 @@ use crate::{
     output::{self, progress_bar},
 };
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Source {
     /// Read this archive, or folder of archives, in place of NATS. Repeat it, oldest first
     #[arg(long = "from", value_name = "FILE")]
@@ -32,7 +32,7 @@ impl Source {
     /// Fails if the kubeconfig leads to a cluster that the log does not have.
     pub async fn open(&self, settings: &Settings) -> anyhow::Result<History> {
         let mut history = self.load(settings).await?;
-        history.choose_cluster(&self.flags, settings, output::note).await?;
+        history.choose_cluster(&self.flags, settings).await?;
         Ok(history)
     }
 
@@ -40,7 +40,7 @@ impl Source {
     pub async fn open_unchecked(&self, settings: &Settings) -> anyhow::Result<History> {
         let mut history = self.load(settings).await?;
         if history.clusters().len() > 1 {
-            history.choose_cluster(&self.flags, settings, output::note).await.ok();
+            history.choose_cluster(&self.flags, settings).await.ok();
         }
         Ok(history)
     }
@@ -53,13 +53,13 @@ impl Source {
     async fn load(&self, settings: &Settings) -> anyhow::Result<History> {
         let mut store = self.store(settings).await?;
         store.progress = progress_bar();
-        History::load(store).await
+        History::load(store, output::note).await
     }
 }
 
 /// The chosen cluster, for a command that has no [`History`].
 pub async fn cluster_in(log: &Log, flags: &ClusterFlags, settings: &Settings) -> anyhow::Result<String> {
-    let mut history = History::load(Store::of_log(log.clone())).await?;
-    history.choose_cluster(flags, settings, output::note).await?;
-    Ok(history.cluster(settings, output::note))
+    let mut history = History::load(Store::of_log(log.clone()), output::note).await?;
+    history.choose_cluster(flags, settings).await?;
+    Ok(history.cluster(settings))
 }

@@ -25,9 +25,9 @@ const LONGEST_LAG: Duration = Duration::from_secs(5);
 /// A log that fails never stops the deletion.
 pub struct Recorder {
     log: Option<Log>,
-    cluster: String,
     cluster_uid: Option<String>,
-    root: Object,
+    root: Topic,
+    root_uid: String,
     /// Who ran which command.
     request: String,
     cause: Option<Event>,
@@ -39,9 +39,9 @@ impl Recorder {
         let command = format!("`wakeline cascade {} --delete`", describe::object(&root.reference()));
         let mut recorder = Self {
             log: None,
-            cluster: settings.cluster.to_string(),
             cluster_uid: None,
-            root: root.clone(),
+            root: Topic::object(&settings.cluster, &root.reference()),
+            root_uid: root.uid().to_owned(),
             request: format!("{} ran {command}", user(cluster).await.as_deref().unwrap_or("An unknown user")),
             cause: None,
         };
@@ -53,25 +53,21 @@ impl Recorder {
 
     async fn open(&mut self, settings: &Settings, cluster: &Cluster) -> anyhow::Result<()> {
         let log = Log::connect(settings, PROGRAM).await?;
-        let known = log.cluster_uid(&self.cluster).await?;
+        let known = log.cluster_uid(&self.root.origin).await?;
         let is_this_cluster = match (cluster.uid().await?, &known) {
             (Some(found), Some(known)) => found == *known,
             // Without the right to read kube-system, the root's own uid must tell.
             _ => self.last_event(&log).await?.is_some(),
         };
-        ensure!(is_this_cluster, "it does not know the cluster at {} as {:?}", cluster.url(), self.cluster);
+        ensure!(is_this_cluster, "it does not know the cluster at {} as {:?}", cluster.url(), self.root.origin);
         self.cluster_uid = known;
         self.log = Some(log);
         Ok(())
     }
 
-    fn root_topic(&self) -> Topic {
-        Topic::object(&self.cluster, &self.root.reference())
-    }
-
     async fn last_event(&self, log: &Log) -> anyhow::Result<Option<Event>> {
-        let last = log.latest(&self.root_topic().filter()).await?.event();
-        Ok(last.filter(|event| event.uid.as_deref() == Some(self.root.uid())))
+        let last = log.latest(&self.root.filter()).await?.event();
+        Ok(last.filter(|event| event.uid.as_deref() == Some(&self.root_uid)))
     }
 
     /// Waits for the log to show that the root's deletion has begun, or with `has_ended` that it is over.
@@ -79,9 +75,8 @@ impl Recorder {
         let Some(log) = self.log.clone() else { return };
         let deadline = tokio::time::Instant::now() + LONGEST_LAG;
         while let Ok(Some(event)) = self.last_event(&log).await {
-            if event.change() == Some(Change::Deleted)
-                || (!has_ended && event.object().is_some_and(Object::is_deleting))
-            {
+            let has_begun = event.object().is_some_and(Object::is_deleting);
+            if event.change() == Some(Change::Deleted) || (has_begun && !has_ended) {
                 self.cause = Some(event);
                 return;
             }
@@ -95,7 +90,7 @@ impl Recorder {
     /// `action` is absent for what Kubernetes deleted in turn.
     pub async fn record(&mut self, outcome: Outcome, object: &Object, action: Option<&Action>, why: &str) {
         let Some(log) = &self.log else { return };
-        let unlogged = || Cause { sequence: 0, subject: self.root_topic().subject(Change::Deleted).to_string() };
+        let unlogged = || Cause { sequence: 0, subject: self.root.subject(Change::Deleted).to_string() };
         let data = OutcomeData {
             function: CascadeCleaner::NAME.to_owned(),
             target: object.into(),
@@ -106,7 +101,7 @@ impl Recorder {
             cause: self.cause.as_ref().map_or_else(unlogged, Event::as_cause),
             dry_run: false,
         };
-        let subject = Topic::outcome(&self.cluster, CascadeCleaner::NAME, &object.reference()).subject(outcome);
+        let subject = Topic::outcome(&self.root.origin, CascadeCleaner::NAME, &object.reference()).subject(outcome);
         let id = token::digest(format!("{subject} {} {}", object.uid(), Timestamp::now()));
         let mut envelope = Envelope::of_outcome(&subject, id, data, self.cluster_uid.clone());
         envelope.causationid = self.cause.as_ref().map(|cause| cause.id.clone());

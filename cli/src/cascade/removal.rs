@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
+    sync::Arc,
     time::Duration,
 };
 
@@ -26,8 +27,8 @@ const MOST_ROUNDS: usize = 10;
 
 /// It plans the deletions, and is the executor's back end for them.
 pub struct Removal<'a> {
-    pub cleaner: &'a CascadeCleaner,
-    pub reader: &'a ApiOnlyReader,
+    pub cleaner: CascadeCleaner,
+    pub reader: Arc<ApiOnlyReader>,
     pub view: &'a View,
     pub root: &'a Object,
     /// The tree as it was shown.
@@ -200,12 +201,8 @@ impl Removal<'_> {
         let deadline = tokio::time::Instant::now() + self.timeout;
         while let Some(live) = self.live(object).await? {
             if tokio::time::Instant::now() > deadline {
-                let finalizers = [live.items("/metadata/finalizers"), live.items("/spec/finalizers")].concat();
-                bail!(
-                    "{} is still held by its finalizers, {}; the rest was not deleted",
-                    object.reference(),
-                    json!(finalizers)
-                );
+                let held = json!([live.items("/metadata/finalizers"), live.items("/spec/finalizers")].concat());
+                bail!("{} is still held by its finalizers, {held}; the rest was not deleted", object.reference());
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
@@ -216,15 +213,12 @@ impl Removal<'_> {
     async fn record_collected(&mut self, later: &[Branch], depth: usize) {
         // What is deeper than this hangs on a dependent, and is recorded with that.
         let mut deepest = usize::MAX;
-        for branch in descendants(later, depth) {
-            if branch.depth > deepest {
-                continue;
-            }
-            deepest = if branch.link == Link::Dependent { branch.depth } else { usize::MAX };
-            if branch.link != Link::Dependent {
-                self.recorder
-                    .record(Outcome::Applied, &branch.dependent.object, None, "Kubernetes deletes this in turn")
-                    .await;
+        for Branch { depth, dependent: Dependent { object, .. }, link } in descendants(later, depth) {
+            if *depth <= deepest && *link == Link::Dependent {
+                deepest = *depth;
+            } else if *depth <= deepest {
+                deepest = usize::MAX;
+                self.recorder.record(Outcome::Applied, object, None, "Kubernetes deletes this in turn").await;
             }
         }
     }

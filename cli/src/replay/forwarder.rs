@@ -5,27 +5,21 @@ use anyhow::{Context, ensure};
 use serde_json::{Map, Value, json};
 use wakeline_forwarder::{Fault, Forwarder, Payload, Route, Sources};
 use wakeline_history::{
-    Query, describe,
+    Selection, describe,
     resend::{families_of, through_routes},
 };
 use wakeline_schemas::{Event, escaping::shortened};
 use wakeline_settings::Settings;
 
-use super::resend::Destination;
-use crate::{
-    arguments::EventFlags,
-    output::{self, Output, count},
-};
+use super::Arguments;
+use crate::output::{self, Output, count};
 
 const MAX_SHOWN_CHARS: usize = 2000;
 
 /// Prints them, or with --to-url sends them there.
-pub async fn run(
-    settings: &Settings,
-    flags: &EventFlags,
-    destination: &Destination,
-    output: Output,
-) -> anyhow::Result<()> {
+pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
+    let Arguments { differences, flags, destination, .. } = arguments;
+    ensure!(!differences, "deliveries leave no outcome to compare with: leave out --differences");
     let forwarder = Forwarder::load(settings)?.filter(|forwarder| !forwarder.routes.is_empty());
     let forwarder =
         forwarder.context("the settings have no routes: give --config a file with [[functions.forwarder.routes]]")?;
@@ -42,10 +36,11 @@ pub async fn run(
 
     let history =
         if flags.has_filters() { flags.open(settings).await? } else { flags.source.open_unchecked(settings).await? };
-    let (mut selection, mut filter) = flags.resolve(&history, settings, None).await?;
+    let mut filter = flags.filter()?;
+    let mut selection = history.select(flags.query(&history, settings, None)).await?;
     if !flags.has_filters() {
         // A route's subjects name its clusters.
-        selection = history.select(&Query { cluster: "*".to_owned(), ..Query::default() }).await?;
+        selection = Selection::of_cluster("*");
         filter.sources = families_of(&chosen, &settings.log.prefix);
     }
     let events = history.events(&selection, &filter);

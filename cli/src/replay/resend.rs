@@ -101,7 +101,8 @@ impl Destination {
 
     pub async fn send(&self, settings: &Settings, flags: &EventFlags, function: Option<&Loaded>) -> anyhow::Result<()> {
         let history = flags.open(settings).await?;
-        let (selection, filter) = flags.resolve(&history, settings, None).await?;
+        let filter = flags.filter()?;
+        let selection = history.select(flags.query(&history, settings, None)).await?;
         let subjects =
             function.map(|function| function.wake_filters(&selection.cluster, &history.catalog(&selection.cluster)));
         let sender = self.sender(settings).await?;

@@ -65,12 +65,12 @@ impl LocalNats {
         Ok(Some(local))
     }
 
-    /// Returns if the server exits by itself. A server that met a full disk writes no more until it is restarted, so
+    /// Fails if the server exits by itself. A server that met a full disk writes no more until it is restarted, so
     /// this restarts it once there is room.
-    pub async fn supervise(&mut self, log: &OnceCell<Log>) -> anyhow::Error {
+    pub async fn supervise(&mut self, log: &OnceCell<Log>) -> anyhow::Result<()> {
         loop {
             tokio::select! {
-                failure = self.server.failure(&self.folder) => return failure,
+                failure = self.server.failure(&self.folder) => return Err(failure),
                 () = tokio::time::sleep(Duration::from_secs(2)) => {}
             }
             if log.get().and_then(Log::write_problem) == Some(WriteProblem::Unacknowledged)
@@ -78,10 +78,7 @@ impl LocalNats {
             {
                 tracing::warn!("the local nats-server takes no writes although its disk has room; restarting it");
                 self.server.stop().await;
-                match Server::start(&self.folder, self.port).await {
-                    Ok(server) => self.server = server,
-                    Err(error) => return error,
-                }
+                self.server = Server::start(&self.folder, self.port).await?;
             }
         }
     }

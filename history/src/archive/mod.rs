@@ -13,7 +13,7 @@ use std::path::PathBuf;
 pub(crate) use files::is_compressed;
 pub use files::{files, next_file};
 pub use keys::{PublicKey, SigningKey};
-pub use read::{Corruption, Reader, Series, verify};
+pub use read::{Corruption, Reader, Series};
 use serde::{Deserialize, Serialize};
 
 use crate::stored_period::StoredPeriod;
@@ -58,7 +58,7 @@ pub struct End {
 }
 
 /// An archive that was written or verified to its end.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Summary {
     pub file: PathBuf,
     #[serde(flatten)]

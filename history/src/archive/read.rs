@@ -2,17 +2,17 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read, Seek},
+    io::{BufRead, BufReader, ErrorKind, Read, Seek},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    BEGIN, Begin, END, FORMAT, PublicKey, SIGNATURE, Summary, is_compressed,
+    BEGIN, END, FORMAT, PublicKey, SIGNATURE, Summary, is_compressed,
     line::{BEFORE_FIRST, Chain, Line},
 };
 
@@ -45,23 +45,18 @@ pub enum Corruption {
 }
 
 pub struct Reader {
-    path: PathBuf,
     /// Shares its position with `input`.
     file: File,
     input: Box<dyn BufRead + Send + Sync>,
     line: Vec<u8>,
     number: u64,
     chain: Chain,
-    pub begin: Begin,
-    summary: Option<Summary>,
+    /// Its `end` and `chain` are known only once the whole file has been read.
+    pub summary: Summary,
 }
 
 fn data<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
-    #[derive(Deserialize)]
-    struct Frame<T> {
-        data: T,
-    }
-    serde_json::from_slice::<Frame<T>>(line).ok().map(|frame| frame.data)
+    serde_json::from_value(serde_json::from_slice::<Value>(line).ok()?.get_mut("data")?.take()).ok()
 }
 
 impl Reader {
@@ -74,17 +69,8 @@ impl Reader {
                 Box::new(file.try_clone()?)
             };
             let input = Box::new(BufReader::with_capacity(1 << 18, input));
-            let path = path.to_owned();
-            let mut reader = Self {
-                path,
-                file,
-                input,
-                line: Vec::new(),
-                number: 0,
-                chain: BEFORE_FIRST,
-                begin: Begin::default(),
-                summary: None,
-            };
+            let summary = Summary { file: path.to_owned(), ..Summary::default() };
+            let mut reader = Self { file, input, line: Vec::new(), number: 0, chain: BEFORE_FIRST, summary };
             reader.read_begin()?;
             anyhow::Ok(reader)
         };
@@ -99,7 +85,7 @@ impl Reader {
         }
         Line::parse(&self.line).ok_or(Corruption::NotAnArchive)?;
         let is_begin = self.check_line()? == BEGIN;
-        self.begin = data(&self.line).filter(|_| is_begin).ok_or(Corruption::NotAnArchive)?;
+        self.summary.begin = data(&self.line).filter(|_| is_begin).ok_or(Corruption::NotAnArchive)?;
         Ok(())
     }
 
@@ -107,9 +93,7 @@ impl Reader {
     fn read_line(&mut self) -> Result<bool, Corruption> {
         self.line.clear();
         match (&mut self.input).take(MAX_LINE_BYTES).read_until(b'\n', &mut self.line) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                return Err(Corruption::Truncated(self.number));
-            }
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(Corruption::Truncated(self.number)),
             Err(error) => return Err(Corruption::Unreadable(self.number, error.to_string())),
             Ok(0) => return Ok(false),
             Ok(length) if length as u64 == MAX_LINE_BYTES => return Err(Corruption::TooLong(self.number + 1)),
@@ -157,8 +141,9 @@ impl Reader {
             return Ok(true);
         }
         let chain = self.chain;
-        let end = data(&self.line).ok_or(Corruption::Altered(self.number))?;
-        if let Some(key) = self.begin.public_key.clone().map(PublicKey) {
+        self.summary.chain = String::from_utf8_lossy(&chain).into_owned();
+        self.summary.end = data(&self.line).ok_or(Corruption::Altered(self.number))?;
+        if let Some(key) = self.summary.begin.public_key.clone().map(PublicKey) {
             let is_signature = self.next_checked()? == SIGNATURE;
             let signature_data = data::<Value>(&self.line).unwrap_or_default();
             if !is_signature || !key.signed(&chain, signature_data["signature"].as_str().unwrap_or_default()) {
@@ -170,8 +155,6 @@ impl Reader {
                 return Err(Corruption::Added(self.number));
             }
         }
-        let chain = String::from_utf8_lossy(&chain).into_owned();
-        self.summary = Some(Summary { file: self.path.clone(), begin: self.begin.clone(), end, chain });
         Ok(false)
     }
 }
@@ -185,7 +168,7 @@ pub struct Series {
     /// Added to each sequence, so that they keep rising after a stream was recreated.
     offset: u64,
     /// One for each file that has been read to its end.
-    pub summaries: Vec<Summary>,
+    summaries: Vec<Summary>,
 }
 
 impl Series {
@@ -208,7 +191,7 @@ impl Series {
                 self.offset = sequence - line.sequence;
                 return Ok(Some(Line { sequence, ..line }));
             }
-            self.summaries.extend(self.reader.take().and_then(|reader| reader.summary));
+            self.summaries.extend(self.reader.take().map(|reader| reader.summary));
         }
         Ok(None)
     }
@@ -217,11 +200,12 @@ impl Series {
         let reader = Reader::open(path)?;
         let name = path.display();
         if let Some(PublicKey(wanted)) = &self.key {
-            let found = reader.begin.public_key.as_ref().with_context(|| format!("{name}: it is not signed"))?;
+            let found =
+                reader.summary.begin.public_key.as_ref().with_context(|| format!("{name}: it is not signed"))?;
             ensure!(found == wanted, "{name}: it is signed with another key");
         }
         if let Some(last) = self.summaries.last() {
-            let is_next = reader.begin.previous.as_ref() == Some(&last.chain);
+            let is_next = reader.summary.begin.previous.as_ref() == Some(&last.chain);
             let last = last.file.display();
             ensure!(is_next, "{name}: it does not continue {last}; one between is missing, or they are out of order");
         }
@@ -236,18 +220,18 @@ impl Series {
         let done: u64 = size(&self.files[..self.summaries.len()]);
         (done + within, size(&self.files))
     }
-}
 
-/// Reads every line of every file.
-pub async fn verify(files: &[PathBuf], key: Option<PublicKey>, progress: &ProgressBar) -> anyhow::Result<Vec<Summary>> {
-    let mut series = Series::new(files, key);
-    while let Some(line) = series.next()? {
-        if line.number.is_multiple_of(4096) {
-            let (done, total) = series.progress();
-            progress.set_length(total);
-            progress.set_position(done);
-            tokio::task::yield_now().await;
+    /// Reads every line of every file, in a pass of its own.
+    pub async fn verify(&self, progress: &ProgressBar) -> anyhow::Result<Vec<Summary>> {
+        let mut series = Self::new(&self.files, self.key.clone());
+        while let Some(line) = series.next()? {
+            if line.number.is_multiple_of(4096) {
+                let (done, total) = series.progress();
+                progress.set_length(total);
+                progress.set_position(done);
+                tokio::task::yield_now().await;
+            }
         }
+        Ok(series.summaries)
     }
-    Ok(series.summaries)
 }

@@ -10,7 +10,7 @@ fn archive(key: Option<&SigningKey>, text: &str) -> Vec<String> {
         let origin = Origin { sequence, stored: Default::default(), subject: "sys.a.b.c.d" };
         events.push(&origin, format!(r#"{{"data":"{text}"}}"#).as_bytes());
     }
-    writer.events(events).unwrap();
+    writer.write(events).unwrap();
     writer.finish(Default::default()).unwrap();
     String::from_utf8(bytes).unwrap().split_inclusive('\n').map(str::to_owned).collect()
 }

@@ -37,13 +37,14 @@ impl<W: Write> Writer<W> {
         UnchainedLines::after(self.number)
     }
 
-    pub fn events(&mut self, events: UnchainedLines) -> io::Result<()> {
-        self.end.events += events.number - self.number;
-        self.put(events)
+    pub fn write(&mut self, lines: UnchainedLines) -> io::Result<()> {
+        self.number = lines.number;
+        self.output.write_all(&lines.chained(&mut self.chain))
     }
 
     /// Writes the end and the signature. Gives the summary, which names `file`, and the output.
     pub fn finish(mut self, file: PathBuf) -> io::Result<(Summary, W)> {
+        self.end.events = self.number - 1;
         self.frame(END, self.end)?;
         let chain = self.chain;
         if let Some(key) = &self.key {
@@ -60,11 +61,6 @@ impl<W: Write> Writer<W> {
             "type": format!("io.wakeline.{subject}"), "time": now, "datacontenttype": "application/json", "data": data});
         let mut line = self.next_lines();
         line.push(&Origin { sequence: self.end.last_sequence, stored: now, subject }, event.to_string().as_bytes());
-        self.put(line)
-    }
-
-    fn put(&mut self, lines: UnchainedLines) -> io::Result<()> {
-        self.number = lines.number;
-        self.output.write_all(&lines.chained(&mut self.chain))
+        self.write(line)
     }
 }

@@ -1,6 +1,9 @@
 //! Picks the audited write that made a change. If the writes of several users fit equally, it names them all.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    cell::Cell,
+    collections::{BTreeSet, VecDeque},
+};
 
 use jiff::{SignedDuration, Timestamp};
 use wakeline_schemas::{AuditData, Change, Event, Object, PatchOp, Verb};
@@ -16,9 +19,9 @@ const SECOND: SignedDuration = SignedDuration::from_secs(1);
 /// An audited write, and whether a change has been matched with it.
 pub struct Write {
     pub event: Event,
-    pub is_matched: bool,
+    pub is_matched: Cell<bool>,
     /// It asked for a deletion whose end has not been seen.
-    pub is_pending: bool,
+    pub is_pending: Cell<bool>,
 }
 
 pub fn deletes(write: &Event) -> bool {
@@ -37,10 +40,8 @@ pub struct ChangeToMatch<'a> {
     pub earliest: Timestamp,
 }
 
-/// A candidate write, with its index among the candidates.
 #[derive(Clone, Copy)]
 struct Request<'a> {
-    index: usize,
     write: &'a Write,
     verb: Verb,
     data: &'a AuditData,
@@ -81,19 +82,13 @@ fn prefer<'a>(requests: &mut Vec<Request<'a>>, passes: impl Fn(&Request<'a>) -> 
 }
 
 impl ChangeToMatch<'_> {
-    pub fn find_actor(&self, mut writes: Vec<&mut Write>) -> Option<Actor> {
-        let mut requests: Vec<Request<'_>> = Vec::with_capacity(writes.len());
-        for (index, write) in writes.iter().enumerate() {
-            requests.extend(write.event.audit().map(|(verb, data)| Request { index, write, verb, data }));
-        }
+    pub fn find_actor<'a>(&self, writes: impl Iterator<Item = &'a Write>) -> Option<Actor> {
+        let request = |write: &'a Write| write.event.audit().map(|(verb, data)| Request { write, verb, data });
+        let requests: Vec<Request<'_>> = writes.filter_map(request).collect();
         let fitting: Vec<Request<'_>> = requests.iter().copied().filter(|request| self.fits(request)).collect();
-        let used: Vec<usize> = fitting.iter().map(|request| request.index).collect();
-        let (actor, chosen) = self.choose(fitting, &requests)?;
-        if let Some(chosen) = chosen {
-            writes[chosen].is_matched = true;
-        }
+        let actor = self.choose(fitting.clone(), &requests)?;
         if self.change == Change::Deleted {
-            used.into_iter().for_each(|index| writes[index].is_pending = false);
+            fitting.iter().for_each(|request| request.write.is_pending.set(false));
         }
         Some(actor)
     }
@@ -117,9 +112,7 @@ impl ChangeToMatch<'_> {
     fn earliest_deletion(&self, request: &Request<'_>) -> Option<Timestamp> {
         let deadline: Timestamp = self.object.text("/metadata/deletionTimestamp")?.parse().ok()?;
         // Each later request, such as the kubelet's, moves the deadline.
-        if request.write.is_pending
-            && let Some(created) = self.object.created()
-        {
+        if let Some(created) = self.object.created().filter(|_| request.write.is_pending.get()) {
             return Some(created);
         }
         let grace = self.object["metadata"]["deletionGracePeriodSeconds"].as_i64().unwrap_or_default();
@@ -134,19 +127,18 @@ impl ChangeToMatch<'_> {
             && agrees(&data.previous_version, self.previous_version());
         let has_right_verb = match self.change {
             // One that is no longer pending ended an earlier object of this name.
-            Change::Deleted => deletes(&write.event) && (write.is_pending || data.name.is_none()),
-            _ if self.is_of_a_deletion() => deletes(&write.event) && (!write.is_matched || data.name.is_none()),
-            _ if write.is_matched || !same_version => false,
+            Change::Deleted => deletes(&write.event) && (write.is_pending.get() || data.name.is_none()),
+            _ if self.is_of_a_deletion() => deletes(&write.event) && (!write.is_matched.get() || data.name.is_none()),
+            _ if write.is_matched.get() || !same_version => false,
             Change::Created => {
                 request.creates() && (data.name.is_some() || self.object.text("/metadata/generateName").is_some())
             }
             _ => request.updates(),
         };
-        let asked =
-            (has_right_verb && self.change == Change::Deleted).then(|| self.earliest_deletion(request)).flatten();
+        let asked = || self.earliest_deletion(request).filter(|_| self.change == Change::Deleted);
         has_right_verb
             && agrees(&data.uid, Some(self.object.uid()))
-            && asked.map_or(self.earliest, |asked| self.earliest.min(asked)) <= request.ended()
+            && (self.earliest <= request.ended() || asked().is_some_and(|asked| asked <= request.ended()))
             && data.received_at <= self.event.time + SKEW
             && self.object.created().is_none_or(|created| created <= request.ended())
     }
@@ -167,8 +159,8 @@ impl ChangeToMatch<'_> {
         }
     }
 
-    /// Gives the user, and the index of the write if one stands out.
-    fn choose(&self, mut fitting: Vec<Request<'_>>, all: &[Request<'_>]) -> Option<(Actor, Option<usize>)> {
+    /// Gives the user. If one write stands out, it is marked as matched.
+    fn choose(&self, mut fitting: Vec<Request<'_>>, all: &[Request<'_>]) -> Option<Actor> {
         fitting.sort_by_key(Request::ended);
         // A no-op write names the same version as the next write. So an update is sure only if one user fits.
         let is_update = self.change != Change::Created && !self.is_of_a_deletion();
@@ -182,12 +174,13 @@ impl ChangeToMatch<'_> {
         if !are_of_one_user(&fitting) {
             let users: BTreeSet<&str> = fitting.iter().map(|request| request.data.user.as_str()).collect();
             let certainty = if users.len() == 1 { Certainty::Likely } else { Certainty::Ambiguous };
-            return Some((Actor { name: Vec::from_iter(users).join(" or "), acting_as: None, certainty }, None));
+            return Some(Actor { name: Vec::from_iter(users).join(" or "), acting_as: None, certainty });
         }
         prefer(&mut fitting, |request| self.is_named_by(request));
         let best = fitting.first()?;
         let certainty = if is_sure && self.is_named_by(best) { Certainty::Sure } else { Certainty::Likely };
-        Some((Actor::of_write(best.data, certainty), Some(best.index)))
+        best.write.is_matched.set(true);
+        Some(Actor::of_write(best.data, certainty))
     }
 
     /// Removes the requests that fit less well, when those of several users fit.
@@ -224,9 +217,8 @@ impl ChangeToMatch<'_> {
         if self.event.is_inferred() || fitting.iter().any(overlaps) {
             return false;
         }
-        let is_open =
-            |request: &&Request<'_>| request.updates() && !request.write.is_matched && request.ended() >= first.ended();
-        let mut open: Vec<Timestamp> = all.iter().filter(is_open).map(Request::ended).collect();
+        let unmatched = all.iter().filter(|request| request.updates() && !request.write.is_matched.get());
+        let mut open: Vec<Timestamp> = unmatched.map(Request::ended).filter(|ended| *ended >= first.ended()).collect();
         open.sort();
         let mut writes = 0;
         for ended in open {

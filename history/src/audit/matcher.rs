@@ -71,33 +71,32 @@ impl<'a> AuditMatcher<'a> {
         let keys = [token::escape(object.name()), token::ABSENT.to_owned()].map(|name| format!("{place}.{name}"));
         let to_match =
             ChangeToMatch { event, change, object, later, earliest: self.earliest(event, &resource.full_name()) };
-        let mut pending = (change == Change::Deleted).then(|| self.pending.remove(&keys[0])).flatten();
-        let [named, nameless] = self.writes.get_disjoint_mut([&keys[0], &keys[1]]);
-        let writes = pending.iter_mut().chain(named.into_iter().chain(nameless).flatten());
-        Ok(to_match.find_actor(writes.collect()).or_else(|| Actor::of(event)))
+        let pending = (change == Change::Deleted).then(|| self.pending.remove(&keys[0])).flatten();
+        let writes = pending.iter().chain(keys.iter().filter_map(|key| self.writes.get(key)).flatten());
+        Ok(to_match.find_actor(writes).or_else(|| Actor::of(event)))
     }
 
     /// The writes to the object itself that explain none of its changes.
     pub async fn unmatched(mut self) -> anyhow::Result<Vec<Event>> {
         self.read_around(Timestamp::MAX - WINDOW).await?;
-        let left = self.writes.into_values().flatten().filter(|write| !write.is_matched).map(|write| write.event);
-        Ok(left.filter(|event| event.name.is_some()).collect())
+        let left = self.writes.into_values().flatten().filter(|write| !write.is_matched.get());
+        Ok(left.map(|write| write.event).filter(|event| event.name.is_some()).collect())
     }
 
     /// The earliest time of a write that can match. After an outage, that is when the watch stopped.
     fn earliest(&self, event: &Event, resource: &str) -> Timestamp {
-        let spans = self.history.spans().filter(|(notice, _, span)| {
-            span.from.is_some_and(|from| from <= event.time)
-                && event.time <= span.to + WATCH_LAG
-                && notice.topic().origin == event.topic().origin
-                && source_name(notice.topic()) == resource
+        let outages = self.history.watches.outages.iter().filter(|outage| {
+            outage.from.is_some_and(|from| from <= event.time)
+                && event.time <= outage.to + WATCH_LAG
+                && outage.topic.origin == event.topic().origin
+                && source_name(&outage.topic) == resource
         });
-        spans.filter_map(|(_, _, span)| span.from).fold(event.time, Timestamp::min) - WATCH_LAG
+        outages.filter_map(|outage| outage.from).fold(event.time, Timestamp::min) - WATCH_LAG
     }
 
     async fn read_around(&mut self, time: Timestamp) -> anyhow::Result<()> {
-        let outages = self.history.spans().filter(|(_, _, span)| time <= span.to + WATCH_LAG);
-        let needed = outages.filter_map(|(_, _, span)| span.from).fold(time, Timestamp::min);
+        let outages = self.history.watches.outages.iter().filter(|outage| time <= outage.to + WATCH_LAG);
+        let needed = outages.filter_map(|outage| outage.from).fold(time, Timestamp::min);
         while self.read_up_to < time + WINDOW {
             let is_full = self.order.len() >= MAX_HELD;
             let outdated = if is_full { time - WATCH_LAG } else { needed - WINDOW };
@@ -124,7 +123,8 @@ impl<'a> AuditMatcher<'a> {
                 self.order.push_back((key, time));
             }
             self.read_up_to = time;
-            held.push_back(Write { is_pending: event.name.is_some() && deletes(&event), event, is_matched: false });
+            let is_pending = event.name.is_some() && deletes(&event);
+            held.push_back(Write { event, is_matched: false.into(), is_pending: is_pending.into() });
         }
         Ok(())
     }
@@ -135,7 +135,7 @@ impl<'a> AuditMatcher<'a> {
         if held.is_empty() {
             self.writes.remove(&key);
         }
-        if let Some(write) = oldest.filter(|write| write.is_pending && !self.pending.contains_key(&key)) {
+        if let Some(write) = oldest.filter(|write| write.is_pending.get() && !self.pending.contains_key(&key)) {
             self.pending.insert(key, write);
         }
     }

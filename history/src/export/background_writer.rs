@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use jiff::Timestamp;
 use serde_json::json;
-use tokio::sync::{mpsc, oneshot};
+use tokio::{sync::mpsc, task::JoinHandle};
 use wakeline_schemas::{Envelope, Notice, Span};
 
 use crate::{
@@ -23,17 +23,15 @@ const MAX_QUEUED_BATCHES: usize = 32;
 pub struct BackgroundWriter<W> {
     batch: UnchainedLines,
     batches: mpsc::Sender<UnchainedLines>,
-    result: oneshot::Receiver<io::Result<Writer<W>>>,
+    result: JoinHandle<io::Result<Writer<W>>>,
 }
 
 impl<W: Write + Send + 'static> BackgroundWriter<W> {
     pub fn start(mut writer: Writer<W>) -> Self {
         let batch = writer.next_lines();
         let (batches, mut queue) = mpsc::channel(MAX_QUEUED_BATCHES);
-        let (done, result) = oneshot::channel();
-        std::thread::spawn(move || {
-            let written = std::iter::from_fn(|| queue.blocking_recv()).try_for_each(|batch| writer.events(batch));
-            done.send(written.map(|()| writer)).ok();
+        let result = tokio::task::spawn_blocking(move || {
+            std::iter::from_fn(|| queue.blocking_recv()).try_for_each(|batch| writer.write(batch)).map(|()| writer)
         });
         Self { batch, batches, result }
     }
@@ -55,6 +53,6 @@ impl<W: Write + Send + 'static> BackgroundWriter<W> {
     pub async fn finish(self) -> io::Result<Writer<W>> {
         self.batches.send(self.batch).await.ok();
         drop(self.batches);
-        self.result.await.map_err(io::Error::other)?
+        self.result.await?
     }
 }

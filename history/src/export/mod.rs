@@ -25,7 +25,6 @@ use crate::{
     stored_period::StoredPeriod,
 };
 
-#[derive(Default)]
 pub struct Export {
     /// `-` is standard output.
     pub file: PathBuf,
@@ -36,14 +35,8 @@ pub struct Export {
     pub key: Option<SigningKey>,
 }
 
-pub struct Exported {
-    pub summary: Summary,
-    /// The log had dropped events that no archive has.
-    pub has_gap: bool,
-}
-
 /// The file appears only once it is complete, and never replaces another.
-pub async fn export(history: &History, export: &Export) -> anyhow::Result<Exported> {
+pub async fn export(history: &History, export: &Export) -> anyhow::Result<Summary> {
     let file = &export.file;
     if file.as_os_str() == "-" {
         return Ok(copy(history, export, io::stdout()).await?.0);
@@ -86,7 +79,7 @@ async fn copy<W: Write + Send + 'static>(
     history: &History,
     export: &Export,
     output: W,
-) -> anyhow::Result<(Exported, W)> {
+) -> anyhow::Result<(Summary, W)> {
     let log = history.store.log.as_ref().context("an export reads from NATS")?;
     let state = log.state().await?;
     let previous = export.after.as_ref();
@@ -103,17 +96,16 @@ async fn copy<W: Write + Send + 'static>(
     let mut set_aside = 0;
 
     let mut last_time = previous.map(|last| last.begin.period.end);
-    let mut has_gap = false;
-    if previous.is_some() && continued.is_none() {
+    let mut has_gap = previous.is_some() && continued.is_none();
+    if has_gap {
         let first = history.store.scan([">".to_owned()], Start::First).headers_only().next().await?;
         let to = first.map_or(begin.period.end, |first| first.time);
         background.push_gap(1, last_time.take(), to, "The stream was made anew, or lost its newest events.").await;
-        has_gap = true;
     }
     let start = export.since.map_or(Start::Sequence(last_sequence + 1), Start::Time);
     let mut batches = pin!(validated(history.store.scan([">".to_owned()], start).in_bulk()));
     'copying: while let Some(batch) = batches.try_next().await? {
-        for (message, validity) in batch {
+        for (validity, message) in batch {
             let expected = last_sequence + 1;
             let sequence = message.sequence;
             let stored = message.time;
@@ -143,6 +135,11 @@ async fn copy<W: Write + Send + 'static>(
         last_sequence = next.map_or(state.last_sequence, |next| next.sequence - 1);
     }
     writer.end = End { last_sequence, set_aside, ..writer.end };
-    let (summary, output) = writer.finish(export.file.clone())?;
-    Ok((Exported { summary, has_gap }, output))
+    let finished = writer.finish(export.file.clone())?;
+    history.store.progress.finish_and_clear();
+    if has_gap {
+        let note = "The log had dropped events that no archive has, and this one says `gap` there. Export more often.";
+        (history.note)(note.to_owned());
+    }
+    Ok(finished)
 }

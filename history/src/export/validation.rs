@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use futures::{Stream, TryStreamExt, stream};
+use futures::{Stream, TryFutureExt, TryStreamExt, stream};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
+use tokio::task::spawn_blocking;
 use wakeline_bus::log::{Log, Message};
 
 use crate::{Scan, archive::line::ATTRIBUTES};
@@ -37,7 +38,7 @@ struct Attributes<'a> {
 }
 
 /// The scan's messages, in order.
-pub fn validated(scan: Scan) -> impl Stream<Item = anyhow::Result<Vec<(Message, Validity)>>> {
+pub fn validated(scan: Scan) -> impl Stream<Item = anyhow::Result<Vec<(Validity, Message)>>> {
     let batches = stream::try_unfold(scan, async |mut scan| {
         let mut batch = Vec::with_capacity(BATCH_MESSAGES);
         let mut bytes = 0;
@@ -46,18 +47,13 @@ pub fn validated(scan: Scan) -> impl Stream<Item = anyhow::Result<Vec<(Message, 
             && let Some(message) = scan.next().await?
         {
             bytes += message.payload.len();
-            batch.push((message, Validity::Invalid));
+            batch.push(message);
         }
         anyhow::Ok((!batch.is_empty()).then_some((batch, scan)))
     });
-    let validate_all = |mut batch: Vec<(Message, Validity)>| {
-        let validating = tokio::task::spawn_blocking(move || {
-            batch.iter_mut().for_each(|(message, validity)| *validity = validate(message));
-            batch
-        });
-        async { Ok(validating.await?) }
-    };
-    batches.map_ok(validate_all).try_buffered(MAX_BATCHES_IN_FLIGHT)
+    let validate_all = |batch: Vec<Message>| batch.into_iter().map(|message| (validate(&message), message)).collect();
+    let in_flight = batches.map_ok(move |batch| spawn_blocking(move || validate_all(batch)).err_into());
+    in_flight.try_buffered(MAX_BATCHES_IN_FLIGHT)
 }
 
 /// Types that only a later release knows are kept too.

@@ -6,10 +6,10 @@ use anyhow::anyhow;
 use jiff::Timestamp;
 use serde::Serialize;
 use wakeline_bus::log::Start;
-use wakeline_schemas::{Notice, Topic, WatchFilter};
+use wakeline_schemas::{Event, Notice, Synced, Topic, WatchFilter};
 
 use self::LimitationKind::{Coverage, Filtered, Gap, Late, Retention, Unwatched};
-use crate::{History, Kind, Selection, Unknown, sources::sys_events::source_name, stored_period::StoredPeriod};
+use crate::{EventFilter, History, Kind, Selection, StoredPeriod, Unknown, sources::sys_events::source_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -78,10 +78,11 @@ impl History {
             found.push(Limitation::new(Unwatched, "Only the audit webhook tells of this kind."));
         }
         found.extend(self.watch_limitations(selection, since));
-        for (event, what, span) in self.spans() {
-            if selection.depends_on(event.topic(), span.namespace.as_deref()) {
-                let kind = if what == Notice::Gap { Gap } else { Late };
-                found.push(Limitation::new(kind, &span.reason).between(span.from, Some(span.to)).of(event.topic()));
+        for outage in &self.watches.outages {
+            if selection.depends_on(&outage.topic, outage.namespace.as_deref()) {
+                let kind = if outage.what == Notice::Gap { Gap } else { Late };
+                let limitation = Limitation::new(kind, &outage.reason).between(outage.from, Some(outage.to));
+                found.push(limitation.of(&outage.topic));
             }
         }
         found.retain(|limitation| limitation.overlaps(since, until));
@@ -114,13 +115,14 @@ impl History {
         }
         // In a truncated log, the first `synced` may be a repeat of one that was dropped.
         let until = until.map(|until| self.relisted_by().map_or(until, |relisted| relisted.max(until)));
-        let mut limitation = Limitation::new(Coverage, "Other kinds are not watched; `bridge.watch` adds them.");
-        for (event, data) in self.synced().filter(|(event, _)| until.is_none_or(|until| event.time <= until)) {
-            if selection.depends_on(event.topic(), data.namespace.as_deref()) {
-                limitation.sources.insert(source_name(event.topic()));
-            }
-        }
-        (!limitation.sources.is_empty()).then_some(limitation)
+        let syncs = self.syncs_of(selection).filter(|(event, _)| until.is_none_or(|until| event.time <= until));
+        let sources: BTreeSet<String> = syncs.map(|(event, _)| source_name(event.topic())).collect();
+        let reason = "Other kinds are not watched; `bridge.watch` adds them.";
+        (!sources.is_empty()).then(|| Limitation { sources, ..Limitation::new(Coverage, reason) })
+    }
+
+    fn syncs_of(&self, selection: &Selection) -> impl Iterator<Item = (&Event, &Synced)> {
+        self.synced().filter(|(event, data)| selection.depends_on(event.topic(), data.namespace.as_deref()))
     }
 
     /// A truncated log may lack unchanged objects for a quarter of the retention, until the bridge republishes them.
@@ -131,22 +133,16 @@ impl History {
     }
 
     /// For a query about a user: the period before the first audit event.
-    pub async fn audit_limitation(
-        &self,
-        cluster: &str,
-        since: Option<Timestamp>,
-    ) -> anyhow::Result<Option<Limitation>> {
+    pub async fn audit_limitation(&self, cluster: &str, filter: &EventFilter) -> anyhow::Result<Option<Limitation>> {
         let first = self.store.scan([format!("audit.{cluster}.>")], Start::First).headers_only().next().await?;
         let to = first.map(|first| first.time);
         let limitation = Limitation::new(Unwatched, "Only the audit webhook names Kubernetes users.").between(None, to);
-        Ok(limitation.overlaps(since, None).then_some(limitation))
+        Ok(limitation.overlaps(filter.since, None).then_some(limitation))
     }
 
     fn watch_limitations(&self, selection: &Selection, since: Option<Timestamp>) -> Vec<Limitation> {
         let mut by_topic = BTreeMap::<&Topic, Vec<(Timestamp, &[WatchFilter])>>::new();
-        for (event, data) in
-            self.synced().filter(|(event, data)| selection.depends_on(event.topic(), data.namespace.as_deref()))
-        {
+        for (event, data) in self.syncs_of(selection) {
             by_topic.entry(event.topic()).or_default().push((event.time, &data.filters));
         }
         let mut found = Vec::new();

@@ -27,8 +27,8 @@ pub struct Snapshot<'a> {
     history: &'a History,
     pub time: Timestamp,
     evidence: BTreeMap<Topic, Evidence>,
-    outages: Vec<Outage<'a>>,
-    /// The objects that changed during one of those outages, so either before or after this time.
+    outages: Vec<&'a Outage>,
+    /// The objects that changed during an outage around this time, so either before or after it.
     changed_in_outage: BTreeMap<Topic, Unknown>,
     /// The changes since the earliest snapshot that a comparison of states cannot show.
     pub(super) hidden: BTreeMap<Topic, Changes>,
@@ -45,7 +45,7 @@ impl History {
             history: self,
             time,
             evidence: BTreeMap::new(),
-            outages: self.outages_at(time),
+            outages: self.watches.outages.iter().filter(|outage| outage.lasts_at(time)).collect(),
             changed_in_outage: BTreeMap::new(),
             hidden: BTreeMap::new(),
         });

@@ -2,10 +2,7 @@
 //!
 //! A replay's writes are not made, so it plans one again until the log shows it done. Equal writes therefore count once.
 
-use std::{
-    collections::{HashMap, hash_map::Entry},
-    convert::Infallible,
-};
+use std::{collections::HashMap, convert::Infallible};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -14,7 +11,8 @@ use serde_json::json;
 use wakeline_runtime::{Backend, OutcomeContent, StepResult, fields::strings_mut};
 use wakeline_schemas::{Action, Cause, Refusal, SharedFields, Step, Target, token};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     /// The replay plans it, and it was applied.
@@ -47,12 +45,10 @@ impl Findings {
         let mut what = if finding.actions.is_empty() { json!(finding.reason) } else { json!(finding.actions) };
         // The replay's clock is a moment ahead of or behind the one that the function had.
         strings_mut(&mut what).into_iter().filter(|text| text.parse::<Timestamp>().is_ok()).for_each(String::clear);
-        match self.0.entry(token::digest(json!([finding.target, what]).to_string())) {
-            Entry::Vacant(place) => drop(place.insert(finding)),
-            Entry::Occupied(mut known) if known.get().verdict != finding.verdict && !finding.actions.is_empty() => {
-                known.get_mut().verdict = Verdict::Same;
-            }
-            Entry::Occupied(_) => {}
+        let verdict = finding.verdict;
+        let known = self.0.entry(token::digest(json!([finding.target, what]).to_string())).or_insert(finding);
+        if known.verdict != verdict && !known.actions.is_empty() {
+            known.verdict = Verdict::Same;
         }
     }
 

@@ -5,7 +5,7 @@ mod past_cluster_reader;
 
 use std::{
     collections::{BTreeMap, HashSet},
-    hash::{BuildHasher, RandomState},
+    hash::BuildHasher,
     sync::Arc,
 };
 
@@ -21,7 +21,7 @@ use self::{
     past_cluster_reader::PastClusterReader,
 };
 use crate::{
-    EventPosition, History, Kind, Limitation, LimitationKind, ObjectState, Query,
+    EventPosition, History, Kind, Limitation, LimitationKind, ObjectState, Selection,
     scan_range::{ScanEnd, TIME_TOLERANCE},
 };
 
@@ -44,7 +44,6 @@ struct Run<'a> {
     waits: BTreeMap<(Timestamp, u64), (EventPosition, u32)>,
     /// Hashes of the ids of the events that lie in the replay, whose outcomes it is compared with.
     covered: HashSet<u64>,
-    hasher: RandomState,
     findings: Findings,
     decisions: u64,
 }
@@ -67,7 +66,6 @@ impl History {
             reader: Arc::new(PastClusterReader::new(cluster, catalog, optional)?),
             waits: BTreeMap::new(),
             covered: HashSet::new(),
-            hasher: RandomState::new(),
             findings: Findings::default(),
             decisions: 0,
         };
@@ -96,7 +94,7 @@ impl History {
             run.wait_until(event.time).await?;
             let place = run.reader.add_event(&message, &event)?;
             if event.time >= since && until.is_none_or(|until| event.time <= until) {
-                run.covered.insert(run.hasher.hash_one(&event.id));
+                run.covered.insert(run.covered.hasher().hash_one(&event.id));
                 if event.subject == resync {
                     run.sweep().await?;
                 } else if wake_filters.iter().any(|filter| Subject::covers(filter, &message.subject)) {
@@ -112,41 +110,35 @@ impl History {
         for (place, _) in std::mem::take(&mut run.waits).into_values() {
             run.note(Verdict::Undecided, &run.reader.event(place)?, "It is still waiting where the log ends.".into());
         }
-        let limitations = self.replay_limitations(function, cluster, since, until).await?;
+        let limitations = run.limitations(self, since, until);
         Ok(ReplayReport { findings: run.findings.into_sorted(), decisions: run.decisions, limitations })
     }
+}
 
-    async fn replay_limitations(
-        &self,
-        function: &Loaded,
-        cluster: &str,
-        since: Timestamp,
-        until: Option<Timestamp>,
-    ) -> anyhow::Result<Vec<Limitation>> {
-        let mut selection = self.select(&Query { cluster: cluster.to_owned(), ..Query::default() }).await?;
+impl Run<'_> {
+    fn limitations(&self, history: &History, since: Timestamp, until: Option<Timestamp>) -> Vec<Limitation> {
+        let mut selection = Selection::of_cluster(self.reader.cluster());
         let mut lacking = [
             Limitation::new(LimitationKind::Unwatched, "The function needs this, and the log never held it."),
             Limitation::new(LimitationKind::Unwatched, "The function reads this where a cluster has it."),
         ];
-        let catalog = self.catalog(cluster);
+        let catalog = history.catalog(&selection.cluster);
         selection.kinds.clear();
-        for need in function.needs() {
+        for need in self.function.needs() {
             match need.resource.parse().ok().and_then(|name| catalog.resolve(&name).ok()) {
                 Some(found) => selection.kinds.extend(found.into_iter().cloned().map(Kind::Cluster)),
                 None => drop(lacking[usize::from(need.optional)].sources.insert(need.resource)),
             }
         }
         let lacking = lacking.into_iter().filter(|limitation| !limitation.sources.is_empty());
-        Ok(lacking.chain(self.incomplete_at(since)).chain(self.limitations(&selection, Some(since), until)).collect())
+        lacking.chain(history.incomplete_at(since)).chain(history.limitations(&selection, Some(since), until)).collect()
     }
-}
 
-impl Run<'_> {
     async fn sweep(&mut self) -> anyhow::Result<()> {
         for place in self.reader.places(&self.sweep_filters) {
             let event = self.reader.event(place)?;
             if !ObjectState::is_ended_by(&event) {
-                self.covered.insert(self.hasher.hash_one(&event.id));
+                self.covered.insert(self.covered.hasher().hash_one(&event.id));
                 self.decide(&event, place, 0).await?;
             }
         }
@@ -195,7 +187,7 @@ impl Run<'_> {
 
     fn compare_with(&mut self, applied: &Event, since: Timestamp) {
         let is_covered =
-            applied.causationid.as_ref().is_some_and(|id| self.covered.contains(&self.hasher.hash_one(id)));
+            applied.causationid.as_ref().is_some_and(|id| self.covered.contains(&self.covered.hasher().hash_one(id)));
         if let Some((_, data)) = applied.outcome()
             && is_covered
             // Those of `wakeline cascade --delete` have no view of the log, and are not the function's.

@@ -76,12 +76,11 @@ impl PastClusterReader {
 
     pub fn add_event(&self, message: &Message, event: &Event) -> anyhow::Result<EventPosition> {
         let mut state = self.state.lock();
-        let place = match event.dataref {
-            Some(_) => state
-                .spool
-                .put(&Message { payload: serde_json::to_vec(&event.outgoing())?.into(), ..message.clone() })?,
-            None => state.spool.put(message)?,
+        let payload = match event.dataref {
+            Some(_) => serde_json::to_vec(&event.outgoing())?.into(),
+            None => message.payload.clone(),
         };
+        let place = state.spool.put(&Message { payload, ..message.clone() })?;
         state.topics.entry(event.topic().to_string()).or_default().push(place);
         let is_in =
             |indexed: &&mut Indexed| indexed.filters.iter().any(|filter| Subject::covers(filter, &message.subject));

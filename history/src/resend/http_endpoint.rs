@@ -23,14 +23,9 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Signs with `signing_key`, or else with the key of `route`.
-    pub fn new(
-        url: Url,
-        headers: HeaderMap,
-        signing_key: Option<String>,
-        route: Option<&Route>,
-    ) -> anyhow::Result<Self> {
-        let signing_key = match (signing_key, route) {
+    /// Signs with `key`, or else with the key of `route`.
+    pub fn new(url: Url, headers: HeaderMap, key: Option<String>, route: Option<&Route>) -> anyhow::Result<Self> {
+        let signing_key = match (key, route) {
             (None, Some(route)) => route.signing_key().with_context(|| {
                 format!("the key of the route {} cannot be read; pass it with --signing-key", route.name)
             })?,

@@ -15,13 +15,17 @@ pub struct Destination {
     cluster: Cluster,
     catalog: Catalog,
     pub is_dry_run: bool,
+    /// A cascade accepts the objects that exist already, and needs all that was deleted together.
+    pub(super) is_cascade: bool,
+    /// The objects of the restore that the cluster has so far.
+    pub(super) present: Vec<Object>,
     /// What a dry run would have created so far.
     planned: HashMap<ObjectRef, Object>,
 }
 
 impl Destination {
     /// `origin` is the uid that the cluster must have.
-    pub async fn connect(settings: &Settings, origin: Option<&str>) -> anyhow::Result<Self> {
+    pub async fn connect(settings: &Settings, origin: Option<&str>, is_cascade: bool) -> anyhow::Result<Self> {
         let cluster = Cluster::connect(&settings.kubernetes, PROGRAM).await?;
         ensure!(
             cluster.uid().await?.zip(origin).is_none_or(|(is, was)| is == was),
@@ -29,7 +33,8 @@ impl Destination {
             cluster.url()
         );
         let catalog = Catalog::discover(&cluster).await?;
-        Ok(Self { cluster, catalog, is_dry_run: settings.dry_run, planned: HashMap::new() })
+        let is_dry_run = settings.dry_run;
+        Ok(Self { cluster, catalog, is_dry_run, is_cascade, present: Vec::new(), planned: HashMap::new() })
     }
 
     /// Without its namespace, if its kind has none.
@@ -76,8 +81,8 @@ impl Destination {
         }
     }
 
-    /// The object as the server made it, and notes on what differs from the manifest.
-    pub async fn create(&mut self, resource: &Resource, mut manifest: Value) -> anyhow::Result<(Object, Vec<String>)> {
+    /// Gives notes on how the object that the server made differs from the manifest.
+    pub async fn create(&mut self, resource: &Resource, mut manifest: Value) -> anyhow::Result<Vec<String>> {
         let reference = Object::from(manifest.clone()).reference();
         // Without strict validation, the server would silently drop a field that its schema no longer has.
         let path = format!(
@@ -109,7 +114,8 @@ impl Destination {
         if self.is_dry_run {
             self.planned.insert(reference, created.clone());
         }
-        Ok((created, notes))
+        self.present.push(created);
+        Ok(notes)
     }
 }
 

@@ -1,5 +1,7 @@
 //! The other objects that an object names, and cannot work without.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use wakeline_runtime::fields::values_at;
 use wakeline_schemas::{GroupKind, Object, ObjectRef};
@@ -29,47 +31,46 @@ pub fn pod_template(object: &Object) -> Option<&Value> {
     templates.into_iter().flatten().find(|template| template["spec"]["containers"].is_array())
 }
 
-pub fn dependencies(object: &Object) -> Vec<Dependency> {
-    let mut found = Found { namespace: object.namespace(), all: Vec::new() };
+pub fn dependencies(object: &Object) -> BTreeSet<Dependency> {
+    let mut found = Found { namespace: object.namespace(), all: BTreeSet::new() };
     if let Some(template) = pod_template(object) {
         found.of_pod(&template["spec"]);
     }
     let spec = &object["spec"];
     match (object.group_kind().group.as_str(), object.kind()) {
         ("", "PersistentVolumeClaim") if object.text("/spec/volumeName").is_some() => {
-            found.add("", "PersistentVolume", &spec["volumeName"], true);
+            found.add("", "PersistentVolume", spec, "volumeName", true);
         }
-        ("", "PersistentVolumeClaim") => found.add("storage.k8s.io", "StorageClass", &spec["storageClassName"], true),
-        ("", "ServiceAccount") => found.each("", "Secret", object, "imagePullSecrets.name", true),
+        ("", "PersistentVolumeClaim") => found.add("storage.k8s.io", "StorageClass", spec, "storageClassName", true),
+        ("", "ServiceAccount") => found.add("", "Secret", object, "imagePullSecrets.name", true),
         ("", "Secret") => {
             let account = &object["metadata"]["annotations"]["kubernetes.io/service-account.name"];
-            found.add("", "ServiceAccount", account, true);
+            found.add("", "ServiceAccount", account, "", true);
         }
         ("apps", "StatefulSet") => {
-            found.add("", "Service", &spec["serviceName"], false);
+            found.add("", "Service", spec, "serviceName", false);
             // Volumes that are made by hand may name a class that is no object.
-            found.each("storage.k8s.io", "StorageClass", spec, "volumeClaimTemplates.spec.storageClassName", false);
+            found.add("storage.k8s.io", "StorageClass", spec, "volumeClaimTemplates.spec.storageClassName", false);
         }
         ("autoscaling", "HorizontalPodAutoscaler") => {
             let text = |key: &str| spec["scaleTargetRef"][key].as_str().unwrap_or_default();
             let target = GroupKind::of(text("apiVersion"), text("kind"));
-            found.add(&target.group, &target.kind, &spec["scaleTargetRef"]["name"], !text("apiVersion").is_empty());
+            found.add(&target.group, &target.kind, spec, "scaleTargetRef.name", !text("apiVersion").is_empty());
         }
         ("networking.k8s.io", "Ingress") => {
-            let services =
-                [values_at(spec, "defaultBackend.service"), values_at(spec, "rules.http.paths.backend.service")]
-                    .concat();
+            let backends = ["defaultBackend.service", "rules.http.paths.backend.service"];
+            let services = backends.into_iter().flat_map(|path| values_at(spec, path));
             // AWS's controller takes such a backend for the name of an annotation.
-            for service in services.into_iter().filter(|service| service["port"]["name"] != "use-annotation") {
-                found.add("", "Service", &service["name"], true);
+            for service in services.filter(|service| service["port"]["name"] != "use-annotation") {
+                found.add("", "Service", service, "name", true);
             }
             let issuers = ["cert-manager.io/issuer", "cert-manager.io/cluster-issuer", "kubernetes.io/tls-acme"];
             let is_issued = issuers.iter().any(|key| object.annotation(key).is_some());
-            found.each("", "Secret", spec, "tls.secretName", !is_issued);
-            found.add("networking.k8s.io", "IngressClass", &spec["ingressClassName"], false);
+            found.add("", "Secret", spec, "tls.secretName", !is_issued);
+            found.add("networking.k8s.io", "IngressClass", spec, "ingressClassName", false);
         }
         (GATEWAY, "Gateway") => {
-            found.add(GATEWAY, "GatewayClass", &spec["gatewayClassName"], true);
+            found.add(GATEWAY, "GatewayClass", spec, "gatewayClassName", true);
             found.typed("", "Secret", spec, "listeners.tls.certificateRefs");
         }
         (GATEWAY, _) => {
@@ -84,30 +85,25 @@ pub fn dependencies(object: &Object) -> Vec<Dependency> {
         }
         _ => {}
     }
-    found.all.sort();
-    found.all.dedup();
     found.all
 }
 
 struct Found<'a> {
     namespace: Option<&'a str>,
-    all: Vec<Dependency>,
+    all: BTreeSet<Dependency>,
 }
 
 impl Found<'_> {
     fn push(&mut self, object: ObjectRef, key: Option<&str>, is_required: bool) {
         if !object.name.is_empty() && !is_automatic(&object) {
-            self.all.push(Dependency { object, key: key.map(str::to_owned), is_required });
+            self.all.insert(Dependency { object, key: key.map(str::to_owned), is_required });
         }
     }
 
-    fn add(&mut self, group: &str, kind: &str, name: &Value, is_required: bool) {
-        let object = GroupKind::new(group, kind).named(self.namespace, name.as_str().unwrap_or_default());
-        self.push(object, None, is_required);
-    }
-
-    fn each(&mut self, group: &str, kind: &str, value: &Value, path: &str, is_required: bool) {
-        values_at(value, path).into_iter().for_each(|name| self.add(group, kind, name, is_required));
+    fn add(&mut self, group: &str, kind: &str, value: &Value, path: &str, is_required: bool) {
+        for name in values_at(value, path).into_iter().filter_map(Value::as_str) {
+            self.push(GroupKind::new(group, kind).named(self.namespace, name), None, is_required);
+        }
     }
 
     /// References that may give a group, a kind and a namespace of their own.
@@ -134,13 +130,13 @@ impl Found<'_> {
 
     fn of_pod(&mut self, spec: &Value) {
         let account = spec.get("serviceAccountName").unwrap_or(&spec["serviceAccount"]);
-        self.add("", "ServiceAccount", account, true);
-        self.add("scheduling.k8s.io", "PriorityClass", &spec["priorityClassName"], true);
-        self.add("node.k8s.io", "RuntimeClass", &spec["runtimeClassName"], true);
-        self.add("", "Node", &spec["nodeName"], true);
-        self.each("", "Secret", spec, "imagePullSecrets.name", true);
-        self.each("resource.k8s.io", "ResourceClaim", spec, "resourceClaims.resourceClaimName", true);
-        self.each("resource.k8s.io", "ResourceClaimTemplate", spec, "resourceClaims.resourceClaimTemplateName", true);
+        self.add("", "ServiceAccount", account, "", true);
+        self.add("scheduling.k8s.io", "PriorityClass", spec, "priorityClassName", true);
+        self.add("node.k8s.io", "RuntimeClass", spec, "runtimeClassName", true);
+        self.add("", "Node", spec, "nodeName", true);
+        self.add("", "Secret", spec, "imagePullSecrets.name", true);
+        self.add("resource.k8s.io", "ResourceClaim", spec, "resourceClaims.resourceClaimName", true);
+        self.add("resource.k8s.io", "ResourceClaimTemplate", spec, "resourceClaims.resourceClaimTemplateName", true);
         for container in [values_at(spec, "containers"), values_at(spec, "initContainers")].concat() {
             self.with_keys("ConfigMap", container, "env.valueFrom.configMapKeyRef");
             self.with_keys("ConfigMap", container, "envFrom.configMapRef");
@@ -151,11 +147,11 @@ impl Found<'_> {
     }
 
     fn of_volume(&mut self, volume: &Value) {
-        self.each("", "PersistentVolumeClaim", volume, "persistentVolumeClaim.claimName", true);
+        self.add("", "PersistentVolumeClaim", volume, "persistentVolumeClaim.claimName", true);
         let storage_class = "ephemeral.volumeClaimTemplate.spec.storageClassName";
-        self.each("storage.k8s.io", "StorageClass", volume, storage_class, true);
+        self.add("storage.k8s.io", "StorageClass", volume, storage_class, true);
         let provider_class = "csi.volumeAttributes.secretProviderClass";
-        self.each("secrets-store.csi.x-k8s.io", "SecretProviderClass", volume, provider_class, true);
+        self.add("secrets-store.csi.x-k8s.io", "SecretProviderClass", volume, provider_class, true);
         for path in ["configMap", "projected.sources.configMap"] {
             self.with_keys("ConfigMap", volume, path);
         }

@@ -2,25 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
 use wakeline_schemas::{Change, GroupKind, Object, ObjectRef, Topic};
 
 use super::{
+    DeletedObjects,
     create::{Destination, still_terminating},
     dependencies::dependencies,
 };
-use crate::{History, Note, describe};
+use crate::{History, describe};
 
 /// How many claims of one StatefulSet are checked.
 const MAX_CLAIMS: usize = 100;
-
-pub struct DependencyCheck<'a> {
-    pub destination: &'a Destination,
-    pub history: &'a History,
-    /// The cluster's name in the log.
-    pub cluster: &'a str,
-    /// These have been reported already.
-    pub failed: &'a [ObjectRef],
-}
 
 /// How the app uses one object.
 #[derive(Default)]
@@ -31,33 +24,29 @@ struct Usage<'a> {
     is_required: bool,
 }
 
-impl DependencyCheck<'_> {
-    /// Gives a note for each missing or unusable object, and counts the required ones.
-    pub async fn report(
-        &self,
-        present: &[Object],
-        related: &[Object],
-        requires_related: bool,
-        note: Note,
-    ) -> anyhow::Result<usize> {
+impl Destination {
+    /// Gives a note for each missing or unusable object but those that have `failed`, and counts the required ones.
+    pub async fn missing(&self, history: &History, app: &DeletedObjects, failed: &[ObjectRef]) -> Result<usize> {
+        let note = history.note;
+        let cluster = &app.states[0].event.topic().origin;
         let mut usages = BTreeMap::<ObjectRef, Usage>::new();
-        for object in related {
-            usages.entry(object.reference()).or_default().is_required = requires_related;
+        for object in &app.related {
+            usages.entry(object.reference()).or_default().is_required = self.is_cascade;
         }
-        for user in present {
+        for user in &self.present {
             for dependency in dependencies(user) {
-                let usage = usages.entry(self.destination.scoped(&dependency.object)).or_default();
+                let usage = usages.entry(self.scoped(&dependency.object)).or_default();
                 usage.users.extend((usage.users.last() != Some(&user)).then_some(user));
                 usage.keys.extend(dependency.key.filter(|_| dependency.is_required));
                 usage.is_required |= dependency.is_required;
             }
         }
         let mut missing = 0;
-        for (object, usage) in usages.iter().filter(|(object, _)| !self.failed.contains(object)) {
+        for (object, usage) in usages.iter().filter(|(object, _)| !failed.contains(object)) {
             let name = describe::object(object);
-            let problem = match self.destination.find(object).await {
+            let problem = match self.find(object).await {
                 Ok(Some(found)) => usage.problem_with(&found),
-                Ok(None) => Some(format!("it is missing: {}", self.remedy(object).await?)),
+                Ok(None) => Some(format!("it is missing: {}", remedy(history, cluster, object).await?)),
                 Err(error) => {
                     note(format!("{name} {}, and could not be checked: {error}.", usage.reason()));
                     continue;
@@ -70,21 +59,18 @@ impl DependencyCheck<'_> {
         }
         Ok(missing)
     }
+}
 
-    async fn remedy(&self, object: &ObjectRef) -> anyhow::Result<String> {
-        let deletions =
-            self.history.store.all([Topic::object(self.cluster, object).subject(Change::Deleted).to_string()]);
-        let remedy = match deletions.await?.is_empty() {
-            true => "create it, since the log has no deleted copy".to_owned(),
-            false => format!("run `wakeline restore {} --apply`", describe::object(object)),
-        };
-        Ok(match object.kind.as_str() {
-            "PersistentVolume" => {
-                format!("{remedy}. If its data is lost, delete the claim and restore that with --new-volumes")
-            }
-            _ => remedy,
-        })
+async fn remedy(history: &History, cluster: &str, object: &ObjectRef) -> Result<String> {
+    let deletion = Topic::object(cluster, object).subject(Change::Deleted);
+    let mut remedy = match history.store.all([deletion.to_string()]).await?[..] {
+        [] => "create it, since the log has no deleted copy".to_owned(),
+        _ => format!("run `wakeline restore {} --apply`", describe::object(object)),
+    };
+    if object.kind == "PersistentVolume" {
+        remedy += ". If its data is lost, delete the claim and restore that with --new-volumes";
     }
+    Ok(remedy)
 }
 
 impl Usage<'_> {

@@ -10,13 +10,12 @@ mod supplied_values;
 
 use anyhow::{anyhow, bail};
 use serde_json::Value;
-use wakeline_schemas::Object;
+use wakeline_schemas::{Data, Object};
 
 pub use self::{
     create::{Destination, cluster_ip},
     deleted_objects::DeletedObjects,
     manifest::Manifest,
-    missing_dependencies::DependencyCheck,
     supplied_values::{Prompt, SuppliedValues, ValueFlag},
 };
 use crate::{Note, describe};
@@ -35,7 +34,6 @@ const EARLY_KINDS: [&str; 10] = [
     "NetworkPolicy",
 ];
 
-/// One object to restore.
 pub struct Item {
     /// As the log has it.
     pub old: Object,
@@ -45,10 +43,13 @@ pub struct Item {
     note: Note,
 }
 
-/// What [`Item::create`] did.
+#[derive(strum::Display)]
 pub enum Restored {
+    #[strum(to_string = "exists, and is left as it is")]
     AlreadyExists,
+    #[strum(to_string = "would be created")]
     DryRun,
+    #[strum(to_string = "created")]
     Created,
 }
 
@@ -65,7 +66,8 @@ pub fn items(deleted: &DeletedObjects, cascade: bool, new_volumes: bool, note: N
             note(format!("{name} is left out: its workload makes new Pods."));
             continue;
         }
-        let mut manifest = manifest::clean(state);
+        let Data::Change(data) = &state.event.data else { continue };
+        let mut manifest = Manifest::of(&state.object, data);
         manifest.iter_mut().filter(|_| new_volumes).for_each(Manifest::forget_volume);
         items.push(Item { old: state.object.clone(), name, manifest, note });
     }
@@ -82,17 +84,14 @@ impl Item {
         Ok(object)
     }
 
-    /// Gives the object as it is in the cluster afterwards. One that exists is an error, unless `may_exist`.
-    pub async fn create(
-        &self,
-        values: &mut SuppliedValues,
-        destination: &mut Destination,
-        may_exist: bool,
-    ) -> anyhow::Result<(Object, Restored)> {
+    pub async fn create(&self, values: &mut SuppliedValues, destination: &mut Destination) -> anyhow::Result<Restored> {
         // Checked first, so that nobody types a secret in vain, and since a taken port is reported before a taken name.
         match destination.find(&self.old.reference()).await? {
             Some(living) if living.is_deleting() => bail!("{}", create::still_terminating(&living)),
-            Some(living) if may_exist => return Ok((living, Restored::AlreadyExists)),
+            Some(living) if destination.is_cascade => {
+                destination.present.push(living);
+                return Ok(Restored::AlreadyExists);
+            }
             Some(_) => bail!("it exists, and is never overwritten; without --apply its manifest is printed"),
             None => {}
         }
@@ -100,9 +99,9 @@ impl Item {
         let manifest = self.complete(values).await?;
         let claims = missing_dependencies::absent_claims(destination, &self.old).await;
         let created = destination.create(&resource, manifest).await;
-        let (object, notes) = created.map_err(|error| anyhow::Error::msg(values.hidden_in(&error.to_string())))?;
+        let notes = created.map_err(|error| anyhow::Error::msg(values.hidden_in(&error.to_string())))?;
         notes.iter().chain(&claims).for_each(|note| self.note(note));
-        Ok((object, if destination.is_dry_run { Restored::DryRun } else { Restored::Created }))
+        Ok(if destination.is_dry_run { Restored::DryRun } else { Restored::Created })
     }
 
     pub fn note(&self, text: &str) {

@@ -19,8 +19,8 @@ use crate::field_changes::REDACTED;
 /// Asks the user for a secret. Gives `None` if they skip it.
 pub type Prompt = fn(String) -> LocalBoxFuture<'static, io::Result<Option<String>>>;
 
-/// One redacted value: the name of its object, and its pointer.
-type ValueId = (String, String);
+/// One redacted value: the name of its object, its pointer, and how many secrets it holds.
+type ValueId = (String, String, usize);
 
 /// One `--set`, `--set-file` or `--omit`.
 pub struct ValueFlag<'a> {
@@ -48,7 +48,7 @@ pub struct SuppliedValues {
 }
 
 fn value_id(item: &Item, redacted: &Redacted) -> ValueId {
-    (item.name.clone(), redacted.pointer.clone())
+    (item.name.clone(), redacted.pointer.clone(), redacted.form.parts())
 }
 
 /// Shortest first.
@@ -72,10 +72,10 @@ impl SuppliedValues {
         for item in items {
             all.extend(item.manifest.iter().flat_map(|manifest| &manifest.redacted).map(|value| (item, value)));
         }
-        let mut by_name = HashMap::<String, Vec<(ValueId, usize)>>::new();
+        let mut by_name = HashMap::<String, Vec<ValueId>>::new();
         for (item, value) in &all {
             for name in names(item, value) {
-                by_name.entry(name).or_default().push((value_id(item, value), value.form.parts()));
+                by_name.entry(name).or_default().push(value_id(item, value));
             }
         }
         let is_unique = |name: &String| by_name[name].len() == 1 && !name.contains('=');
@@ -88,30 +88,25 @@ impl SuppliedValues {
         for ValueFlag { label, name, value } in flags {
             let numbered = name.rsplit_once('#').and_then(|(name, part)| Some((name, Some(part.parse().ok()?))));
             let (name, part) = numbered.filter(|_| !by_name.contains_key(name)).unwrap_or((name, None));
-            values.take(&label, by_name.get(name).map_or(&[], Vec::as_slice), part, value)?;
+            let only = values.only_one(&label, by_name.get(name).map_or(&[], Vec::as_slice))?;
+            values.take(only, part, value)?;
         }
         Ok(values)
     }
 
-    fn take(
-        &mut self,
-        label: &str,
-        fitting: &[(ValueId, usize)],
-        part: Option<usize>,
-        value: Option<Vec<u8>>,
-    ) -> anyhow::Result<()> {
-        let (id, parts) = match fitting {
-            [only] => only,
+    fn only_one<'a>(&self, label: &str, fitting: &'a [ValueId]) -> anyhow::Result<&'a ValueId> {
+        let names = || Vec::from_iter(self.names.values().map(String::as_str)).join(", ");
+        let choices = || Vec::from_iter(fitting.iter().map(|id| self.names[id].as_str())).join(" or ");
+        match fitting {
+            [only] => Ok(only),
             [] if self.names.is_empty() => bail!("nothing here is redacted, so there is no value to set or omit"),
-            [] => {
-                let all: Vec<&str> = self.names.values().map(String::as_str).collect();
-                bail!("{label} names no redacted value. These are redacted: {}", all.join(", "))
-            }
-            several => {
-                let names: Vec<&str> = several.iter().map(|(id, _)| self.names[id].as_str()).collect();
-                bail!("{label} fits several redacted values: write {}", names.join(" or "))
-            }
-        };
+            [] => bail!("{label} names no redacted value. These are redacted: {}", names()),
+            _ => bail!("{label} fits several redacted values: write {}", choices()),
+        }
+    }
+
+    fn take(&mut self, id: &ValueId, part: Option<usize>, value: Option<Vec<u8>>) -> anyhow::Result<()> {
+        let (_, _, parts) = id;
         let name = &self.names[id];
         let has_part = part.is_none_or(|part| (1..=*parts).contains(&part));
         ensure!(has_part, "the secrets of {name} are numbered 1 to {parts}");
@@ -136,16 +131,15 @@ impl SuppliedValues {
         let mut lacking = Vec::new();
         for redacted in &manifest.redacted {
             let name = self.names[&value_id(item, redacted)].clone();
-            let secrets = match self.given.remove(&value_id(item, redacted)) {
-                Some(Given::LeaveOut) => {
+            let secrets = match self.given.remove(&value_id(item, redacted)).unwrap_or(Given::Parts(BTreeMap::new())) {
+                Given::LeaveOut => {
                     let flag = redacted.flag.as_ref().map(|flag| format!(", with its flag {}", flag.name));
                     item.note(&format!("{name} is left out{}.", flag.unwrap_or_default()));
                     replacements.push(Replacement::LeaveOut);
                     continue;
                 }
-                Some(Given::Whole(value)) => vec![value],
-                Some(Given::Parts(parts)) => self.ask(item, redacted, parts, &mut lacking).await?,
-                None => self.ask(item, redacted, BTreeMap::new(), &mut lacking).await?,
+                Given::Whole(value) => vec![value],
+                Given::Parts(parts) => self.ask(item, redacted, parts, &mut lacking).await?,
             };
             if lacking.is_empty() {
                 let value = secret_parts::value(&redacted.form, &secrets)

@@ -1,14 +1,11 @@
 //! Reads the sources' `sys` events: which clusters and resources were synced, and when there were outages.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use wakeline_bus::sources::BRIDGE;
 use wakeline_kubernetes::Catalog;
-use wakeline_schemas::{Data, Event, Family, Notice, PLUGIN_AGENT, Span, Synced, Topic};
+use wakeline_schemas::{Data, Event, Family, PLUGIN_AGENT, Synced, Topic};
 
 use crate::History;
 
@@ -23,25 +20,16 @@ impl History {
         })
     }
 
-    /// Each `gap` and `resumed` of a source. Those of functions say nothing about the log.
-    pub(crate) fn spans(&self) -> impl Iterator<Item = (&Event, Notice, &Span)> {
-        let spans = self.notices.iter().filter_map(|event| match &event.data {
-            Data::Span(span) if is_of_a_source(event.topic()) => Some((event, event.subject.last.parse().ok()?, span)),
-            _ => None,
-        });
-        spans.filter(|(_, what, _)| *what != Notice::Unwatched)
-    }
-
     /// The clusters for which a bridge has published a `synced`.
     pub fn clusters(&self) -> BTreeSet<&str> {
         let of_clusters = self.synced().filter(|(event, _)| !event.topic().is_of_a_cloud());
         of_clusters.map(|(event, _)| event.topic().origin.as_str()).collect()
     }
 
-    /// The uid of each cluster, from its bridge's latest event.
-    pub fn cluster_uids(&self) -> BTreeMap<&str, &str> {
-        let data = self.notices.iter().filter(|event| is_of_a_source(event.topic()));
-        data.filter_map(|event| Some((event.topic().origin.as_str(), event.clusteruid.as_deref()?))).collect()
+    /// From the latest event of its bridge.
+    pub(crate) fn cluster_uid(&self, cluster: &str) -> Option<String> {
+        let own = self.notices.iter().filter(|event| event.topic().origin == cluster && is_of_a_source(event.topic()));
+        own.rev().find_map(|event| event.clusteruid.clone())
     }
 
     /// Every resource that was ever watched in this cluster, or with `*` in any.
@@ -63,7 +51,7 @@ pub(crate) fn export_topic() -> Topic {
     Topic::new(Family::Sys, "log", &["export", ""])
 }
 
-fn is_of_a_source(topic: &Topic) -> bool {
+pub(super) fn is_of_a_source(topic: &Topic) -> bool {
     topic.is_of_a_cloud() || topic.key.split('.').next() == Some(BRIDGE) || *topic == export_topic()
 }
 

@@ -15,7 +15,7 @@ use wakeline_schemas::{Data, Event, Notice, Span, Topic};
 
 use super::{
     sys_events::{WATCH_LAG, source_name},
-    watches::{Outage, Unknown, Watch},
+    watches::{Unknown, Watch},
 };
 use crate::{History, stored_period::StoredPeriod};
 
@@ -55,13 +55,9 @@ impl Bridge {
 }
 
 impl History {
-    /// Adds each watch that does not work now to `period`. `imported` is that of the archives which filled the log.
-    pub(crate) async fn find_unwatched(
-        &self,
-        log: &Log,
-        imported: Option<&StoredPeriod>,
-        period: &mut StoredPeriod,
-    ) -> anyhow::Result<()> {
+    /// Adds each watch that does not work now to the period. `imported` is that of the archives which filled the log.
+    pub(crate) async fn find_unwatched(&mut self, log: &Log, imported: Option<&StoredPeriod>) -> anyhow::Result<()> {
+        let period = &mut self.period;
         let last_notices: HashMap<&Topic, &Event> = self.notices.iter().map(|event| (event.topic(), event)).collect();
         let mut bridges = BTreeMap::new();
         for (watch, synced) in &self.watches.synced {
@@ -101,11 +97,11 @@ impl History {
     pub(crate) fn period_at(&self, end: Timestamp) -> StoredPeriod {
         let mut period = StoredPeriod { end, ..self.period.clone() };
         period.unwatched.retain(|_, since| *since <= end);
-        for (event, _, span) in self.spans().filter(|(_, _, span)| end < span.to) {
-            let key = Watch { topic: event.topic().clone(), namespace: span.namespace.clone() }.key();
-            if let Some(from) = span.from.filter(|from| *from <= end) {
+        for outage in self.watches.outages.iter().filter(|outage| end < outage.to) {
+            let key = Watch { topic: outage.topic.clone(), namespace: outage.namespace.clone() }.key();
+            if let Some(from) = outage.from.filter(|from| *from <= end) {
                 period.unwatched.insert(key.clone(), from);
-                period.unwatched_reasons.insert(key, span.reason.clone());
+                period.unwatched_reasons.insert(key, outage.reason.clone());
             }
         }
         period.unwatched_reasons.retain(|key, _| period.unwatched.contains_key(key));
@@ -154,11 +150,5 @@ impl History {
         let stops: Option<Vec<Unknown>> = watches.iter().map(|watch| self.stop_of(watch)).collect();
         let latest = stops.into_iter().flatten().max_by_key(|stop| stop.since);
         Ok(latest.map(|stop| Unknown { since: stop.since.max(last.time), ..stop }).filter(|stop| stop.since < time))
-    }
-
-    /// The outages that were in progress at `time`, and have ended since.
-    pub(crate) fn outages_at(&self, time: Timestamp) -> Vec<Outage<'_>> {
-        let lasting = self.spans().filter(|(_, _, span)| span.from.is_none_or(|from| from < time) && time < span.to);
-        lasting.map(|(notice, what, span)| Outage { topic: notice.topic(), what, span }).collect()
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use wakeline_bus::sources;
 use wakeline_schemas::{Data, Event, Family, Notice, OPENSTACK, PLUGIN_AGENT, Span, Topic};
 
-use super::sys_events::{WATCH_LAG, export_topic, source_name};
+use super::sys_events::{WATCH_LAG, export_topic, is_of_a_source, source_name};
 
 /// Since when the log does not know an object's state, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -55,6 +55,7 @@ pub(crate) struct Watches {
     pub synced: BTreeMap<Watch, Timestamp>,
     /// The `sys` topic of each `<cluster>.<group>.<kind>`.
     topics: HashMap<String, Topic>,
+    pub outages: Vec<Outage>,
     /// The gaps between one archive and the next.
     pub export_gaps: Vec<Span>,
 }
@@ -70,7 +71,11 @@ impl Watches {
                     watches.topics.extend(kind.map(|kind| (format!("{}.{kind}", topic.origin), topic.clone())));
                     watches.synced.insert(Watch { topic, namespace: data.namespace.clone() }, event.time);
                 }
-                Data::Span(span) if topic == export_topic() => watches.export_gaps.push(span.clone()),
+                Data::Span(span) if is_of_a_source(&topic) => {
+                    let Ok(what @ (Notice::Gap | Notice::Resumed)) = event.subject.last.parse() else { continue };
+                    watches.export_gaps.extend((topic == export_topic()).then(|| span.clone()));
+                    watches.outages.push(Outage { topic, what, span: span.clone() });
+                }
                 _ => {}
             }
         }
@@ -93,13 +98,20 @@ impl Watches {
     }
 }
 
-pub(crate) struct Outage<'a> {
-    pub topic: &'a Topic,
+/// A `gap` or `resumed` of a source. Those of functions say nothing about the log.
+#[derive(derive_more::Deref)]
+pub(crate) struct Outage {
+    pub topic: Topic,
     pub what: Notice,
-    pub span: &'a Span,
+    #[deref]
+    span: Span,
 }
 
-impl Outage<'_> {
+impl Outage {
+    pub fn lasts_at(&self, time: Timestamp) -> bool {
+        self.from.is_none_or(|from| from < time) && time < self.to
+    }
+
     /// Set if the event's change may have happened at any time during the outage.
     pub fn hides_time_of(&self, event: &Event, watches: &Watches) -> Option<Unknown> {
         let Self { topic, what, span } = self;
@@ -111,7 +123,7 @@ impl Outage<'_> {
         let is_hidden = is_catching_up
             && event.time <= span.to + WATCH_LAG
             && (span.namespace.is_none() || span.namespace == event.namespace)
-            && watches.following(event).iter().any(|watch| watch.topic == **topic);
+            && watches.following(event).iter().any(|watch| watch.topic == *topic);
         let reason = "It changed at some moment of an outage.";
         is_hidden.then(|| Unknown::new(span.from.unwrap_or(span.to), reason))
     }

@@ -62,8 +62,8 @@ pub fn without_cluster_fields(old: &Object) -> (Value, Vec<String>) {
     let mut object = Value::clone(old);
     let mut notes = Vec::new();
     object["metadata"] = metadata(old, &mut notes);
-    let mut assigned = vec!["/status".to_owned()];
-    let mut drop = |pointers: &[&str]| assigned.extend(pointers.iter().map(ToString::to_string));
+    let mut drop = |pointers: &[&str]| pointers.iter().for_each(|pointer| remove(&mut object, pointer));
+    drop(&["/status"]);
     match (old.group_kind().group.as_str(), old.kind()) {
         ("", "Namespace") => drop(&["/spec"]),
         ("", "Service") if !old.items("/status/loadBalancer/ingress").is_empty() => {
@@ -95,7 +95,6 @@ pub fn without_cluster_fields(old: &Object) -> (Value, Vec<String>) {
         (crds::GROUP, crds::WORKER_POOL) => json_patch::merge(&mut object, &json!({"spec": {"adoptFrom": old.uid()}})),
         _ => {}
     }
-    assigned.iter().for_each(|pointer| remove(&mut object, pointer));
     if let Some(metadata) = object["metadata"].as_object_mut() {
         metadata.retain(|_, value| ![Value::Null, json!({}), json!([])].contains(value));
     }

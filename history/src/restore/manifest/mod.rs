@@ -9,9 +9,7 @@ pub(super) use cluster_fields::is_namespace;
 use json_patch::{PatchOperation, RemoveOperation};
 pub use redacted::{Form, Redacted, Replacement};
 use serde_json::Value;
-use wakeline_schemas::{ChangeData, Data, Object};
-
-use crate::ObjectState;
+use wakeline_schemas::{ChangeData, Object};
 
 pub struct Manifest {
     /// It must not be written anywhere while `redacted` lists a value.
@@ -22,15 +20,9 @@ pub struct Manifest {
     pub redacted: Vec<Redacted>,
 }
 
-/// The error says why the log cannot give this object back.
-pub fn clean(state: &ObjectState) -> Result<Manifest, String> {
-    let Data::Change(data) = &state.event.data else { return Err("it is no Kubernetes object".to_owned()) };
-    Manifest::of(&state.object, data)
-}
-
 impl Manifest {
-    /// `old` is the object of `data`, or the one before its patch.
-    fn of(old: &Object, data: &ChangeData) -> Result<Self, String> {
+    /// `old` is the object of `data`, or the one before its patch. The error says why the log cannot give it back.
+    pub(super) fn of(old: &Object, data: &ChangeData) -> Result<Self, String> {
         let is_set_by_the_cluster =
             |path: &&str| path.starts_with("/status") || (*path == "/spec" && is_namespace(old));
         let lacking: Vec<&str> =
