@@ -34,22 +34,27 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     let history = arguments.source.open_for(&arguments.scope, settings).await?;
     let selection = history.select(arguments.scope.query(&history, settings, Some(&arguments.object))).await?;
     let topic = history.locate(&selection).await?;
-    let answer = history.object_history(&topic).await?;
+    let mut answer = history.object_history(&topic).await?;
     history.store.progress.finish_and_clear();
-    ensure!(!answer.entries.is_empty(), history.not_found(&selection));
+    ensure!(!answer.is_empty(), history.not_found(&selection));
     let mut has_state = false;
-    let is_recent = |entry: &Entry| arguments.since.is_none_or(|since| entry.event.time >= since);
-    for (entry, previous) in answer.with_previous().filter(|(entry, _)| is_recent(entry)) {
+    let mut has_hint = false;
+    answer.for_each(|entry, previous| {
+        has_hint |= entry.actor.as_ref().is_some_and(|actor| actor.certainty == Certainty::Hint);
+        if arguments.since.is_some_and(|since| entry.event.time < since) {
+            return Ok(());
+        }
         let is_repeat = has_state && Lifecycle::of(&entry.event) == Some(Lifecycle::Listed);
         match output {
             _ if arguments.no_status && entry.event.change() == Some(Change::StatusUpdated) => {}
             Output::Json => output::json(wakeline_history::with_user(&entry.event, entry.actor.as_ref()))?,
             // A repeat says nothing new, and nor does a write that is about to be reported as made.
-            _ if is_repeat || answer.is_carried_out(&entry.event) => {}
+            _ if is_repeat || entry.is_carried_out => {}
             _ => print(entry, previous)?,
         }
         has_state |= *entry.event.topic() == topic;
-    }
+        Ok(())
+    })?;
     match (&answer.unknown, output) {
         (Some(unknown), Output::Text) => {
             let line = format!("{}  {:<14}  {}", describe::full_time(unknown.since), "unknown", unknown.reason);
@@ -58,7 +63,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
         (Some(unknown), _) => output::note(describe::unknown(unknown)),
         (None, _) => {}
     }
-    if answer.entries.iter().flat_map(|entry| &entry.actor).any(|actor| actor.certainty == Certainty::Hint) {
+    if has_hint {
         output::note(
             "A hint is the field manager that a client named. Users come from the audit webhook, which trails by up to 30s.",
         );
@@ -67,7 +72,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     Ok(())
 }
 
-fn print(Entry { event, actor, cause }: &Entry, previous: Option<&Event>) -> std::io::Result<()> {
+fn print(Entry { event, actor, cause, .. }: &Entry, previous: Option<&Event>) -> std::io::Result<()> {
     let colour = match Lifecycle::of(event) {
         Some(Lifecycle::Created) => Some(AnsiColor::Green),
         Some(Lifecycle::Deleted | Lifecycle::Vanished | Lifecycle::Failed) => Some(AnsiColor::Red),

@@ -42,7 +42,7 @@ pub async fn run(settings: &Arc<Settings>, Arguments { listen, source }: &Argume
         let settings = if *own.cluster == *cluster { &*own } else { &Settings::default() };
         Ok(function_statuses(settings, cluster, consumers, letters)?.iter().map(|status| json!(status)).collect())
     });
-    let app = App::new(history, cluster, statuses)?;
+    let app = App::new(history, cluster, statuses);
     let listener = tokio::net::TcpListener::bind(address).await;
     let listener = listener.with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
     output::line(format!("The timeline is at http://{}/", listener.local_addr()?))?;

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use wakeline_schemas::{
     Data, Event, PatchOp, WHOLE_BODY,
     diff::undo,
@@ -107,8 +107,34 @@ pub fn redacted_changes(event: &Event) -> impl Iterator<Item = &str> {
 
 /// The object of an update as it was before.
 pub fn before_update(event: &Event) -> Option<Value> {
-    let real: Vec<PatchOp> = event.patch()?.iter().filter(|operation| !changes_nothing(operation)).cloned().collect();
-    undo(object_of(event)?, &real)
+    undo(object_of(event)?, &real_operations(event.patch()?))
+}
+
+fn real_operations(patch: &[PatchOp]) -> Vec<PatchOp> {
+    patch.iter().filter(|operation| !changes_nothing(operation)).cloned().collect()
+}
+
+/// Only the fields that the patch touches, with each list on the way whole. A change is mostly small beside its object.
+fn touched_part(object: &Value, patch: &[PatchOp]) -> Value {
+    let mut part = Value::Null;
+    patch.iter().for_each(|operation| copy_path(object, &mut part, pointer_steps(operation.path())));
+    part
+}
+
+fn copy_path(from: &Value, to: &mut Value, mut steps: impl Iterator<Item = String>) {
+    match (from.as_object(), steps.next()) {
+        (Some(fields), Some(step)) => {
+            if to.is_null() {
+                *to = json!({});
+            }
+            if let Some(field) = fields.get(&step) {
+                copy_path(field, &mut to[step], steps);
+            }
+        }
+        // An earlier operation has copied it.
+        _ if to.is_array() => {}
+        _ => *to = from.clone(),
+    }
 }
 
 fn object_of(event: &Event) -> Option<&Value> {
@@ -119,8 +145,10 @@ impl Changes {
     /// What an update changed. `previous` is the object's previous event, if the caller has it.
     pub fn of(event: &Event, previous: Option<&Event>) -> Self {
         let Some((patch, after)) = event.patch().zip(object_of(event)) else { return Self::default() };
-        let mut changes = match before_update(event) {
-            Some(before) => Self::between(&Side::new(&before, previous), &Side::new(after, Some(event))),
+        let real = real_operations(patch);
+        let after = touched_part(after, &real);
+        let mut changes = match undo(&after, &real) {
+            Some(before) => Self::between(&Side::new(&before, previous), &Side::new(&after, Some(event))),
             None => Self { fields: patch.iter().filter_map(Field::of_operation).collect(), unseen: None },
         };
         changes.extend(Self::hidden_in(event));
@@ -296,4 +324,40 @@ fn path_of(object: &Value, pointer: &str) -> String {
 /// After a timeout it gives a coarser diff, so that a huge text cannot stall it.
 pub fn line_diff<'a>(old: &'a str, new: &'a str) -> similar::TextDiff<'a, 'a, 'a, str> {
     similar::TextDiff::configure().timeout(std::time::Duration::from_millis(300)).diff_lines(old, new)
+}
+
+#[cfg(test)]
+mod tests {
+    use wakeline_schemas::diff::diff;
+
+    use super::*;
+
+    fn random_value(random: &mut fastrand::Rng, depth: u8) -> Value {
+        match random.u8(..depth.min(3) * 2 + 2) {
+            0 => Value::Null,
+            1 => random.u8(..3).into(),
+            2 => (0..random.u8(..3)).map(|_| random_value(random, depth - 1)).collect(),
+            _ => (0..random.u8(..5))
+                .map(|_| (["a", "b/c", "name"][random.usize(..3)], random_value(random, depth - 1)))
+                .collect(),
+        }
+    }
+
+    #[test]
+    fn the_touched_part_shows_the_same_changes_as_the_whole_object() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut smaller = 0;
+        for _ in 0..5000 {
+            let [old, new] =
+                [(); 2].map(|()| json!({"spec": random_value(&mut random, 4), "status": random_value(&mut random, 1)}));
+            let patch = diff(&old, &new);
+            let changes = |after: &Value| {
+                Changes::between(&Side::new(&undo(after, &patch).unwrap(), None), &Side::new(after, None))
+            };
+            let part = touched_part(&new, &patch);
+            assert_eq!(changes(&part), changes(&new), "from {old} to {new}");
+            smaller += u32::from(part != new);
+        }
+        assert!(smaller > 500, "{smaller}");
+    }
 }

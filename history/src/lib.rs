@@ -12,6 +12,7 @@ pub mod field_changes;
 mod import;
 mod lifecycle;
 mod object_state;
+mod parallel_parsing;
 mod query;
 pub mod replay;
 pub mod resend;

@@ -26,4 +26,8 @@ impl Lifecycle {
     pub fn of(event: &Event) -> Option<Self> {
         event.subject.last.parse().ok()
     }
+
+    pub(crate) fn is_an_end(self) -> bool {
+        matches!(self, Self::Deleted | Self::Left | Self::Vanished)
+    }
 }

@@ -53,6 +53,6 @@ impl ObjectState {
     }
 
     pub fn is_ended_by(event: &Event) -> bool {
-        matches!(Lifecycle::of(event), Some(Lifecycle::Deleted | Lifecycle::Left | Lifecycle::Vanished))
+        Lifecycle::of(event).is_some_and(Lifecycle::is_an_end)
     }
 }

@@ -14,6 +14,7 @@ pub(crate) fn start_at(time: Option<Timestamp>) -> Start {
 }
 
 /// Detects that the rest of a scan holds nothing that happened up to a given time.
+#[derive(Default)]
 pub(crate) struct ScanEnd {
     /// That time, or the end of an outage that had begun by then.
     stored_by: Option<Timestamp>,

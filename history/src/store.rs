@@ -2,12 +2,20 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use futures::{
+    StreamExt, TryStreamExt,
+    future::try_join_all,
+    stream::{self, BoxStream},
+};
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 use wakeline_bus::log::{Cursor, Log, Message, Start};
 use wakeline_schemas::{Event, Subject};
 
-use crate::archive::{STORED_HEADER, Series};
+use crate::{
+    archive::{STORED_HEADER, Series},
+    scan_range::ScanEnd,
+};
 
 /// After this many messages, a scan updates the progress bar and lets signals be handled.
 const YIELD_EVERY: u64 = 2048;
@@ -25,9 +33,10 @@ pub struct Store {
 /// One pass over the messages that match some filters, up to the end that the log had as it began.
 pub struct Scan {
     store: Store,
-    /// The input may give more than these match.
+    /// The input may give more than these match. With none, the scan is over.
     filters: Vec<String>,
     input: Input,
+    end: ScanEnd,
     count: u64,
 }
 
@@ -56,12 +65,16 @@ impl Store {
             Some(log) => Input::Log(log.cursor(&filters, start).into()),
             None => Input::Archives(Series::new(&self.archives, None).into(), start),
         };
-        Scan { store: self.clone(), filters, input, count: 0 }
+        Scan { store: self.clone(), filters, input, end: ScanEnd::default(), count: 0 }
     }
 
     /// Decodes a message, and fetches an oversize body. `None` for a message that is not an event.
     pub async fn open(&self, message: &Message) -> anyhow::Result<Option<Event>> {
-        let Some(mut event) = message.decode().ok().filter(|event| !event.is_replayed()) else { return Ok(None) };
+        self.with_body(decode(message)).await
+    }
+
+    pub(crate) async fn with_body(&self, decoded: Option<Event>) -> anyhow::Result<Option<Event>> {
+        let Some(mut event) = decoded else { return Ok(None) };
         let Some(reference) = event.dataref.clone() else { return Ok(Some(event)) };
         let body = if let Some(log) = &self.log { log.body(&reference).await? } else { None };
         if let Some(body) = body {
@@ -74,13 +87,32 @@ impl Store {
 
     /// Every event that matches, in memory.
     pub async fn all(&self, filters: impl IntoIterator<Item = String>) -> anyhow::Result<Vec<Event>> {
-        let mut scan = self.scan(filters, Start::First);
-        let mut events = Vec::new();
-        while let Some(event) = scan.next_event().await? {
-            events.push(event);
-        }
-        Ok(events)
+        self.scan(filters, Start::First).events().try_collect().await
     }
+
+    /// The last event that matches and is wanted.
+    pub(crate) async fn last(&self, filter: String, wanted: impl Fn(&Event) -> bool) -> anyhow::Result<Option<Event>> {
+        let mut scan = self.scan([filter], Start::First);
+        let mut last = None;
+        while let Some(event) = scan.next_event().await? {
+            if wanted(&event) {
+                last = Some(event);
+            }
+        }
+        Ok(last)
+    }
+
+    /// Without the filters that match no message of the log. NATS reads far more for several filters than for one.
+    pub(crate) async fn filters_in_use(&self, filters: Vec<String>) -> anyhow::Result<Vec<String>> {
+        let Some(log) = self.log.as_ref().filter(|_| filters.len() > 1) else { return Ok(filters) };
+        let last = try_join_all(filters.iter().map(|filter| log.last_message(filter))).await?;
+        Ok(filters.into_iter().zip(last).filter_map(|(filter, last)| last.and(Some(filter))).collect())
+    }
+}
+
+/// The event as it is stored, without an oversize body.
+pub(crate) fn decode(message: &Message) -> Option<Event> {
+    message.decode().ok().filter(|event| !event.is_replayed())
 }
 
 fn takes_a_whole_cluster(filter: &str) -> bool {
@@ -100,6 +132,10 @@ impl Scan {
 
     pub fn in_bulk(self) -> Self {
         self.with_cursor(Cursor::in_bulk)
+    }
+
+    pub(crate) fn until(self, end: ScanEnd) -> Self {
+        Self { end, ..self }
     }
 
     fn with_cursor(mut self, change: fn(Cursor) -> Cursor) -> Self {
@@ -131,8 +167,10 @@ impl Scan {
                 self.show_progress();
                 tokio::task::yield_now().await;
             }
-            if found.is_some() {
-                return Ok(found);
+            match found {
+                Some(message) if self.end.is_passed_at(message.time) => self.filters.clear(),
+                Some(message) => return Ok(Some(message)),
+                None => {}
             }
         }
         Ok(None)
@@ -145,6 +183,11 @@ impl Scan {
             }
         }
         Ok(None)
+    }
+
+    pub(crate) fn events(self) -> BoxStream<'static, anyhow::Result<Event>> {
+        let next = |mut scan: Self| async move { Ok(scan.next_event().await?.map(|event| (event, scan))) };
+        stream::try_unfold(self, next).boxed()
     }
 
     fn show_progress(&self) {

@@ -113,6 +113,24 @@ pub async fn fill_with_ci_runs(jetstream: &Context, namespace: &str, runs: Range
     .await;
 }
 
+/// Stores these versions of so many ConfigMaps of 5 KB, named `c-0` and on, in `namespace`. Version 0 creates them.
+pub async fn fill_with_versions(jetstream: &Context, namespace: &str, objects: u64, versions: Range<u64>) {
+    store(jetstream, versions.start * objects..versions.end * objects, |number| {
+        let version = number / objects;
+        let mut object = config_map(&format!("c-{}", number % objects), namespace, version).into_value();
+        (16..52).for_each(|key| object["data"][format!("key-{key}")] = format!("{key:080}").into());
+        let object = Object::from(object);
+        let patch = version.checked_sub(1).map(|old| {
+            json!([{"op": "replace", "path": "/data/key-0", "old": format!("{old:080}"), "value": object["data"]["key-0"]}])
+        });
+        let subject = Topic::object("lab", &object.reference()).subject(if version == 0 { "created" } else { "updated" });
+        let data = json!({"object": object, "patch": patch});
+        let envelope = Envelope::new(&subject, format!("{namespace}-{number}"), Timestamp::now(), data);
+        (subject, json!(envelope.about_state(&object)))
+    })
+    .await;
+}
+
 /// Stores so many updates that each leave `object` as it is.
 pub async fn fill_with_updates(jetstream: &Context, object: &Object, count: u64) {
     store(jetstream, 0..count, |number| change(object.clone(), "updated", number)).await;

@@ -24,6 +24,7 @@ mod kubeconfigs;
 mod labeller;
 mod late_events;
 mod limits;
+mod long_histories;
 mod lost_tail;
 mod mishaps;
 mod notifications;

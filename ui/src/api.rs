@@ -1,6 +1,6 @@
 //! The page's JSON API. It is not public, and may change with the page.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::{
@@ -61,9 +61,9 @@ type ApiResult = Result<Json<Value>, ApiError>;
 
 impl App {
     /// `cluster`: the only one to show.
-    pub fn new(history: History, cluster: Option<String>, function_statuses: FunctionStatuses) -> anyhow::Result<Self> {
-        let timeline = Timeline::new(history.store.clone(), cluster)?;
-        Ok(Self { function_statuses, timeline, history: Mutex::new((Instant::now(), history.into())) })
+    pub fn new(history: History, cluster: Option<String>, function_statuses: FunctionStatuses) -> Self {
+        let timeline = Timeline::new(history.store.clone(), cluster);
+        Self { function_statuses, timeline, history: Mutex::new((Instant::now(), history.into())) }
     }
 
     fn clusters<'a>(&self, history: &'a History) -> Vec<&'a str> {
@@ -181,7 +181,7 @@ async fn chain(State(app): State<Arc<App>>, Path(sequence): Path<u64>) -> ApiRes
     let event = app.event(sequence).await?;
     let history = app.history().await?;
     let cause = match event.outcome() {
-        Some(_) => history.causes(std::slice::from_ref(&event)).await?.into_values().next(),
+        Some(_) => history.cause(&event).await?,
         None => Some(event),
     };
     let effects = history.effects(cause.as_ref().as_slice(), "*").await?;
@@ -197,11 +197,17 @@ struct ObjectParameter {
 async fn object_history(State(app): State<Arc<App>>, Query(query): Query<ObjectParameter>) -> ApiResult {
     let listed = format!("{}.{}", query.object, Change::Listed);
     let subject: Subject = listed.parse().ok().context("That is no object's address.")?;
-    let object_history = app.history().await?.object_history(&subject.topic).await?;
-    let left_out = object_history.entries.len().saturating_sub(MAX_ENTRIES);
-    let entries = object_history.with_previous().skip(left_out);
-    let rows: Vec<Value> =
-        entries.map(|(Entry { event, actor, .. }, previous)| row(event, previous, actor.as_ref())).collect();
+    let mut object_history = app.history().await?.object_history(&subject.topic).await?;
+    let mut rows = VecDeque::new();
+    let mut left_out = 0;
+    object_history.for_each(|Entry { event, actor, .. }, previous| {
+        rows.push_back(row(event, previous, actor.as_ref()));
+        if rows.len() > MAX_ENTRIES {
+            rows.pop_front();
+            left_out += 1;
+        }
+        Ok(())
+    })?;
     let unknown = object_history.unknown.as_ref().map(|unknown| printable(&describe::unknown(unknown)));
     let notes = notes(&object_history.limitations);
     Ok(Json(json!({"rows": rows, "leftOut": left_out, "unknown": unknown, "notes": notes})))

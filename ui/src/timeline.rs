@@ -114,7 +114,7 @@ impl Index {
         self.entries.push_back(IndexEntry { sequence, millis, subject });
     }
 
-    fn add_message(&mut self, message: &Message) -> std::io::Result<()> {
+    fn add_message(&mut self, message: &Message) -> anyhow::Result<()> {
         if let Some((archived, positions)) = &mut self.archived {
             positions.insert(message.sequence, archived.put(message)?);
         }
@@ -132,10 +132,9 @@ impl Index {
 }
 
 impl Timeline {
-    pub fn new(store: Store, cluster: Option<String>) -> anyhow::Result<Self> {
-        let archived =
-            store.log.is_none().then(TempEventFile::new).transpose()?.map(|archived| (archived, HashMap::new()));
-        Ok(Self { store, cluster, index: Mutex::new(Index { archived, ..Index::default() }) })
+    pub fn new(store: Store, cluster: Option<String>) -> Self {
+        let archived = store.log.is_none().then(Default::default);
+        Self { store, cluster, index: Mutex::new(Index { archived, ..Index::default() }) }
     }
 
     /// Reads what is stored, and then follows the log for ever.

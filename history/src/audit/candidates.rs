@@ -1,9 +1,6 @@
 //! Picks the audited write that made a change. If the writes of several users fit equally, it names them all.
 
-use std::{
-    cell::Cell,
-    collections::{BTreeSet, VecDeque},
-};
+use std::{cell::Cell, collections::BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use wakeline_schemas::{AuditData, Change, Event, Object, PatchOp, Verb};
@@ -30,12 +27,17 @@ pub fn deletes(write: &Event) -> bool {
     })
 }
 
+/// An update that does not begin a deletion.
+pub fn is_plain_update(event: &Event) -> bool {
+    event.patch().is_some_and(|patch| patch.iter().all(|operation| operation.path() != "/metadata/deletionTimestamp"))
+}
+
 pub struct ChangeToMatch<'a> {
     pub event: &'a Event,
     pub change: Change,
     pub object: &'a Object,
-    /// The events that follow.
-    pub later: &'a VecDeque<Event>,
+    /// Counts the later events of this object that are [`is_plain_update`], up to the first change after a time.
+    pub updates_until: &'a dyn Fn(Timestamp) -> usize,
     /// No write that ended before this made the change, unless it began a deletion.
     pub earliest: Timestamp,
 }
@@ -228,11 +230,7 @@ impl ChangeToMatch<'_> {
             end = end.max(ended);
             writes += 1;
         }
-        let last = end.max(self.event.time) + SKEW;
-        let following = self.later.iter().take_while(|event| event.change().is_none() || event.time <= last);
-        let own = following.filter(|event| event.topic() == self.event.topic());
-        let begins_deletion = |operation: &PatchOp| operation.path() == "/metadata/deletionTimestamp";
-        1 + own.filter_map(Event::patch).filter(|patch| !patch.iter().any(begins_deletion)).count() >= writes
+        1 + (self.updates_until)(end.max(self.event.time) + SKEW) >= writes
     }
 }
 

@@ -24,6 +24,8 @@ pub(crate) const LOOKAHEAD: SignedDuration = SignedDuration::from_secs(30);
 const WINDOW: SignedDuration = SignedDuration::from_secs(90);
 const MAX_HELD: usize = 10_000;
 const MAX_PENDING: usize = 2000;
+/// A write is compared with so many earlier ones of its object, to find that it is a repeat.
+const REPEAT_DISTANCE: usize = 256;
 
 /// Changes must be passed to it in the log's order.
 pub(crate) struct AuditMatcher<'a> {
@@ -37,7 +39,7 @@ pub(crate) struct AuditMatcher<'a> {
     /// The first request for each deletion that outlasts the window.
     pending: LruCache<String, Write>,
     read_up_to: Timestamp,
-    /// Never evict a write that names its object. For the history of one object, which has few.
+    /// Keep each write that names its object until it is matched. For the history of one object, which lists the rest.
     keeps_named: bool,
 }
 
@@ -57,8 +59,12 @@ impl<'a> AuditMatcher<'a> {
         self.scan.is_some() || !self.writes.is_empty()
     }
 
-    /// `later` are the following events that have been read so far.
-    pub async fn actor(&mut self, event: &Event, later: &VecDeque<Event>) -> anyhow::Result<Option<Actor>> {
+    /// For `updates_until`, see [`ChangeToMatch`].
+    pub async fn actor(
+        &mut self,
+        event: &Event,
+        updates_until: impl Fn(Timestamp) -> usize,
+    ) -> anyhow::Result<Option<Actor>> {
         let Some((change, object)) = event.change().zip(event.object()) else { return Ok(Actor::of(event)) };
         self.read_around(event.time).await?;
         let resource = self.catalog.kind(&object.group_kind());
@@ -69,11 +75,24 @@ impl<'a> AuditMatcher<'a> {
         let namespace = token::escape(object.namespace().unwrap_or_default());
         let place = format!("{}.{}.{namespace}", event.topic().origin, audit_key(resource));
         let keys = [token::escape(object.name()), token::ABSENT.to_owned()].map(|name| format!("{place}.{name}"));
-        let to_match =
-            ChangeToMatch { event, change, object, later, earliest: self.earliest(event, &resource.full_name()) };
         let pending = (change == Change::Deleted).then(|| self.pending.remove(&keys[0])).flatten();
-        let writes = pending.iter().chain(keys.iter().filter_map(|key| self.writes.get(key)).flatten());
-        Ok(to_match.find_actor(writes).or_else(|| Actor::of(event)))
+        let mut writes = pending.iter().chain(keys.iter().filter_map(|key| self.writes.get(key)).flatten()).peekable();
+        if writes.peek().is_none() {
+            return Ok(Actor::of(event));
+        }
+        let earliest = self.earliest(event, &resource.full_name());
+        let actor = ChangeToMatch { event, change, object, updates_until: &updates_until, earliest }.find_actor(writes);
+        if self.keeps_named {
+            self.drop_matched(&keys[0]);
+        }
+        Ok(actor.or_else(|| Actor::of(event)))
+    }
+
+    /// A matched write explains no further change, unless it began a deletion that has not ended.
+    fn drop_matched(&mut self, key: &str) {
+        let Some(held) = self.writes.get_mut(key) else { return };
+        let mut older = 0..held.len().saturating_sub(REPEAT_DISTANCE);
+        held.retain(|write| older.next().is_none() || !write.is_matched.get() || write.is_pending.get());
     }
 
     /// The writes to the object itself that explain none of its changes.
@@ -116,7 +135,7 @@ impl<'a> AuditMatcher<'a> {
             let key = format!("{}.{key}", event.topic().origin);
             let held = self.writes.entry(key.clone()).or_default();
             // A batch that was sent again after the deduplication window.
-            if held.iter().rev().take(256).any(|write| write.event.id == event.id) {
+            if held.iter().rev().take(REPEAT_DISTANCE).any(|write| write.event.id == event.id) {
                 continue;
             }
             if !self.keeps_named || event.name.is_none() {

@@ -3,9 +3,10 @@
 mod candidates;
 pub mod matcher;
 
+pub(crate) use candidates::is_plain_update;
 use wakeline_schemas::{AuditData, Data, Envelope, Event, escaping::attribute};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Certainty {
     /// The record of the request names this very object or version.
@@ -18,7 +19,7 @@ pub enum Certainty {
     Hint,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Actor {
     pub name: String,
     /// Whom that user impersonated.

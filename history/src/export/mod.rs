@@ -18,12 +18,15 @@ use jiff::Timestamp;
 use tempfile::NamedTempFile;
 use wakeline_bus::log::Start;
 
-use self::{background_writer::BackgroundWriter, validation::validated};
+use self::{background_writer::BackgroundWriter, validation::validate};
 use crate::{
     History,
     archive::{Begin, End, SigningKey, Summary, is_compressed, line::Origin, write::Writer},
+    parallel_parsing::parsed,
     stored_period::StoredPeriod,
 };
+
+const BATCHES_AHEAD: usize = 8;
 
 pub struct Export {
     /// `-` is standard output.
@@ -103,7 +106,7 @@ async fn copy<W: Write + Send + 'static>(
         background.push_gap(1, last_time.take(), to, "The stream was made anew, or lost its newest events.").await;
     }
     let start = export.since.map_or(Start::Sequence(last_sequence + 1), Start::Time);
-    let mut batches = pin!(validated(history.store.scan([">".to_owned()], start).in_bulk()));
+    let mut batches = pin!(parsed(history.store.scan([">".to_owned()], start), validate, BATCHES_AHEAD));
     'copying: while let Some(batch) = batches.try_next().await? {
         for (validity, message) in batch {
             let expected = last_sequence + 1;

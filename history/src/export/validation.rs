@@ -1,19 +1,12 @@
-//! Checks which messages are valid events that an archive can hold unchanged. The parsing runs on worker threads.
+//! Checks which messages are valid events that an archive can hold unchanged.
 
 use std::borrow::Cow;
 
-use futures::{Stream, TryFutureExt, TryStreamExt, stream};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
-use tokio::task::spawn_blocking;
 use wakeline_bus::log::{Log, Message};
 
-use crate::{Scan, archive::line::ATTRIBUTES};
-
-/// Messages go to the threads in batches of at most this size, so that they are seldom woken.
-const BATCH_BYTES: usize = 1 << 19;
-const BATCH_MESSAGES: usize = 512;
-const MAX_BATCHES_IN_FLIGHT: usize = 8;
+use crate::archive::line::ATTRIBUTES;
 
 pub enum Validity {
     Invalid,
@@ -37,27 +30,8 @@ struct Attributes<'a> {
     sequence: Option<IgnoredAny>,
 }
 
-/// The scan's messages, in order.
-pub fn validated(scan: Scan) -> impl Stream<Item = anyhow::Result<Vec<(Validity, Message)>>> {
-    let batches = stream::try_unfold(scan, async |mut scan| {
-        let mut batch = Vec::with_capacity(BATCH_MESSAGES);
-        let mut bytes = 0;
-        while bytes < BATCH_BYTES
-            && batch.len() < BATCH_MESSAGES
-            && let Some(message) = scan.next().await?
-        {
-            bytes += message.payload.len();
-            batch.push(message);
-        }
-        anyhow::Ok((!batch.is_empty()).then_some((batch, scan)))
-    });
-    let validate_all = |batch: Vec<Message>| batch.into_iter().map(|message| (validate(&message), message)).collect();
-    let in_flight = batches.map_ok(move |batch| spawn_blocking(move || validate_all(batch)).err_into());
-    in_flight.try_buffered(MAX_BATCHES_IN_FLIGHT)
-}
-
 /// Types that only a later release knows are kept too.
-fn validate(message: &Message) -> Validity {
+pub fn validate(message: &Message) -> Validity {
     let text = simdutf8::basic::from_utf8(&message.payload).ok();
     let attributes = text.and_then(|text| serde_json::from_str::<Attributes<'_>>(text).ok());
     let Some(Attributes { source, subject, r#type, dataref, sequence }) = attributes else { return Validity::Invalid };

@@ -1,29 +1,40 @@
 //! Follows `causationid` in both directions: from an outcome to its cause, and from an event to its outcomes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use wakeline_bus::log::Start;
-use wakeline_schemas::{Event, Subject};
+use wakeline_schemas::{Cause, Event, Subject};
 
 use crate::{History, scan_range::start_at};
 
+/// The id of the event that caused an outcome, and where that was stored.
+pub(super) fn cause_of(outcome: &Event) -> Option<(String, Cause)> {
+    Some((outcome.causationid.clone()?, outcome.outcome()?.1.cause.clone()))
+}
+
 impl History {
-    /// The events that caused these outcomes, by their ids.
-    pub async fn causes(&self, events: &[Event]) -> anyhow::Result<HashMap<String, Event>> {
-        let mut wanted: HashMap<&String, _> =
-            events.iter().filter_map(|event| Some((event.causationid.as_ref()?, &event.outcome()?.1.cause))).collect();
-        let mut found = HashMap::new();
-        let mut keep = |event: &Event, wanted: &mut HashMap<&String, _>| {
-            if wanted.remove(&event.id).is_some() {
-                found.insert(event.id.clone(), event.clone());
-            }
+    /// The event that caused this outcome.
+    pub async fn cause(&self, outcome: &Event) -> anyhow::Result<Option<Event>> {
+        let mut cause = None;
+        let keep = |event| {
+            cause = Some(event);
+            Ok(())
         };
-        events.iter().for_each(|event| keep(event, &mut wanted));
+        self.find_causes(HashMap::from_iter(cause_of(outcome)), keep).await?;
+        Ok(cause)
+    }
+
+    /// Passes `found` each of the `wanted` events that is still stored, once.
+    pub(super) async fn find_causes(
+        &self,
+        mut wanted: HashMap<String, Cause>,
+        mut found: impl FnMut(Event) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
         if let Some(log) = &self.store.log {
-            for sequence in wanted.values().map(|cause| cause.sequence).collect::<Vec<_>>() {
-                if let Some(message) = log.message(sequence).await? {
-                    self.store.open(&message).await?.iter().for_each(|event| keep(event, &mut wanted));
-                }
+            for sequence in wanted.values().map(|cause| cause.sequence).collect::<BTreeSet<_>>() {
+                let Some(message) = log.message(sequence).await? else { continue };
+                let event = self.store.open(&message).await?;
+                event.filter(|event| wanted.remove(&event.id).is_some()).map_or(Ok(()), &mut found)?;
             }
         }
         // An archive has no index, and an imported log has other sequences.
@@ -31,9 +42,11 @@ impl History {
             wanted.values().map(|cause| cause.subject.clone()).filter(|text| text.parse::<Subject>().is_ok());
         let mut scan = self.store.scan(subjects.collect::<Vec<_>>(), Start::First);
         while let Some(event) = scan.next_event().await? {
-            keep(&event, &mut wanted);
+            if wanted.remove(&event.id).is_some() {
+                found(event)?;
+            }
         }
-        Ok(found)
+        Ok(())
     }
 
     /// The outcomes of these events by `function`, or with `*` by any. An outage or a retry can delay them for long.

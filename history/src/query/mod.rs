@@ -6,3 +6,4 @@ pub mod events;
 pub mod limitations;
 pub mod object_history;
 pub mod snapshot;
+mod snapshot_scan;

@@ -1,15 +1,15 @@
-//! Finds the objects that existed at a given time, and their states.
+//! The objects that existed at a given time, and their states.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use wakeline_bus::log::{Message, Start};
+use wakeline_bus::log::Message;
 use wakeline_schemas::{Change, Event, Topic};
 
 use crate::{
     History, Lifecycle, Limitation, LimitationKind, ObjectState, Selection, Unknown, field_changes::Changes,
-    scan_range::ScanEnd, sources::watches::Outage, stored_period::StoredPeriod,
+    sources::watches::Outage, stored_period::StoredPeriod,
 };
 
 /// What the log shows of one object. It keeps raw messages, which take far less memory than parsed objects.
@@ -34,56 +34,35 @@ pub struct Snapshot<'a> {
     pub(super) hidden: BTreeMap<Topic, Changes>,
 }
 
-impl History {
-    /// Reads the selection's events once for all `times`. Memory use follows the number and size of the objects.
-    pub async fn snapshots<const N: usize>(
-        &self,
-        selection: &Selection,
-        times: [Timestamp; N],
-    ) -> anyhow::Result<[Snapshot<'_>; N]> {
-        let mut snapshots = times.map(|time| Snapshot {
-            history: self,
-            time,
-            evidence: BTreeMap::new(),
-            outages: self.watches.outages.iter().filter(|outage| outage.lasts_at(time)).collect(),
-            changed_in_outage: BTreeMap::new(),
-            hidden: BTreeMap::new(),
-        });
-        let earliest = times.into_iter().min().unwrap_or_default();
-        let mut scan = self.store.scan(selection.state_filters(), Start::First);
-        let mut end = ScanEnd::new(self, times.into_iter().max());
-        let is_truncated = self.period.horizon.is_some();
-        while let Some(message) = scan.next().await? {
-            if end.is_passed_at(message.time) {
-                let Ok(subject) = message.checked_subject() else { continue };
-                match snapshots.iter().all(|snapshot| snapshot.evidence.contains_key(&subject.topic)) {
-                    _ if !is_truncated => break,
-                    true => continue,
-                    false => {}
-                }
-            }
-            let event = self.store.open(&message).await?;
-            let Some(event) = event.filter(|event| Lifecycle::of(event) != Some(Lifecycle::Noted)) else { continue };
-            for snapshot in &mut snapshots {
-                if event.time > snapshot.time {
-                    snapshot.add_later(&message, &event);
-                } else {
-                    snapshot.add(&message, &event, event.time > earliest);
-                }
-            }
-        }
-        Ok(snapshots)
-    }
-}
-
 /// A copy, since a payload shares its buffer with those that arrived with it.
-fn detached(message: &Message) -> Box<Message> {
+pub(super) fn detached(message: &Message) -> Box<Message> {
     let payload = Bytes::copy_from_slice(&message.payload);
     Box::new(Message { payload, headers: Default::default(), ..message.clone() })
 }
 
-impl Snapshot<'_> {
-    fn add(&mut self, message: &Message, event: &Event, is_compared: bool) {
+impl<'a> Snapshot<'a> {
+    pub(super) fn empty(history: &'a History, time: Timestamp) -> Self {
+        Self {
+            history,
+            time,
+            evidence: BTreeMap::new(),
+            outages: history.watches.outages.iter().filter(|outage| outage.lasts_at(time)).collect(),
+            changed_in_outage: BTreeMap::new(),
+            hidden: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn knows(&self, topic: &Topic) -> bool {
+        self.evidence.contains_key(topic)
+    }
+
+    pub(super) fn forget(&mut self, topic: &Topic) {
+        self.evidence.remove(topic);
+        self.changed_in_outage.remove(topic);
+        self.hidden.remove(topic);
+    }
+
+    pub(super) fn add(&mut self, message: &Message, event: &Event, is_compared: bool) {
         let topic = event.topic();
         if ObjectState::is_ended_by(event) {
             self.hidden.remove(topic);
@@ -99,13 +78,13 @@ impl Snapshot<'_> {
         self.set(topic, evidence);
     }
 
-    fn add_later(&mut self, message: &Message, event: &Event) {
+    pub(super) fn add_later(&mut self, message: &Message, event: &Event) {
         let topic = event.topic();
         let unknown = self.outages.iter().find_map(|outage| outage.hides_time_of(event, &self.history.watches));
         let may_be_older =
             unknown.is_some() || matches!(Lifecycle::of(event), Some(Lifecycle::Listed | Lifecycle::Entered));
         self.changed_in_outage.extend(unknown.map(|unknown| (topic.clone(), unknown)));
-        if self.evidence.contains_key(topic) {
+        if self.knows(topic) {
             return;
         }
         let evidence = if self.history.period.horizon.is_some() && !self.predates(event) {

@@ -63,7 +63,7 @@ impl History {
         let mut run = Run {
             function,
             sweep_filters: function.sweep_filters(cluster, &catalog),
-            reader: Arc::new(PastClusterReader::new(cluster, catalog, optional)?),
+            reader: Arc::new(PastClusterReader::new(cluster, catalog, optional)),
             waits: BTreeMap::new(),
             covered: HashSet::new(),
             findings: Findings::default(),

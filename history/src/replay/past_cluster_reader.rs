@@ -62,10 +62,10 @@ impl LogSoFar {
 }
 
 impl PastClusterReader {
-    pub fn new(cluster: &str, catalog: Arc<Catalog>, optional: Vec<String>) -> anyhow::Result<Self> {
-        let spool = TempEventFile::new()?;
+    pub fn new(cluster: &str, catalog: Arc<Catalog>, optional: Vec<String>) -> Self {
+        let spool = TempEventFile::default();
         let state = LogSoFar { now: Timestamp::MIN, spool, topics: BTreeMap::new(), indexes: Vec::new() };
-        Ok(Self { cluster: cluster.to_owned(), catalog, optional, state: Mutex::new(state) })
+        Self { cluster: cluster.to_owned(), catalog, optional, state: Mutex::new(state) }
     }
 
     /// The clock never goes back.
@@ -76,11 +76,7 @@ impl PastClusterReader {
 
     pub fn add_event(&self, message: &Message, event: &Event) -> anyhow::Result<EventPosition> {
         let mut state = self.state.lock();
-        let payload = match event.dataref {
-            Some(_) => serde_json::to_vec(&event.outgoing())?.into(),
-            None => message.payload.clone(),
-        };
-        let place = state.spool.put(&Message { payload, ..message.clone() })?;
+        let place = if event.dataref.is_some() { state.spool.put_event(event)? } else { state.spool.put(message)? };
         state.topics.entry(event.topic().to_string()).or_default().push(place);
         let is_in =
             |indexed: &&mut Indexed| indexed.filters.iter().any(|filter| Subject::covers(filter, &message.subject));

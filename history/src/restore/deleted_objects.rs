@@ -33,10 +33,6 @@ pub struct DeletedObjects {
     pub limitations: Vec<Limitation>,
 }
 
-fn is_deletion(event: &Event) -> bool {
-    event.change() == Some(Change::Deleted)
-}
-
 impl History {
     /// Gives the object as it was `at` that time, or else as it last was. With `cleaner`, it takes the last deleted
     /// object of that name, and adds what that function deleted with it, or the contents of a namespace.
@@ -47,7 +43,7 @@ impl History {
         cleaner: Option<&str>,
     ) -> anyhow::Result<DeletedObjects> {
         let selection = self.select_topic(topic);
-        let events = self.store.all([topic.filter()]).await?;
+        let deletions = topic.subject(Change::Deleted).to_string();
         let (root, limitations) = match at {
             Some(time) => {
                 let [snapshot] = self.snapshots(&selection, [time]).await?;
@@ -55,14 +51,19 @@ impl History {
                 (snapshot.state(topic).await?.context(absent)?, snapshot.limitations(&selection))
             }
             None => {
-                let last = events.iter().rfind(|event| cleaner.is_some() && is_deletion(event)).or(events.last());
-
-                let last = last.cloned().and_then(ObjectState::of).ok_or_else(|| self.not_found(&selection))?;
+                let mut last = None;
+                if cleaner.is_some() {
+                    last = self.store.last(deletions.clone(), |_| true).await?;
+                }
+                if last.is_none() {
+                    last = self.store.last(topic.filter(), |_| true).await?;
+                }
+                let last = last.and_then(ObjectState::of).ok_or_else(|| self.not_found(&selection))?;
                 let limitations = self.limitations(&selection, Some(last.event.time), Some(last.event.time));
                 (self.before_deletion_began(last).await?, limitations)
             }
         };
-        let deletion = events.into_iter().rfind(|event| is_deletion(event) && event.uid == root.event.uid);
+        let deletion = self.store.last(deletions, |event| event.uid == root.event.uid).await?;
         let Some(deleted) = deletion.and_then(ObjectState::of) else {
             return Ok(DeletedObjects { states: vec![root], related: Vec::new(), limitations });
         };
@@ -88,9 +89,9 @@ impl History {
         if !last.object.is_deleting() {
             return Ok(last);
         }
-        let events = self.store.all([last.event.topic().filter()]).await?;
-        let mut states = events.into_iter().filter(|event| event.uid == last.event.uid).filter_map(ObjectState::of);
-        Ok(states.rfind(|state| !state.object.is_deleting()).unwrap_or(last))
+        let is_intact = |event: &Event| event.uid == last.event.uid && !event.object().is_some_and(Object::is_deleting);
+        let intact = self.store.last(last.event.topic().filter(), is_intact).await?;
+        Ok(intact.and_then(ObjectState::of).unwrap_or(last))
     }
 
     async fn deleted_by(&self, cleaner: &str, deletion: Event) -> anyhow::Result<Vec<ObjectState>> {

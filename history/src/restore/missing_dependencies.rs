@@ -63,9 +63,9 @@ impl Destination {
 
 async fn remedy(history: &History, cluster: &str, object: &ObjectRef) -> Result<String> {
     let deletion = Topic::object(cluster, object).subject(Change::Deleted);
-    let mut remedy = match history.store.all([deletion.to_string()]).await?[..] {
-        [] => "create it, since the log has no deleted copy".to_owned(),
-        _ => format!("run `wakeline restore {} --apply`", describe::object(object)),
+    let mut remedy = match history.store.last(deletion.to_string(), |_| true).await? {
+        None => "create it, since the log has no deleted copy".to_owned(),
+        Some(_) => format!("run `wakeline restore {} --apply`", describe::object(object)),
     };
     if object.kind == "PersistentVolume" {
         remedy += ". If its data is lost, delete the claim and restore that with --new-volumes";

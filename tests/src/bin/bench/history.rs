@@ -7,6 +7,7 @@ use std::{
 
 use async_nats::jetstream::consumer::pull::OrderedConfig;
 use futures::StreamExt;
+use jiff::Timestamp;
 use wakeline_lab::{ControlPlane, Rig, browse, free_port, memory_of, synthetic};
 
 use crate::table::{MEGABYTE, ROUNDS, Table, median};
@@ -14,7 +15,7 @@ use crate::table::{MEGABYTE, ROUNDS, Table, median};
 const SIZES: [u64; 2] = [100_000, 1_000_000];
 
 /// Seconds, and the highest resident megabytes.
-async fn measure(rig: &Rig, arguments: &[&str]) -> [f64; 2] {
+pub async fn measure(rig: &Rig, arguments: &[&str]) -> [f64; 2] {
     let start = Instant::now();
     let mut peak = 0;
     let mut child =
@@ -38,6 +39,20 @@ async fn bare_read(rig: &Rig, filter: &str, count: u64) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
+/// Gives a namespace of 200 objects five more versions. Milliseconds for `at` to list it now, and at a past time.
+async fn measure_at(rig: &Rig, first_version: u64) -> Vec<[f64; 2]> {
+    synthetic::fill_with_versions(&rig.jetstream, "shop", 200, first_version..first_version + 5).await;
+    let past = Timestamp::now().to_string();
+    // A time within ten seconds of the log's end would be answered like `now`.
+    tokio::time::sleep(Duration::from_secs(11)).await;
+    let millis = async |time: &str| 1000.0 * measure(rig, &["at", time, "-n", "shop"]).await[0];
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        rounds.push([millis("now").await, millis(&past).await]);
+    }
+    rounds
+}
+
 pub async fn run() {
     let mut rig = Rig::on(ControlPlane::start().into(), 1).await;
     rig.jetstream.set_timeout(Duration::from_secs(60));
@@ -49,10 +64,15 @@ pub async fn run() {
         figures
     };
     let mut speed = Table::default();
-    let mut memory = Table::default();
+    let mut growth = Table::default();
     synthetic::fill(&rig.jetstream, 0..SIZES[0]).await;
     let small = [measure(&rig, &["events"]).await[1], export("a.jsonl").await[1]];
+    let at_small = measure_at(&rig, 0).await;
     synthetic::fill(&rig.jetstream, SIZES[0]..SIZES[1]).await;
+    for (large, small) in measure_at(&rig, 5).await.into_iter().zip(at_small) {
+        growth.record("`at now` for one namespace, ms", [large[0], small[0]]);
+        growth.record("`at` a past time for one namespace, ms", [large[1], small[1]]);
+    }
     let rate = |seconds: f64| SIZES[1] as f64 / seconds / 1000.0;
     for _ in 0..ROUNDS {
         let bare = rate(bare_read(&rig, "", SIZES[1]).await);
@@ -62,8 +82,8 @@ pub async fn run() {
         for (name, [seconds, _]) in [("`export`", plain), ("`export` with zstd", packed), ("`events`", events)] {
             speed.record(&format!("{name}, thousand events a second"), [rate(seconds), bare]);
         }
-        memory.record("`events`, highest MB", [events[1], small[0]]);
-        memory.record("`export`, highest MB", [plain[1], small[1]]);
+        growth.record("`events`, highest MB", [events[1], small[0]]);
+        growth.record("`export`, highest MB", [plain[1], small[1]]);
         let mut times = Vec::new();
         for index in [7, 20_007, 50_007, 80_007, 99_007] {
             let ours = measure(&rig, &["history", &format!("cm/c-{index}"), "-n", "team-7"]).await[0];
@@ -76,7 +96,7 @@ pub async fn run() {
         );
     }
     speed.print(["Wakeline", "A bare consumer"]);
-    memory.print(["A million events", "100,000"]);
+    growth.print(["A million events", "100,000"]);
 
     let address = format!("127.0.0.1:{}", free_port());
     let page = rig.spawn(rig.command("wakeline").args(["ui", "--listen", &address]));

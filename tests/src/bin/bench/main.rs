@@ -2,6 +2,7 @@
 
 mod baseline;
 mod bridge;
+mod busy_object;
 mod cleaner;
 mod history;
 mod idle;
@@ -25,6 +26,7 @@ async fn main() {
         ("dead", Box::pin(scale::dead())),
         ("takeover", Box::pin(takeover::run())),
         ("history", Box::pin(history::run())),
+        ("busy-object", Box::pin(busy_object::run())),
     ];
     let names = all.each_ref().map(|(name, _)| *name);
     assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the benchmarks are {names:?}");

@@ -1,0 +1,119 @@
+//! Fills snapshots from the log, and decodes as few events as it can.
+//!
+//! An object's last event before a time replaces all its earlier ones, so those stay undecoded. For a time near the
+//! log's end they are not even read. If the last message turns out to be junk or too late, the object is read again.
+
+use std::collections::{HashMap, HashSet};
+
+use jiff::{SignedDuration, Timestamp};
+use wakeline_bus::log::{Message, Start};
+use wakeline_schemas::{Subject, Topic};
+
+use super::snapshot::{Snapshot, detached};
+use crate::{History, Lifecycle, Selection, scan_range::ScanEnd};
+
+/// Few objects have changed since a time so near the log's end.
+const RECENT: SignedDuration = SignedDuration::from_secs(10);
+/// For more objects than this, one scan of the whole selection is faster than a scan for each.
+const MAX_SINGLE_SCANS: usize = 256;
+
+struct SnapshotScan<'a, const N: usize> {
+    history: &'a History,
+    snapshots: [Snapshot<'a>; N],
+    earliest: Timestamp,
+    /// The objects whose last message did not give their state at the earliest time.
+    to_read_again: HashSet<Topic>,
+}
+
+impl History {
+    /// Memory use follows the number and size of the objects.
+    pub async fn snapshots<const N: usize>(
+        &self,
+        selection: &Selection,
+        times: [Timestamp; N],
+    ) -> anyhow::Result<[Snapshot<'_>; N]> {
+        let filters = self.store.filters_in_use(selection.state_filters()).await?;
+        let is_log = self.store.log.is_some();
+        let mut scan = SnapshotScan::new(self, times);
+        if is_log && self.period.end.duration_since(scan.earliest) < RECENT {
+            scan.read(&filters, Start::LastOfEach, Timestamp::MAX).await?;
+        } else {
+            scan.read(&filters, Start::First, scan.earliest).await?;
+        }
+
+        // An archive has no index, so each scan reads all of it.
+        if scan.to_read_again.len() > if is_log { MAX_SINGLE_SCANS } else { 1 } {
+            scan = SnapshotScan::new(self, times);
+            scan.read(&filters, Start::First, Timestamp::MIN).await?;
+        }
+        for topic in std::mem::take(&mut scan.to_read_again) {
+            scan.snapshots.iter_mut().for_each(|snapshot| snapshot.forget(&topic));
+            scan.read(&[topic.filter()], Start::First, Timestamp::MIN).await?;
+        }
+        Ok(scan.snapshots)
+    }
+}
+
+impl<'a, const N: usize> SnapshotScan<'a, N> {
+    fn new(history: &'a History, times: [Timestamp; N]) -> Self {
+        let snapshots = times.map(|time| Snapshot::empty(history, time));
+        let earliest = times.into_iter().min().unwrap_or_default();
+        Self { history, snapshots, earliest, to_read_again: HashSet::new() }
+    }
+
+    /// Of the messages stored up to `skip_until`, it decodes only the last of each object.
+    async fn read(&mut self, filters: &[String], start: Start, skip_until: Timestamp) -> anyhow::Result<()> {
+        let mut scan = self.history.store.scan(filters.to_vec(), start);
+        let mut end = ScanEnd::new(self.history, self.snapshots.iter().map(|snapshot| snapshot.time).max());
+        let is_truncated = self.history.period.horizon.is_some();
+        let mut undecoded = HashMap::<Topic, Box<Message>>::new();
+        while let Some(message) = scan.next().await? {
+            let Ok(Subject { topic, last }) = message.subject.parse() else { continue };
+            let lifecycle = last.parse::<Lifecycle>().ok();
+            if lifecycle == Some(Lifecycle::Noted) {
+                continue;
+            }
+            if message.time > skip_until {
+                if let Some(before) = undecoded.remove(&topic) {
+                    self.add_last(&topic, &before).await?;
+                }
+                match end.is_passed_at(message.time) {
+                    true if !is_truncated => break,
+                    true if self.snapshots.iter().all(|snapshot| snapshot.knows(&topic)) => {}
+                    _ => self.add(&message).await?,
+                }
+            } else if lifecycle.is_some_and(Lifecycle::is_an_end) || message.checked_subject().is_err() {
+                // At once, so that objects which are gone take no memory. A copy would lack the headers that show junk.
+                undecoded.remove(&topic);
+                self.add_last(&topic, &message).await?;
+            } else {
+                undecoded.insert(topic, detached(&message));
+            }
+        }
+        for (topic, message) in undecoded {
+            self.add_last(&topic, &message).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds a message that stands for all earlier ones of its object.
+    async fn add_last(&mut self, topic: &Topic, message: &Message) -> anyhow::Result<()> {
+        match self.history.store.open(message).await?.filter(|event| event.time <= self.earliest) {
+            Some(event) => self.snapshots.iter_mut().for_each(|snapshot| snapshot.add(message, &event, false)),
+            None => drop(self.to_read_again.insert(topic.clone())),
+        }
+        Ok(())
+    }
+
+    async fn add(&mut self, message: &Message) -> anyhow::Result<()> {
+        let Some(event) = self.history.store.open(message).await? else { return Ok(()) };
+        for snapshot in &mut self.snapshots {
+            if event.time > snapshot.time {
+                snapshot.add_later(message, &event);
+            } else {
+                snapshot.add(message, &event, event.time > self.earliest);
+            }
+        }
+        Ok(())
+    }
+}
