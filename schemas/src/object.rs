@@ -37,6 +37,11 @@ impl GroupKind {
         format!("{}.{}", Self::group_token(&self.group), token::escape(&self.kind.to_lowercase()))
     }
 
+    /// The filter of the [keys](ObjectRef::key) of its objects, in one namespace or in all.
+    pub fn keys_in(&self, namespace: Option<&str>) -> String {
+        format!("{}.{}.*", self.key(), namespace.map_or_else(|| "*".to_owned(), token::escape))
+    }
+
     /// One object of this kind.
     pub fn named(&self, namespace: Option<&str>, name: &str) -> ObjectRef {
         let namespace = namespace.filter(|namespace| !namespace.is_empty()).map(str::to_owned);

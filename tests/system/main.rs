@@ -13,6 +13,7 @@ mod cli;
 mod cloud_source;
 mod clouds_yaml;
 mod connection;
+mod current_state;
 mod cursors;
 mod deletions;
 mod faults;

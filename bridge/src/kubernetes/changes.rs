@@ -6,6 +6,7 @@ use async_nats::HeaderName;
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 use wakeline_bus::{
+    current::{EXTENT_HEADER, UID_HEADER, VERSION_HEADER},
     log::{Latest, LogError, Publication, Result},
     writer::{Comparison, StoredAt, TopicWriter},
 };
@@ -18,7 +19,7 @@ use super::{
     checkpoint::List,
     classify_change::{Observation, Step, Trigger, next_step},
     filter::Extent,
-    index::{EXTENT_HEADER, Entry, LIST_HEADER, UID_HEADER, VERSION_HEADER, Version},
+    index::{Entry, LIST_HEADER, Version},
     managed_fields::{Fingerprints, Write},
     raw_json::{diff_text, text_of},
     redacted_patch::{conceal_old, hidden_changes, previous_digests},

@@ -1,25 +1,20 @@
-//! The last event of each live object, reduced to a few numbers and rebuilt from message headers.
+//! The last event of each live object, reduced to a few numbers and rebuilt from the log.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
 };
 
 use jiff::Timestamp;
 use wakeline_bus::{
-    log::{Latest, Log, Message, Result, Start},
+    current::{EXTENT_HEADER, KeyFilters, VERSION_HEADER},
+    log::{Latest, Log, Result},
     writer::StoredAt,
 };
-use wakeline_schemas::{Change, Event, Subject, escaping::attribute};
+use wakeline_schemas::{Change, Event, escaping::attribute};
 
-/// The object's uid.
-pub const UID_HEADER: &str = "Wakeline-Uid";
-/// The resourceVersion as of which the event is the current state of its name.
-pub const VERSION_HEADER: &str = "Wakeline-Version";
 /// The id of the list that the event's watch began from.
 pub const LIST_HEADER: &str = "Wakeline-List";
-/// Present where the event holds only the object's metadata.
-pub const EXTENT_HEADER: &str = "Wakeline-Extent";
 
 /// By the topic's key. Objects that are gone are left out; the fence finds them when a name comes back.
 pub type Index = HashMap<Box<str>, Entry>;
@@ -74,11 +69,6 @@ impl Entry {
         StoredAt { sequence: self.sequence, time: Timestamp::from_millisecond(self.stored_millis).unwrap_or_default() }
     }
 
-    fn of_message(message: &Message, change: Change, uid: &str, version: &str) -> Self {
-        let entry = Self::new(message.sequence, change, hash(uid), Version::of(version), message.time);
-        Self { metadata_only: message.header(EXTENT_HEADER).is_some(), ..entry }
-    }
-
     pub fn hash_uid(uid: &str) -> u64 {
         hash(&attribute(uid))
     }
@@ -87,7 +77,9 @@ impl Entry {
     pub fn from_latest(latest: Latest) -> (Self, Option<Event>) {
         let entry = latest.found.as_ref().and_then(|(message, event)| {
             let version = message.header(VERSION_HEADER).or(event.resourceversion.as_deref())?;
-            Some(Self::of_message(message, event.change()?, event.uid.as_deref()?, version))
+            let uid = hash(event.uid.as_deref()?);
+            let entry = Self::new(message.sequence, event.change()?, uid, Version::of(version), message.time);
+            Some(Self { metadata_only: message.header(EXTENT_HEADER).is_some(), ..entry })
         });
         (Self { fence: latest.fence, ..entry.unwrap_or_default() }, latest.event())
     }
@@ -99,24 +91,25 @@ fn hash(text: &str) -> u64 {
     hasher.finish()
 }
 
-/// Also gives the sequence of the last message that it read.
-pub async fn load(log: &Log, subjects: &str) -> Result<(Index, u64)> {
-    let mut index = Index::new();
-    let mut unreadable = HashSet::new();
-    let mut cursor = log.cursor([subjects], Start::LastOfEach).headers_only();
-    while let Some(message) = cursor.next_stored().await? {
-        let Ok(subject) = message.subject.parse::<Subject>() else { continue };
-        match (subject.last.parse(), message.header(UID_HEADER), message.header(VERSION_HEADER)) {
-            (Ok(change), Some(uid), Some(version)) if message.checked_subject().is_ok() => {
-                put(&mut index, &subject.topic.key, Entry::of_message(&message, change, uid, version));
-            }
-            _ => drop(unreadable.insert(subject.topic)),
-        }
-    }
-    for topic in unreadable {
-        put(&mut index, &topic.key, Entry::from_latest(log.latest(&topic.filter()).await?).0);
-    }
-    Ok((index, cursor.position().unwrap_or_default()))
+/// Also gives the sequence up to which it holds the log.
+pub async fn load(log: &Log, cluster: &str, keys: &KeyFilters) -> Result<(Index, u64)> {
+    let objects = log.live_objects(cluster, keys).await?;
+    let end = objects.mark.sequence;
+    let mut index = Index::with_capacity(objects.count());
+    objects.drain(|object| {
+        let entry = Entry {
+            sequence: object.sequence,
+            fence: object.sequence,
+            version: Version::of(object.version),
+            uid: hash(object.uid),
+            stored_millis: object.stored_millis,
+            present: true,
+            metadata_only: object.metadata_only,
+            listed: false,
+        };
+        index.insert(object.key.into(), entry);
+    });
+    Ok((index, end))
 }
 
 pub fn put(index: &mut Index, key: &str, entry: Entry) {

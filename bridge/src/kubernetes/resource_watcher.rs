@@ -13,7 +13,7 @@ use wakeline_service::{Backoff, retry};
 use super::{
     changes::Job,
     checkpoint::{Checkpoint, List, Position, Relist, last_synced},
-    index::{self, Index, Version},
+    index::{Index, Version},
     late_events::LateEventDetector,
     listing,
     republish_expiring::Republisher,
@@ -87,7 +87,7 @@ impl ResourceWatcher {
         // What an earlier watcher stored may have been redacted otherwise.
         scope.shared.cache.clear();
         let mut checkpoint = Checkpoint::load(scope).await?;
-        let (index, indexed) = index::load(&scope.shared.log, &scope.subjects()).await?;
+        let (index, indexed) = scope.load_index().await?;
         let synced = last_synced(scope).await?;
         let log = scope.shared.log.state().await?;
         let has_lost_events = match checkpoint.as_mut().filter(|checkpoint| checkpoint.stream == log.id) {
@@ -206,7 +206,7 @@ impl ResourceWatcher {
         if log_dropped_state || retry(|| scope.shared.log.head(&subjects)).await > self.indexed {
             // Two at once would double the bridge's memory.
             queue.index = Index::new();
-            (queue.index, self.indexed) = retry(|| index::load(&scope.shared.log, &subjects[0])).await;
+            (queue.index, self.indexed) = retry(|| scope.load_index()).await;
         }
         relist.log_lost |= log_dropped_state;
         self.phase = Phase::Listing(relist.clone());

@@ -46,6 +46,7 @@ pub async fn run(context: &Context<'_>, term: &Term, cluster: &Cluster, uid: Opt
     tokio::select! {
         result = supervisor.run(&context.program.stop, &context.ready) => result,
         () = track_log(&shared) => Ok(()),
+        never = shared.log.keep_snapshot(&settings.cluster) => never,
     }
 }
 

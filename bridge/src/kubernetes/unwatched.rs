@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use wakeline_bus::{
+    current::KeyFilters,
     log::Result,
     sources::{self, BRIDGE, Stopped},
 };
@@ -13,7 +14,7 @@ use wakeline_kubernetes::Catalog;
 use wakeline_schemas::{GroupKind, Notice, Resource, Span, Topic};
 use wakeline_service::retry;
 
-use super::{checkpoint::Checkpoint, index, watch_scope::Shared};
+use super::{checkpoint::Checkpoint, watch_scope::Shared};
 
 /// The resources that the log may hold objects of.
 pub struct LoggedResources(BTreeMap<GroupKind, Resource>);
@@ -53,8 +54,8 @@ async fn publish_unwatched(shared: &Shared, resource: &Resource, is_served: bool
         publish(Notice::Unwatched, "Neither `bridge.watch` nor a function names this resource any more.").await;
         return Ok(());
     }
-    let subjects = format!("k8s.{}.{}.*.*.*", settings.cluster, resource.group_kind().key());
-    if !is_last(Notice::Gap) && !index::load(log, &subjects).await?.0.is_empty() {
+    let keys = KeyFilters::new([resource.group_kind().keys_in(None)]);
+    if !is_last(Notice::Gap) && log.live_objects(&settings.cluster, &keys).await?.count() > 0 {
         publish(Notice::Gap, "The cluster no longer serves this resource, and its objects were not seen to go.").await;
     }
     publish(Notice::Unwatched, "The cluster no longer serves this resource.").await;

@@ -6,16 +6,21 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
 use wakeline_bus::{
+    current::KeyFilters,
     log::Log,
     sources::{BRIDGE, Health, watch_name},
     writer::{StoredAt, Writer},
 };
 use wakeline_kubernetes::Cluster;
-use wakeline_schemas::{Family, Notice, ObjectRef, Span, Synced, Topic, token};
+use wakeline_schemas::{Family, Notice, ObjectRef, Span, Synced, Topic};
 use wakeline_service::{metrics::Counter, retry};
 use wakeline_settings::{ConditionError, Settings};
 
-use super::{cache::BodyCache, watch_set::Watch};
+use super::{
+    cache::BodyCache,
+    index::{self, Index},
+    watch_set::Watch,
+};
 use crate::health::HealthBoard;
 
 static NOTICES: Counter<2> = Counter::new("bridge_notices", "`sys` events stored", ["resource", "what"]);
@@ -101,10 +106,18 @@ impl Scope {
         Topic { family: Family::K8s, origin: self.shared.settings.cluster.to_string(), key: key.to_owned() }
     }
 
+    /// Matches the keys of its objects.
+    fn keys(&self) -> String {
+        self.watch.resource.group_kind().keys_in(self.namespace.as_deref())
+    }
+
     /// Matches all its events.
     pub fn subjects(&self) -> String {
-        let namespace = self.namespace.as_deref().map_or_else(|| "*".to_owned(), token::escape);
-        self.topic(&format!("{}.{namespace}.*", self.watch.resource.group_kind().key())).filter()
+        self.topic(&self.keys()).filter()
+    }
+
+    pub async fn load_index(&self) -> wakeline_bus::log::Result<(Index, u64)> {
+        index::load(&self.shared.log, &self.shared.settings.cluster, &KeyFilters::new([self.keys()])).await
     }
 
     pub fn system_topic(&self) -> Topic {

@@ -2,6 +2,7 @@
 
 use wakeline_bus::{
     consumers::{Consumer, Need, Registered, Registration},
+    current::KeyFilters,
     log::{Log, LogError},
 };
 use wakeline_kubernetes::{Catalog, Cluster};
@@ -40,9 +41,11 @@ impl Loaded {
 
     /// The filters of the objects that a sweep visits.
     pub fn sweep_filters(&self, cluster: &str, catalog: &Catalog) -> Vec<String> {
-        let swept = self.triggers.iter().filter(|trigger| trigger.swept);
-        let topics = swept.flat_map(|trigger| trigger.topics(cluster, catalog));
-        Subject::without_overlap(topics.map(|topic| format!("{topic}.*")))
+        self.swept_keys(catalog).subjects(cluster)
+    }
+
+    pub(crate) fn swept_keys(&self, catalog: &Catalog) -> KeyFilters {
+        KeyFilters::new(self.triggers.iter().filter(|trigger| trigger.swept).flat_map(|trigger| trigger.keys(catalog)))
     }
 
     /// Whether these are the settings that `registration` has in force.

@@ -143,22 +143,21 @@ impl Trigger {
         Some(Need { resource: source.to_string(), ..self.scope.clone() })
     }
 
-    pub(crate) fn topics(&self, cluster: &str, catalog: &Catalog) -> Vec<String> {
+    pub(crate) fn keys(&self, catalog: &Catalog) -> Vec<String> {
         let mut namespaces: Vec<String> = self.scope.namespaces.iter().map(|name| token::escape(name)).collect();
         if namespaces.is_empty() {
             namespaces.push("*".to_owned());
         }
         let keys = self.source().map(|source| source.keys(catalog)).unwrap_or_default();
-        keys.iter()
-            .flat_map(|key| namespaces.iter().map(move |namespace| format!("k8s.{cluster}.{key}.{namespace}.*")))
-            .collect()
+        keys.iter().flat_map(|key| namespaces.iter().map(move |namespace| format!("{key}.{namespace}.*"))).collect()
     }
 
     pub(crate) fn wake_filters(&self, cluster: &str, catalog: &Catalog) -> Vec<String> {
         match &self.subjects {
             Subjects::Objects(_) => {
-                let topics = self.topics(cluster, catalog).into_iter();
-                topics.flat_map(|topic| self.changes.iter().map(move |change| format!("{topic}.{change}"))).collect()
+                let keys = self.keys(catalog).into_iter();
+                keys.flat_map(|key| self.changes.iter().map(move |change| format!("k8s.{cluster}.{key}.{change}")))
+                    .collect()
             }
             Subjects::Plugins => vec![format!("plugin.{cluster}.>"), format!("sys.{cluster}.{PLUGIN_AGENT}.*.synced")],
             Subjects::Servers(cloud) => {

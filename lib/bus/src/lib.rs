@@ -1,6 +1,7 @@
-//! Wakeline on NATS: the log, the fenced writer, consumers and leader election.
+//! Wakeline on NATS: the log, the fenced writer, current state, consumers and leader election.
 
 pub mod consumers;
+pub mod current;
 mod lease;
 pub mod log;
 pub mod sources;

@@ -8,9 +8,16 @@ mod writer;
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
+use wakeline_bus::current::KeyFilters;
 use wakeline_lab::{ControlPlane, Folder, Logged, Nats, Receiver, Rig, apps, eventually};
 
-use self::{checker::Evidence, fleet::Fleet, storage::StorageFaults, writer::Writer};
+use self::{
+    checker::Evidence,
+    fleet::Fleet,
+    storage::{StorageFaults, damage_snapshot, save_snapshot},
+    writer::Writer,
+};
+use crate::current_state;
 
 /// The cleaner's default.
 const GRACE: Duration = Duration::from_secs(30);
@@ -64,10 +71,14 @@ async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
     let writer = Writer::start(&rig, seed);
     let mut random = fastrand::Rng::with_seed(seed);
     let mut storage = StorageFaults::default();
+    let log = current_state::connect(&rig.nats).await;
     for number in 1..=faults {
         fleet.heal_what_is_due(&mut rig, false);
         // These take seconds each, so they come by turns, which even a short run gets through.
         match number % 60 {
+            // The one at 11 is newer than the log that is left at 12.
+            2 | 11 | 14 | 22 | 40 => save_snapshot(&log, &mut fleet).await,
+            18 | 48 => damage_snapshot(&log, &mut fleet, &mut random).await,
             5 => storage.copy_log(&mut rig, &mut fleet).await,
             12 => storage.lose_tail(&mut rig, &mut fleet).await,
             20 => storage.reach_limit(&mut rig, &mut fleet, &mut random).await,
@@ -85,6 +96,12 @@ async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
     })
     .await;
     fleet.assert_running();
+    current_state::assert_equals_the_whole_log(
+        &log,
+        &KeyFilters::new([format!("core.configmap.{}.*", rig.namespace)]),
+        "at the end",
+    )
+    .await;
     assert_eq!(evidence.check_course(), Ok(()), "seed {seed}");
     println!("seed {seed}: {:?}; {evidence}", fleet.counts);
 

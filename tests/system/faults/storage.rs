@@ -1,10 +1,12 @@
-//! Faults of NATS's storage: a lost end of the log, a reached limit, and a full disk.
+//! Faults of NATS's storage: a lost end of the log, a reached limit, a full disk, and a damaged snapshot.
 
 use std::time::Duration;
 
+use wakeline_bus::log::Log;
 use wakeline_lab::{LogCopy, Logged, Rig, refuse_file_writes};
 
 use super::fleet::Fleet;
+use crate::current_state::{MANIFEST, damage_pages};
 
 #[derive(Default)]
 pub struct StorageFaults {
@@ -53,5 +55,22 @@ impl StorageFaults {
         refuse_file_writes(rig.nats.process(server).expect("it was healed").id());
         fleet.restart_later(server, Duration::from_millis(random.u64(3000..12_000)));
         fleet.count("fill a disk");
+    }
+}
+
+/// The bridge saves one only after thousands of events. NATS may be down, and then it is left half written.
+pub async fn save_snapshot(log: &Log, fleet: &mut Fleet) {
+    if let Ok(Ok(())) = tokio::time::timeout(Duration::from_secs(2), log.save_snapshot("lab")).await {
+        fleet.count("save a snapshot");
+    }
+}
+
+pub async fn damage_snapshot(log: &Log, fleet: &mut Fleet, random: &mut fastrand::Rng) {
+    let damaged = match random.u8(..3) {
+        0 => log.state_bucket().put(MANIFEST, &(), None).await.map(drop),
+        sort => damage_pages(log, sort == 1).await,
+    };
+    if damaged.is_ok() {
+        fleet.count("damage the snapshot");
     }
 }

@@ -1,10 +1,9 @@
 //! The two `sys` events that a function acts on: `resync` sweeps every object, `retry` takes up a dead letter.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use futures::StreamExt;
-use wakeline_bus::log::Start;
-use wakeline_schemas::{Change, Data, Event, Retry, Subject, Topic};
+use wakeline_schemas::{Change, Data, Event, Family, Retry, Subject, Topic};
 
 use super::{Engine, SOON, Verdict};
 use crate::{ClusterReader, Result};
@@ -35,19 +34,11 @@ impl Engine {
     }
 
     async fn existing(&self) -> Result<Vec<Topic>> {
-        let filters = self.function.sweep_filters(self.reader.cluster(), &*self.reader.catalog(None).await?);
-        let mut cursor = self.log().cursor(filters, Start::LastOfEach).headers_only();
-        let mut topics = BTreeSet::new();
-        while let Some(message) = cursor.next_stored().await? {
-            match message.checked_subject() {
-                Ok(Subject { topic, last }) if last.parse().is_ok_and(|change: Change| !change.is_present()) => {
-                    topics.remove(&topic)
-                }
-                Ok(Subject { topic, .. }) => topics.insert(topic),
-                Err(_) => continue,
-            };
-        }
-        Ok(topics.into_iter().collect())
+        let cluster = self.reader.cluster();
+        let keys = self.function.swept_keys(&*self.reader.catalog(None).await?);
+        let objects = self.log().live_objects(cluster, &keys).await?;
+        let topic = |key: &str| Topic { family: Family::K8s, origin: cluster.to_owned(), key: key.to_owned() };
+        Ok(objects.iter().map(|object| topic(object.key)).collect())
     }
 
     /// Gives the topic back if it needs another visit.

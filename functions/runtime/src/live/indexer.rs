@@ -6,12 +6,16 @@ use std::{
     time::Duration,
 };
 
+use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
-use wakeline_bus::log::{Cursor, Log, LogError, Start};
+use wakeline_bus::{
+    current::KeyFilters,
+    log::{Log, LogError, Mark},
+};
 use wakeline_schemas::{Event, Topic};
-use wakeline_service::Backoff;
+use wakeline_service::{Backoff, retry};
 
 use crate::{Error, Index, Result, Source};
 
@@ -36,11 +40,18 @@ struct Entries {
 }
 
 impl Indexer {
-    pub fn start(log: Log, index: &Index, filters: Vec<String>) -> Arc<Self> {
+    pub fn start(log: Log, cluster: &str, index: &Index, keys: KeyFilters) -> Arc<Self> {
         let entries = Arc::default();
         let (applied, position) = watch::channel(0);
-        let cursor = log.cursor(filters.clone(), Start::LastOfEach);
-        let follower = tokio::spawn(follow(cursor, index.clone(), Arc::clone(&entries), applied));
+        let filters = keys.subjects(cluster);
+        let follower = Follower {
+            log: log.clone(),
+            cluster: cluster.to_owned(),
+            keys,
+            index: index.clone(),
+            entries: Arc::clone(&entries),
+        };
+        let follower = tokio::spawn(follower.run(applied));
         let sources = index.sources.clone();
         let follower = AbortOnDropHandle::new(follower);
         Arc::new(Self { log, sources, filters, entries, position, complete_through: 0.into(), follower })
@@ -74,23 +85,49 @@ impl Indexer {
     }
 }
 
-async fn follow(mut cursor: Cursor, index: Index, entries: Arc<Mutex<Entries>>, applied: watch::Sender<u64>) {
-    let mut backoff = Backoff::default();
-    loop {
-        match cursor.next_change().await {
-            Ok(event) => {
-                if let Some(event) = event {
-                    // An object that the function's own code cannot read must not take the index down with it.
-                    let values = |object| std::panic::catch_unwind(|| (index.values)(object)).unwrap_or_default();
-                    let values = event.present_object().map(values).unwrap_or_default();
-                    entries.lock().set(&event, values);
+struct Follower {
+    log: Log,
+    cluster: String,
+    keys: KeyFilters,
+    index: Index,
+    entries: Arc<Mutex<Entries>>,
+}
+
+impl Follower {
+    async fn run(self, applied: watch::Sender<u64>) {
+        let mark = retry(|| self.load()).await;
+        applied.send_replace(mark.sequence);
+        let mut cursor = self.log.cursor_after(self.keys.subjects(&self.cluster), &mark);
+        let mut backoff = Backoff::default();
+        loop {
+            match cursor.next_change().await {
+                Ok(event) => {
+                    event.iter().for_each(|event| self.add(event));
+                    applied.send_replace(cursor.position().unwrap_or(mark.sequence));
+                    backoff.reset();
                 }
-                applied.send_replace(cursor.position().unwrap_or_default());
-                backoff.reset();
+                Err(LogError::Replaced) => return,
+                Err(error) => backoff.after(error.to_string()).await,
             }
-            Err(LogError::Replaced) => return,
-            Err(error) => backoff.after(error.to_string()).await,
         }
+    }
+
+    /// Fills the index with the objects that exist.
+    async fn load(&self) -> wakeline_bus::log::Result<Mark> {
+        *self.entries.lock() = Entries::default();
+        let objects = self.log.live_objects(&self.cluster, &self.keys).await?;
+        let mut events = self.log.last_events(&self.cluster, &objects);
+        while let Some(event) = events.try_next().await? {
+            self.add(&event);
+        }
+        Ok(objects.mark.clone())
+    }
+
+    fn add(&self, event: &Event) {
+        // An object that the function's own code cannot read must not take the index down with it.
+        let read = self.index.values;
+        let values = |object| std::panic::catch_unwind(|| read(object)).unwrap_or_default();
+        self.entries.lock().set(event, event.present_object().map(values).unwrap_or_default());
     }
 }
 

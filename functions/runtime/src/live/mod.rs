@@ -16,7 +16,7 @@ pub(crate) use field_ownership::FieldOwnership;
 use futures::TryStreamExt;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
-use wakeline_bus::log::{Log, Start};
+use wakeline_bus::{current::KeyFilters, log::{Log, Start}};
 use wakeline_kubernetes::Catalog;
 use wakeline_schemas::{Change, Event, GroupKind, Object, Step, Topic};
 
@@ -65,10 +65,13 @@ impl LiveReader {
         }
         let by_name = index.sources.iter().any(|source| matches!(source, Source::Named(_)));
         let catalog = if by_name { self.catalog(None).await? } else { Arc::default() };
-        let filters = index.filters(&self.name, &catalog);
+        let keys = index.keys(&catalog);
         let mut indexers = indexers();
         indexers.retain(|name, indexer| *name != index.name || indexer.serves(index));
-        Ok(indexers.entry(index.name).or_insert_with(|| Indexer::start(self.log.clone(), index, filters)).clone())
+        Ok(indexers
+            .entry(index.name)
+            .or_insert_with(|| Indexer::start(self.log.clone(), &self.name, index, keys))
+            .clone())
     }
 }
 
@@ -93,6 +96,11 @@ impl ClusterReader for LiveReader {
     async fn deletions<'a>(&'a self, topics: &str, since: Timestamp) -> Result<Events<'a>> {
         let start = Start::Time(since - MAX_CLOCK_SKEW);
         Ok(Box::pin(self.log.events(&format!("{topics}.{}", Change::Deleted), start).err_into::<Error>()))
+    }
+
+    async fn living(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Event>> {
+        let objects = self.log.live_objects(&self.name, &KeyFilters::new([kind.keys_in(namespace)])).await?;
+        Ok(self.log.last_events(&self.name, &objects).try_collect().await?)
     }
 
     async fn lookup(&self, index: &Index, value: &str, sequence: u64) -> Result<Vec<Topic>> {

@@ -49,6 +49,11 @@ pub trait ClusterReader: Send + Sync {
         Ok(stream_of(self.latest_of_each(&format!("{topics}.*")).await?))
     }
 
+    /// The last event of each object of a kind that exists. It may give deletions too.
+    async fn living(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Event>> {
+        self.latest_of_each(&format!("k8s.{}.{}.*", self.cluster(), kind.keys_in(namespace))).await
+    }
+
     /// Fails where the present state of `system` has no bearing, as in a replay.
     fn reach(&self, _system: &str) -> Result<()> {
         Ok(())

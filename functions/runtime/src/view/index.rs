@@ -1,7 +1,8 @@
 //! Finds objects by a value inside them.
 
+use wakeline_bus::current::KeyFilters;
 use wakeline_kubernetes::Catalog;
-use wakeline_schemas::{Object, Subject};
+use wakeline_schemas::Object;
 
 use crate::Source;
 
@@ -17,9 +18,12 @@ pub struct Index {
 }
 
 impl Index {
+    pub(crate) fn keys(&self, catalog: &Catalog) -> KeyFilters {
+        KeyFilters::new(self.sources.iter().flat_map(|source| source.keys(catalog)).map(|kind| format!("{kind}.*.*")))
+    }
+
     /// The filters of its objects' events.
     pub fn filters(&self, cluster: &str, catalog: &Catalog) -> Vec<String> {
-        let keys = self.sources.iter().flat_map(|source| source.keys(catalog));
-        Subject::without_overlap(keys.map(|key| format!("k8s.{cluster}.{key}.*.*.*")))
+        self.keys(catalog).subjects(cluster)
     }
 }

@@ -62,7 +62,7 @@ impl View {
 
     /// The objects of a kind, in one namespace or in all. It reads them all; prefer [`Self::find`] on a hot path.
     pub async fn list(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Object>> {
-        let events = self.last_events(kind, namespace).await?;
+        let events = self.reader.living(kind, namespace).await?;
         Ok(events.iter().filter_map(|event| self.freshest(event.topic(), Some(event))).collect())
     }
 

@@ -10,12 +10,12 @@ use std::time::{Duration, SystemTime};
 
 use async_nats::jetstream::consumer::{DeliverPolicy, IntoConsumerConfig, pull::OrderedConfig};
 use jiff::Timestamp;
-use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::json;
 use wakeline_schemas::Event;
 use wakeline_service::Backoff;
 
-use super::{Batches, Log, LogError, Message, Pull, REQUEST_TIMEOUT, Result};
+use super::{Batches, Log, LogError, LogState, Message, Pull, REQUEST_TIMEOUT, Result};
 
 /// Outages in a row that a cursor retries before it reports one.
 const RETRIES: u32 = 4;
@@ -30,6 +30,22 @@ pub enum Start {
     LastOfEach,
     Sequence(u64),
     Time(Timestamp),
+}
+
+/// A place in the log. The time tells its message from another that took the sequence after a loss.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mark {
+    /// The stream's [id](LogState::id).
+    pub stream: String,
+    pub sequence: u64,
+    pub time: Timestamp,
+}
+
+impl Mark {
+    /// Before all messages.
+    pub fn start(log: &LogState) -> Self {
+        Self { stream: log.id.clone(), sequence: 0, time: Timestamp::UNIX_EPOCH }
+    }
 }
 
 /// After an error it goes on where it was.
@@ -80,6 +96,15 @@ impl Log {
         }
     }
 
+    /// Reads what follows `mark`, and fails with [`LogError::Replaced`] if the log has lost that place.
+    pub fn cursor_after(&self, filters: Vec<String>, mark: &Mark) -> Cursor {
+        let mut cursor = self.cursor(filters, Start::First);
+        cursor.stream_id = Some(mark.stream.clone());
+        cursor.position = mark.sequence;
+        cursor.position_time = mark.time;
+        cursor
+    }
+
     /// The sequence of the last message that matches any of `filters`, or 0.
     pub async fn head(&self, filters: &[String]) -> Result<u64> {
         let last = futures::future::try_join_all(filters.iter().map(|filter| self.last_message(filter))).await?;
@@ -112,6 +137,11 @@ impl Cursor {
     /// [`Start::LastOfEach`] has given is no state that the log ever had.
     pub fn position(&self) -> Option<u64> {
         self.caught_up.then_some(self.position)
+    }
+
+    /// The place of the last message read.
+    pub(crate) fn mark(&self) -> Option<Mark> {
+        Some(Mark { stream: self.stream_id.clone()?, sequence: self.position, time: self.position_time })
     }
 
     /// How many matching messages were left after the last one.

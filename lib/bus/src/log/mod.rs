@@ -24,7 +24,7 @@ pub use bucket::{Bucket, Versioned};
 use bytes::Bytes;
 pub use connect::ConnectError;
 pub(crate) use cursor::CURSOR_CONSUMER_PREFIX;
-pub use cursor::{Cursor, Start};
+pub use cursor::{Cursor, Mark, Start};
 pub use message::Message;
 pub use pull::{Batches, Delivery, Pull};
 pub use read::{Latest, LogState};

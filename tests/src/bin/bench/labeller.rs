@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use async_nats::jetstream::consumer::pull;
 use futures::StreamExt;
 use http_body_util::BodyExt;
-use serde_json::json;
+use serde_json::{Value, json};
 use wakeline_lab::{ControlPlane, Process, Rig, free_port, http_get, synthetic, unique};
 use wakeline_schemas::Object;
 
@@ -15,7 +15,7 @@ use crate::{
 };
 
 const LABEL: &str = "cluster.x-k8s.io/interruptible";
-const PROGRAM: &str = "wakeline-node-labeller";
+pub const PROGRAM: &str = "wakeline-node-labeller";
 const CONSUMER: &str = "lab_node-labeller";
 const STARTS: usize = 5;
 const NODES: usize = 1000;
@@ -68,14 +68,15 @@ pub async fn run() {
     bare.print(["Wakeline", "Bare"]);
 }
 
-async fn spot_node(rig: &Rig) -> Object {
+async fn spot_node(rig: &Rig, spec: Value) -> Object {
     let metadata = json!({"name": unique(&unique("spot")), "labels": {"karpenter.sh/capacity-type": "spot"}});
-    rig.api.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata})).await
+    rig.api.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec})).await
 }
 
-/// Milliseconds until the API server's watch shows the label of a Node that was waiting for it.
-async fn first_write(rig: &Rig, start: impl Fn() -> Process) -> (f64, Process) {
-    let node = spot_node(rig).await;
+/// Milliseconds until the API server's watch shows the label of a Node that was waiting for it. Its provider id
+/// makes the labeller build its index of Machines.
+pub async fn first_write(rig: &Rig, start: impl Fn() -> Process) -> (f64, Process) {
+    let node = spot_node(rig, json!({"providerID": unique("lab://server")})).await;
     rig.wait_for(1, &format!("k8s.lab.core.node._.{}.created", node.name())).await;
     let name = node.name();
     let version = node.resource_version();
@@ -104,7 +105,7 @@ async fn label_nodes(rig: &Rig, workers: &[&Process], is_bare: bool) -> [f64; 2]
     let began = Instant::now();
     let before = cpu();
     let writes = futures::stream::iter(0..NODES).for_each_concurrent(32, async |_| {
-        let node = spot_node(rig).await;
+        let node = spot_node(rig, json!({})).await;
         if is_bare {
             rig.api.patch(&node, json!({"metadata": {"labels": {LABEL: ""}}})).await;
         }

@@ -9,7 +9,10 @@ use async_nats::{HeaderMap, jetstream::stream};
 use futures::StreamExt;
 use wakeline_lab::{ControlPlane, Playback, Process, Rig, eventually, memory_of, synthetic};
 
-use crate::table::{MEGABYTE, ROUNDS, Table};
+use crate::{
+    labeller,
+    table::{MEGABYTE, ROUNDS, Table},
+};
 
 const STREAMED: u64 = 30_000;
 const SIZES: [u64; 2] = [100_000, 10_000];
@@ -57,21 +60,28 @@ pub async fn size() {
 
 pub async fn dead() {
     let stage = Stage::new(&ControlPlane::start().into(), 1, SIZES[0]).await;
-    let mut table = Table::default();
-    assert!(stage.start().await.0.terminate().await.success());
-    let restart = async || {
-        let (bridge, seconds) = stage.start().await;
-        let figures = [seconds, peak(&bridge), peak(stage.rig.nats.process(0).expect("it runs"))];
+    stage.rig.configure("[bridge]\nwatch = ['configmaps']\n[functions.node-labeller]");
+    stage.rig.cli(&["init"]).await;
+    let mut rounds = Vec::new();
+    for dead in [0, DEAD] {
+        let (bridge, _) = stage.start().await;
+        synthetic::fill_with_deletions(&stage.rig.jetstream, dead).await;
+        stage.until_snapshot_is_recent().await;
         assert!(bridge.terminate().await.success());
-        figures
-    };
-    let without = restart().await;
-    synthetic::fill_with_deletions(&stage.rig.jetstream, DEAD).await;
-    for _ in 0..ROUNDS {
-        let with = restart().await;
-        for (index, name) in ["Restart, s", "The bridge's highest memory, MB", "NATS's, MB"].iter().enumerate() {
-            table.record(name, [with[index], without[index]]);
+        for _ in 0..ROUNDS {
+            rounds.push(stage.restart_and_take_over().await);
         }
+    }
+    let names = [
+        "Restart, s",
+        "Takeover after `kill -9`, s",
+        "From the labeller's start to its first write, ms",
+        "The bridge's highest memory, MB",
+        "NATS's, MB",
+    ];
+    let mut table = Table::default();
+    for (without, with) in rounds.iter().zip(&rounds[ROUNDS..]) {
+        names.iter().enumerate().for_each(|(index, name)| table.record(name, [with[index], without[index]]));
     }
     table.print(["With a million dead objects", "Without"]);
 }
@@ -85,6 +95,7 @@ async fn steps(plane: &Arc<ControlPlane>, objects: u64) -> [f64; 4] {
     let stage = Stage::new(plane, 1, objects).await;
     let (bridge, first) = stage.start().await;
     let relist = stage.until_watching(|| stage.playback.expire()).await.1;
+    stage.until_snapshot_is_recent().await;
     let highest = peak(&bridge);
     assert!(bridge.terminate().await.success());
     let (bridge, restart) = stage.start().await;
@@ -103,6 +114,31 @@ impl Stage {
     /// With the seconds until it watches.
     async fn start(&self) -> (Process, f64) {
         self.until_watching(|| self.rig.start_with("wakeline-bridge", &self.playback.kubeconfig())).await
+    }
+
+    async fn restart_and_take_over(&self) -> [f64; 5] {
+        let (bridge, restart) = self.start().await;
+        let memory = [peak(&bridge), peak(self.rig.nats.process(0).expect("it runs"))];
+        let standby = self.rig.start_with("wakeline-bridge", &self.playback.kubeconfig());
+        standby.says("standing by").await;
+        let takeover = self.until_watching(|| drop(bridge)).await.1;
+        let (first_write, function) = labeller::first_write(&self.rig, || self.rig.start(labeller::PROGRAM)).await;
+        assert!(function.terminate().await.success() && standby.terminate().await.success());
+        [restart, takeover, first_write, memory[0], memory[1]]
+    }
+
+    /// Until the bridge has no reason to save another.
+    async fn until_snapshot_is_recent(&self) {
+        let bucket = self.rig.jetstream.get_key_value("WAKELINE_state").await.expect("the bucket");
+        loop {
+            let manifest = bucket.get("checkpoint.lab._.snapshot.manifest").await.ok().flatten().unwrap_or_default();
+            let manifest: serde_json::Value = serde_json::from_slice(&manifest).unwrap_or_default();
+            let covered = manifest["mark"]["sequence"].as_u64().unwrap_or_default();
+            if self.stored().await <= covered + 5000 {
+                return;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
     }
 
     async fn until_watching<T>(&self, cause: impl FnOnce() -> T) -> (T, f64) {

@@ -1,0 +1,145 @@
+//! The snapshot of a cluster's live objects in the state bucket: a manifest, and the pages that it names.
+//!
+//! It is a cache. One that is missing, damaged or not of this log counts as absent, and the log is read instead.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use wakeline_schemas::token;
+
+use super::{KeyFilters, LiveObjects, pages::key_of};
+use crate::log::{Log, LogState, Mark, Result};
+
+const CHECK_EVERY: Duration = Duration::from_secs(10);
+/// At one check in so many, every page is read too.
+const VERIFY_EVERY: u64 = 60;
+/// Fewer events than this are read faster than a new snapshot is written.
+const SHORTEST_TAIL: u64 = 5000;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Manifest {
+    /// The snapshot holds the log up to here.
+    pub mark: Mark,
+    /// How many messages had been purged from within the log. One more may have been a live object's last event.
+    purged: u64,
+    objects: u64,
+    /// Snapshots take turns in two slots, so that readers have a whole one while the next is written.
+    slot: usize,
+    /// How many pages each slot holds.
+    slot_sizes: [usize; 2],
+    pages: Vec<PageEntry>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct PageEntry {
+    first_key: String,
+    last_key: String,
+    digest: String,
+}
+
+/// Among the checkpoints, which the bridge alone may write.
+fn key(cluster: &str, part: impl std::fmt::Display) -> String {
+    format!("checkpoint.{cluster}._.snapshot.{part}")
+}
+
+fn purged(log: &LogState) -> u64 {
+    (log.last_sequence + 1).saturating_sub(log.first_sequence.max(1) + log.messages)
+}
+
+impl Log {
+    async fn manifest(&self, cluster: &str) -> Result<Option<Manifest>> {
+        self.state_bucket().peek(&key(cluster, "manifest")).await
+    }
+
+    /// The manifest, if the log holds all that came after it, and has lost nothing from before it but to retention.
+    pub(super) async fn valid_manifest(&self, cluster: &str, log: &LogState) -> Result<Option<Manifest>> {
+        let Some(manifest) = self.manifest(cluster).await? else { return Ok(None) };
+        let Mark { stream, sequence, time } = &manifest.mark;
+        let is_valid = *stream == log.id
+            && purged(log) <= manifest.purged
+            && self.message(*sequence).await?.is_some_and(|found| found.time == *time);
+        Ok(is_valid.then_some(manifest))
+    }
+
+    /// The pages that may hold a matching key. `None` if one is missing or altered.
+    pub(super) async fn snapshot_pages(
+        &self,
+        cluster: &str,
+        manifest: &Manifest,
+        filters: &KeyFilters,
+    ) -> Result<Option<Vec<String>>> {
+        let bucket = self.state_bucket();
+        let mut pages = Vec::new();
+        for (number, entry) in manifest.pages.iter().enumerate() {
+            if filters.may_match_between(&entry.first_key, &entry.last_key) {
+                let page = bucket.peek::<String>(&key(cluster, format!("{}-{number}", manifest.slot))).await?;
+                let Some(page) = page.filter(|page| token::digest(page) == entry.digest) else { return Ok(None) };
+                pages.push(page);
+            }
+        }
+        Ok(Some(pages))
+    }
+
+    /// Writes a new snapshot whenever the events after the last one have become many. For the active bridge.
+    pub async fn keep_snapshot(&self, cluster: &str) -> ! {
+        let mut round = 0_u64;
+        loop {
+            tokio::time::sleep(CHECK_EVERY).await;
+            let refreshing = async {
+                let is_due = self.is_snapshot_due(cluster, round.is_multiple_of(VERIFY_EVERY)).await?;
+                if is_due { self.save_snapshot(cluster).await } else { Ok(()) }
+            };
+            if let Err(error) = Box::pin(refreshing).await {
+                tracing::debug!("could not save the snapshot of live objects: {error}");
+            }
+            round += 1;
+        }
+    }
+
+    async fn is_snapshot_due(&self, cluster: &str, verifies: bool) -> Result<bool> {
+        let log = self.state().await?;
+        if log.messages < SHORTEST_TAIL {
+            return Ok(false);
+        }
+        let all = KeyFilters::all();
+        let manifest = match self.valid_manifest(cluster, &log).await? {
+            Some(manifest) if verifies && self.snapshot_pages(cluster, &manifest, &all).await?.is_none() => None,
+            manifest => manifest,
+        };
+        let (mark, objects) = manifest.map_or((Mark::start(&log), 0), |manifest| (manifest.mark, manifest.objects));
+        // So the work of writing stays in proportion to the events.
+        let longest_tail = SHORTEST_TAIL.max(objects / 20);
+        if log.last_sequence.saturating_sub(mark.sequence) < longest_tail {
+            return Ok(false);
+        }
+        let mut tail = self.cursor_after(all.subjects(cluster), &mark).headers_only();
+        Ok(tail.next_stored().await?.is_some() && tail.pending() >= longest_tail)
+    }
+
+    /// Writes a snapshot of the cluster's live objects now.
+    pub async fn save_snapshot(&self, cluster: &str) -> Result<()> {
+        let log = self.state().await?;
+        let live = self.live_objects(cluster, &KeyFilters::all()).await?;
+        let objects = live.count() as u64;
+        let LiveObjects { pages, mark, is_ahead, .. } = live;
+        if is_ahead {
+            return Ok(());
+        }
+        let (slot, mut slot_sizes) =
+            self.manifest(cluster).await?.map_or((0, [0; 2]), |old| (old.slot, old.slot_sizes));
+        let slot = usize::from(slot == 0);
+        let bucket = self.state_bucket();
+        for number in 0..pages.len().max(slot_sizes[slot]) {
+            bucket.put(&key(cluster, format!("{slot}-{number}")), &pages.get(number), None).await?;
+        }
+        slot_sizes[slot] = pages.len();
+        let entry = |page: &String| PageEntry {
+            first_key: key_of(page).to_owned(),
+            last_key: key_of(page.lines().next_back().unwrap_or_default()).to_owned(),
+            digest: token::digest(page),
+        };
+        let pages = pages.iter().map(entry).collect();
+        let manifest = Manifest { mark, purged: purged(&log), objects, slot, slot_sizes, pages };
+        bucket.put(&key(cluster, "manifest"), &manifest, None).await.map(drop)
+    }
+}
