@@ -47,8 +47,7 @@ impl Playback {
         let sender = cues.clone();
         let counter = watches.clone();
         let answer = move |uri: Uri| {
-            let number =
-                |name: &str| uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.parse::<u64>().ok());
+            let number = |name| number_in_query(&uri, name);
             std::future::ready(match number("limit=") {
                 Some(limit) => page(number("continue=").unwrap_or(0), limit, objects).into(),
                 None => {
@@ -82,6 +81,11 @@ impl Playback {
     pub fn expire(&self) {
         self.cues.send_replace(Cue::Expire);
     }
+}
+
+/// `name` ends with its equals sign.
+pub(crate) fn number_in_query(uri: &Uri, name: &str) -> Option<u64> {
+    uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.parse().ok())
 }
 
 fn page(after: u64, limit: u64, objects: u64) -> String {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use async_nats::{HeaderMap, jetstream};
+use futures::TryStreamExt;
 use serde_json::json;
 use wakeline_bus::{
     current::KeyFilters,
@@ -40,6 +41,9 @@ pub async fn assert_equals_the_whole_log(log: &Log, filters: &KeyFilters, case: 
     let found: BTreeMap<_, _> = objects.iter().map(|object| (object.key.to_owned(), object.sequence)).collect();
     assert_eq!(found.len(), objects.count(), "{case}");
     assert_eq!(found, by_the_whole_log(log, filters).await, "{case}, {filters:?}");
+    let events: Vec<_> = log.last_events("lab", &objects).try_collect().await.unwrap();
+    assert_eq!(events.len(), found.len(), "{case}");
+    assert!(events.iter().all(|event| found[&event.topic().key] == event.sequence), "{case}");
     objects.used_snapshot
 }
 
@@ -165,4 +169,29 @@ async fn a_log_without_a_snapshot_gets_one_and_a_damaged_one_is_replaced() {
     until("the bridge has replaced the snapshot", has_snapshot).await;
     assert!(assert_equals_the_whole_log(&log, &KeyFilters::all(), "at the end").await);
     assert_eq!(rig.events(&own).await.len(), before + 2);
+}
+
+#[tokio::test]
+async fn last_events_are_fetched_whether_they_lie_close_together_or_far_apart() {
+    let rig = Rig::new(1).await;
+    rig.cli(&["init"]).await;
+    let log = connect(&rig.nats).await;
+    let mut random = fastrand::Rng::with_seed(5);
+    for namespace in ["first", "second"] {
+        synthetic::fill_with_versions(&rig.jetstream, namespace, 400, 0..1).await;
+        // Leaves holes in that run.
+        synthetic::fill_with_versions(&rig.jetstream, namespace, 30, 1..4).await;
+        for _ in 0..60 {
+            store_a_change(&rig.jetstream, &mut random).await;
+        }
+    }
+    for filter in ["*.*.*.*", "core.configmap.second.*"] {
+        assert_equals_the_whole_log(&log, &KeyFilters::new([filter.to_owned()]), filter).await;
+    }
+
+    // What expires between the two reads is left out.
+    let objects = log.live_objects("lab", &KeyFilters::new(["core.configmap.first.*".to_owned()])).await.unwrap();
+    rig.jetstream.get_stream("WAKELINE").await.unwrap().purge().sequence(101).await.unwrap();
+    let events: Vec<_> = log.last_events("lab", &objects).try_collect().await.unwrap();
+    assert_eq!(events.len(), 330);
 }

@@ -30,3 +30,19 @@ async fn a_stream_that_was_made_anew_is_an_error() {
     store(&jetstream).await;
     assert!(matches!(cursor.next().await, Err(LogError::Replaced)));
 }
+
+#[tokio::test]
+async fn the_last_of_each_subject_comes_however_large_the_messages_are() {
+    let nats = Nats::start(1);
+    let (log, jetstream) = empty_log(&nats).await;
+    for number in 0..200 {
+        let sent = jetstream.publish(format!("wakeline.large.{}", number % 100), vec![b'x'; 100_000].into());
+        sent.await.unwrap().await.unwrap();
+    }
+    let mut cursor = log.cursor(["large.*"], Start::LastOfEach);
+    let mut sequences = Vec::new();
+    while let Some(message) = cursor.next_stored().await.unwrap() {
+        sequences.push(message.sequence);
+    }
+    assert_eq!(sequences, (101..=200).collect::<Vec<_>>());
+}

@@ -145,6 +145,35 @@ async fn at_a_moment_ago_is_right_although_hundreds_of_objects_have_changed_sinc
     synthetic::fill_with_versions(&rig.jetstream, "shop", 300, 2..3).await;
     for (time, version) in [(&*before, "@1"), ("now", "@2")] {
         let found = versions_at(&rig, &[time]).await;
-        assert!(found.len() == 300 && found.iter().all(|object| object.ends_with(version)), "{found:?}");
+        assert!(
+            found.len() == 300 && found.iter().all(|object| object.ends_with(version)),
+            "{time}: {} {found:?}",
+            found.len()
+        );
     }
+}
+
+#[tokio::test]
+async fn at_now_among_many_dead_objects_keeps_what_has_just_gone_and_tells_of_what_left() {
+    let rig = rig().await;
+    synthetic::fill_with_deletions(&rig.jetstream, 12_000).await;
+    let earlier = Timestamp::now() - SignedDuration::from_mins(1);
+    let put = async |name: &str, action: &str, version: u64, time: Timestamp| {
+        let (subject, event) = change(name, action, version, time);
+        store(&rig, &subject, time, event).await;
+    };
+    for name in ["kept", "changed", "gone", "just-gone", "left", "back"] {
+        put(name, "created", 1, earlier).await;
+    }
+    for (name, action) in [("gone", "deleted"), ("left", "left"), ("back", "left"), ("back", "entered")] {
+        put(name, action, 2, earlier).await;
+    }
+    crate::current_state::connect(&rig.nats).await.save_snapshot("lab").await.unwrap();
+    let before = Timestamp::now().to_string();
+    for (name, action) in [("changed", "updated"), ("just-gone", "deleted"), ("new", "created")] {
+        put(name, action, 3, Timestamp::now()).await;
+    }
+    assert_eq!(versions_at(&rig, &[&before, "-n", "shop"]).await, ["back@2", "changed@1", "just-gone@1", "kept@1"]);
+    assert_eq!(versions_at(&rig, &["now"]).await, ["back@2", "changed@3", "kept@1", "new@3"]);
+    assert!(refused(&rig, &["at", "now", "cm/left", "-n", "shop"]).await.contains("left the watch's filter"));
 }

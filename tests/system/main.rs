@@ -3,6 +3,7 @@
 mod answers;
 mod archives;
 mod audit;
+mod backlogs;
 mod bridge_content;
 mod bridge_faults;
 mod bridge_sources;

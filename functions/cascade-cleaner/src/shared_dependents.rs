@@ -65,7 +65,7 @@ impl Deletion<'_> {
         let living: BTreeSet<ObjectRef> = living.iter().map(Object::reference).collect();
         let mut topics = BTreeSet::new();
         // Before the deletions, so that one which reaches the log in between is not missed.
-        for event in view.last_events(kind, namespace).await? {
+        for event in view.existing(kind, namespace).await? {
             if event.present_object().is_some_and(|other| !living.contains(&other.reference())) {
                 topics.insert(event.subject.topic);
             }

@@ -2,20 +2,32 @@
 //!
 //! An object's last event before a time replaces all its earlier ones, so those stay undecoded. For a time near the
 //! log's end they are not even read. If the last message turns out to be junk or too late, the object is read again.
+//! Where most objects in the log are gone, those are not read either.
 
 use std::collections::{HashMap, HashSet};
 
+use futures::TryStreamExt;
 use jiff::{SignedDuration, Timestamp};
-use wakeline_bus::log::{Message, Start};
-use wakeline_schemas::{Subject, Topic};
+use wakeline_bus::{
+    current::KeyFilters,
+    log::{Log, Message, Start},
+};
+use wakeline_schemas::{Change, Family, Subject, Topic};
 
 use super::snapshot::{Snapshot, detached};
-use crate::{History, Lifecycle, Selection, scan_range::ScanEnd};
+use crate::{
+    History, Lifecycle, Selection,
+    scan_range::{ScanEnd, start_at},
+};
 
 /// Few objects have changed since a time so near the log's end.
 const RECENT: SignedDuration = SignedDuration::from_secs(10);
 /// For more objects than this, one scan of the whole selection is faster than a scan for each.
 const MAX_SINGLE_SCANS: usize = 256;
+/// With fewer subjects than this, reading the last event of each takes no time, whether its object is gone or not.
+const MANY_SUBJECTS: u64 = 10_000;
+/// Fetching an event by its sequence takes about so many times as long as reading it in a scan.
+const FETCH_COST: u64 = 4;
 
 struct SnapshotScan<'a, const N: usize> {
     history: &'a History,
@@ -35,8 +47,15 @@ impl History {
         let filters = self.store.filters_in_use(selection.state_filters()).await?;
         let is_log = self.store.log.is_some();
         let mut scan = SnapshotScan::new(self, times);
-        if is_log && self.period.end.duration_since(scan.earliest) < RECENT {
-            scan.read(&filters, Start::LastOfEach, Timestamp::MAX).await?;
+        if let Some(log) = &self.store.log
+            && self.period.end.duration_since(scan.earliest) < RECENT
+        {
+            let mut rest = filters.clone();
+            if !self.is_copy && scan.read_live_objects(log, selection).await? {
+                let read = selection.filters(Family::K8s, "*");
+                rest.retain(|filter| !read.contains(filter));
+            }
+            scan.read(&rest, Start::LastOfEach, Timestamp::MAX).await?;
         } else {
             scan.read(&filters, Start::First, scan.earliest).await?;
         }
@@ -59,6 +78,42 @@ impl<'a, const N: usize> SnapshotScan<'a, N> {
         let snapshots = times.map(|time| Snapshot::empty(history, time));
         let earliest = times.into_iter().min().unwrap_or_default();
         Self { history, snapshots, earliest, to_read_again: HashSet::new() }
+    }
+
+    /// Reads the Kubernetes objects that exist, or did at the earliest time. Gives `false` where a scan is faster.
+    async fn read_live_objects(&mut self, log: &Log, selection: &Selection) -> anyhow::Result<bool> {
+        let subjects = log.state().await?.subjects;
+        let cluster = &selection.cluster;
+        let keys = KeyFilters::of_subjects(&selection.filters(Family::K8s, "*"));
+        let Some(keys) = keys.filter(|_| subjects >= MANY_SUBJECTS && cluster != "*") else { return Ok(false) };
+        let live = log.live_objects(cluster, &keys).await?;
+        if live.count() as u64 * FETCH_COST > subjects {
+            return Ok(false);
+        }
+        let mut fetched = log.last_messages(cluster, &live);
+        while let Some((topic, message)) = fetched.try_next().await? {
+            match message {
+                Some(message) => self.add_last(&topic, &message).await?,
+                None => drop(self.to_read_again.insert(topic)),
+            }
+        }
+
+        let store = &self.history.store;
+        // An object that has left the watch's filter may still exist.
+        let mut left =
+            store.scan(selection.filters(Family::K8s, &Change::Left.to_string()), Start::LastOfEach).headers_only();
+        while let Some(message) = left.next().await? {
+            let Ok(Subject { topic, .. }) = message.subject.parse() else { continue };
+            if let Some(last) = log.last_message(&topic.filter()).await? {
+                self.add_last(&topic, &last).await?;
+            }
+        }
+        let mut deleted =
+            store.scan(selection.filters(Family::K8s, &Change::Deleted.to_string()), start_at(Some(self.earliest)));
+        while let Some(event) = deleted.next_event().await? {
+            self.to_read_again.extend((event.time > self.earliest).then(|| event.topic().clone()));
+        }
+        Ok(true)
     }
 
     /// Of the messages stored up to `skip_until`, it decodes only the last of each object.

@@ -59,7 +59,7 @@
         {{- end }}
       {{- end }}
       {{- if or $feeds (eq $owner $name) }}
-        {{- $subjects = concat $subjects (list (printf "$JS.ACK.%s.%s.>" $stream $consumer) (printf "$JS.ACK.*.*.%s.%s.>" $stream $consumer)) }}
+        {{- $subjects = concat $subjects (list (printf "$JS.ACK.%s.%s.>" $stream $consumer) (printf "$JS.ACK.*.*.%s.%s.>" $stream $consumer) (printf "$JS.API.CONSUMER.RESET.%s.%s" $stream $consumer)) }}
       {{- end }}
     {{- end }}
   {{- end }}

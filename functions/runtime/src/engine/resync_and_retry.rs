@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use wakeline_schemas::{Change, Data, Event, Family, Retry, Subject, Topic};
+use wakeline_schemas::{Change, Data, Event, Retry, Subject, Topic};
 
 use super::{Engine, SOON, Verdict};
 use crate::{ClusterReader, Result};
@@ -37,8 +37,7 @@ impl Engine {
         let cluster = self.reader.cluster();
         let keys = self.function.swept_keys(&*self.reader.catalog(None).await?);
         let objects = self.log().live_objects(cluster, &keys).await?;
-        let topic = |key: &str| Topic { family: Family::K8s, origin: cluster.to_owned(), key: key.to_owned() };
-        Ok(objects.iter().map(|object| topic(object.key)).collect())
+        Ok(objects.iter().map(|object| object.topic(cluster)).collect())
     }
 
     /// Gives the topic back if it needs another visit.

@@ -16,7 +16,10 @@ pub(crate) use field_ownership::FieldOwnership;
 use futures::TryStreamExt;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
-use wakeline_bus::{current::KeyFilters, log::{Log, Start}};
+use wakeline_bus::{
+    current::KeyFilters,
+    log::{Log, Start},
+};
 use wakeline_kubernetes::Catalog;
 use wakeline_schemas::{Change, Event, GroupKind, Object, Step, Topic};
 
@@ -100,7 +103,9 @@ impl ClusterReader for LiveReader {
 
     async fn living(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Event>> {
         let objects = self.log.live_objects(&self.name, &KeyFilters::new([kind.keys_in(namespace)])).await?;
-        Ok(self.log.last_events(&self.name, &objects).try_collect().await?)
+        let mut events: Vec<Event> = self.log.last_events(&self.name, &objects).try_collect().await?;
+        events.sort_by(|a, b| a.topic().cmp(b.topic()));
+        Ok(events)
     }
 
     async fn lookup(&self, index: &Index, value: &str, sequence: u64) -> Result<Vec<Topic>> {

@@ -66,7 +66,14 @@ impl View {
         Ok(events.iter().filter_map(|event| self.freshest(event.topic(), Some(event))).collect())
     }
 
-    /// The last event about each name of a kind, deletions included.
+    /// The last event of each object of a kind that the log shows to exist.
+    pub async fn existing(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Event>> {
+        let mut events = self.reader.living(kind, namespace).await?;
+        events.retain(|event| event.present_object().is_some());
+        Ok(events)
+    }
+
+    /// The last event about each name of a kind, deletions included. Its cost grows with the objects that are gone.
     pub async fn last_events(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Event>> {
         let namespace = namespace.map_or_else(|| "*".to_owned(), token::escape);
         self.reader.latest_of_each(&format!("k8s.{}.{}.{namespace}.*.*", self.reader.cluster(), kind.key())).await

@@ -34,6 +34,10 @@ pub(super) trait Scheduler: Send {
     type Run: Future<Output: Send> + Send;
 
     fn wants_more(&self, pull: &Pull) -> bool;
+    /// Whether it takes only what was already asked for.
+    fn is_paused(&self) -> bool {
+        false
+    }
     fn running(&mut self) -> &mut FuturesUnordered<Self::Run>;
     /// `None` means that the server has had nothing to deliver for a while.
     async fn accept(&mut self, delivery: Option<Delivery>) -> anyhow::Result<()>;
@@ -54,6 +58,7 @@ pub(super) async fn run<S: Scheduler>(
     let mut ended = std::pin::pin!(ended.cancelled());
     while pull.is_some() || !scheduler.running().is_empty() {
         let wants_more = pull.as_ref().is_some_and(|pull| scheduler.wants_more(pull));
+        pull.iter_mut().for_each(|pull| pull.is_paused = scheduler.is_paused());
         tokio::select! {
             biased;
             () = &mut ended, if pull.is_some() => {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::Info;
+use async_nats::jetstream::consumer::{DeliverPolicy, Info};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::json;
@@ -99,7 +99,7 @@ impl Pause {
 }
 
 /// A `resync` or `retry`. Someone asked for it, so no pause covers it.
-fn is_command(message: &Message) -> bool {
+pub(super) fn is_command(message: &Message) -> bool {
     message.subject.parse().is_ok_and(|Subject { topic, last }| {
         topic.family == Family::Sys && matches!(last.parse(), Ok(Notice::Resync | Notice::Retry))
     })
@@ -212,18 +212,39 @@ impl Log {
         pauses: &Pauses,
     ) -> Result<()> {
         let stream = self.stream_name();
-        let config = json!({
-            "durable_name": name,
-            "deliver_policy": "new",
-            "ack_policy": "explicit",
-            "ack_wait": ACK_WAIT.as_nanos(),
-            // Events that wait hold a slot each, and must not stall the others.
-            "max_ack_pending": -1,
-            "filter_subjects": filters.iter().map(|filter| self.prefixed(filter)).collect::<Vec<_>>(),
-            "metadata": {REGISTRATION: json!(record).to_string(), PAUSES: json!(pauses).to_string()},
-        });
-        let request = json!({"stream_name": stream, "config": config});
-        self.api(format!("CONSUMER.CREATE.{stream}.{name}"), request).await.map(|_: IgnoredAny| ())
+        let attempt = || async move {
+            // NATS refuses to change where a consumer started, and can [move](Self::reset_consumer) none that is `new`.
+            let start = match self.consumer_info(name).await {
+                Err(LogError::NoConsumer) => {
+                    DeliverPolicy::ByStartSequence { start_sequence: self.state().await?.last_sequence + 1 }
+                }
+                info => info?.config.deliver_policy,
+            };
+            let mut config = json!(start);
+            let rest = json!({
+                "durable_name": name,
+                "ack_policy": "explicit",
+                "ack_wait": ACK_WAIT.as_nanos(),
+                // Events that wait hold a slot each, and must not stall the others.
+                "max_ack_pending": -1,
+                "filter_subjects": filters.iter().map(|filter| self.prefixed(filter)).collect::<Vec<_>>(),
+                "metadata": {REGISTRATION: json!(record).to_string(), PAUSES: json!(pauses).to_string()},
+            });
+            rest.as_object().into_iter().flatten().for_each(|(key, value)| config[key] = value.clone());
+            let request = json!({"stream_name": stream, "config": config});
+            self.api(format!("CONSUMER.CREATE.{stream}.{name}"), request).await.map(|_: IgnoredAny| ())
+        };
+        match attempt().await {
+            // Another program may have created it a moment ago, with another start.
+            Err(LogError::Refused(_)) => attempt().await,
+            result => result,
+        }
+    }
+
+    /// Makes `sequence` the consumer's next message, and all before it acknowledged. Needs NATS 2.14.
+    pub(super) async fn reset_consumer(&self, name: &str, sequence: u64) -> Result<()> {
+        let call = format!("CONSUMER.RESET.{}.{name}", self.stream_name());
+        self.api(call, json!({"seq": sequence})).await.map(|_: IgnoredAny| ())
     }
 
     pub async fn delete_consumer(&self, name: &str) -> Result<()> {

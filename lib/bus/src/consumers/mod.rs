@@ -4,6 +4,7 @@
 //! it, stands by while newer settings are in force, and otherwise gives its [`Worker`] a [`Session`]. The worker then
 //! takes the events through [`deliver_unordered`] or [`deliver_in_order`], and gives a [`Verdict`] on each.
 
+mod catch_up;
 mod dead_letters;
 mod delivery;
 mod gap_detector;

@@ -10,6 +10,12 @@ impl KeyFilters {
         Self(Subject::without_overlap(filters))
     }
 
+    /// The reverse of [`Self::subjects`]. `None` if there are none.
+    pub fn of_subjects(filters: &[String]) -> Option<Self> {
+        let keys = filters.iter().map(|filter| filter.split('.').skip(2).take(4).collect::<Vec<_>>().join("."));
+        (!filters.is_empty()).then(|| Self::new(keys))
+    }
+
     pub fn all() -> Self {
         Self(vec!["*.*.*.*".to_owned()])
     }

@@ -2,18 +2,18 @@
 //!
 //! A reader loads the [`snapshot`] that the bridge keeps, and applies the headers of the events after it.
 
+mod fetch;
 mod key_filters;
 mod pages;
 mod snapshot;
 
 use std::collections::HashSet;
 
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 pub use key_filters::KeyFilters;
 use pages::Changes;
 pub use pages::LiveObject;
 use tokio::sync::Semaphore;
-use wakeline_schemas::{Change, Event, Family, Subject, Topic};
+use wakeline_schemas::{Change, Subject, Topic};
 
 use crate::log::{Log, LogState, Mark, Message, Result, Start};
 
@@ -26,7 +26,6 @@ pub const EXTENT_HEADER: &str = "Wakeline-Extent";
 
 /// So many changes are gathered before they are merged into the pages.
 const MOST_CHANGES: usize = 16_384;
-const EVENTS_AT_ONCE: usize = 32;
 
 /// A bridge starts hundreds of readers together, and each holds a manifest for a moment.
 static SNAPSHOT_READS: Semaphore = Semaphore::const_new(4);
@@ -138,22 +137,6 @@ impl Log {
         Ok(LiveObjects { pages, is_ahead: highest > mark.sequence, used_snapshot, mark })
     }
 
-    /// Fetches the last event of each. One that has expired meanwhile gives way to the event that restated it.
-    pub fn last_events<'a>(&'a self, cluster: &'a str, objects: &'a LiveObjects) -> BoxStream<'a, Result<Event>> {
-        let fetch = move |(key, sequence): (String, u64)| async move {
-            match self.message(sequence).await? {
-                Some(message) => self.state_at(&message).await,
-                None => {
-                    let topic = Topic { family: Family::K8s, origin: cluster.to_owned(), key };
-                    Ok(self.latest(&topic.filter()).await?.event())
-                }
-            }
-        };
-        let wanted =
-            futures::stream::iter(objects.iter()).map(|object| (object.key.to_owned(), object.sequence)).boxed();
-        wanted.map(fetch).buffered(EVENTS_AT_ONCE).try_filter_map(|event| std::future::ready(Ok(event))).boxed()
-    }
-
     async fn snapshot(
         &self,
         cluster: &str,
@@ -162,7 +145,7 @@ impl Log {
     ) -> Result<Option<(Mark, Vec<String>)>> {
         let _turn = SNAPSHOT_READS.acquire().await;
         let Some(manifest) = self.valid_manifest(cluster, log).await? else { return Ok(None) };
-        Ok(self.snapshot_pages(cluster, &manifest, filters).await?.map(|pages| (manifest.mark, pages)))
+        Ok(self.snapshot_pages(cluster, &manifest, filters, log).await?.map(|pages| (manifest.mark, pages)))
     }
 
     async fn end_mark(&self, log: &LogState) -> Result<Mark> {

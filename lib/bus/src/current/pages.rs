@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use wakeline_schemas::{Family, Topic};
+
 /// Well within NATS's default limit for a message.
 const PAGE_BYTES: usize = 128 << 10;
 
@@ -19,6 +21,10 @@ pub struct LiveObject<'a> {
 }
 
 impl<'a> LiveObject<'a> {
+    pub fn topic(&self, cluster: &str) -> Topic {
+        Topic { family: Family::K8s, origin: cluster.to_owned(), key: self.key.to_owned() }
+    }
+
     pub(super) fn parse(line: &'a str) -> Option<Self> {
         let mut fields = line.splitn(6, '\t');
         Some(Self {

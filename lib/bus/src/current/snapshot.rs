@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use wakeline_schemas::token;
 
-use super::{KeyFilters, LiveObjects, pages::key_of};
+use super::{KeyFilters, LiveObject, LiveObjects, pages::key_of};
 use crate::log::{Log, LogState, Mark, Result};
 
 const CHECK_EVERY: Duration = Duration::from_secs(10);
@@ -20,8 +20,6 @@ const SHORTEST_TAIL: u64 = 5000;
 pub(super) struct Manifest {
     /// The snapshot holds the log up to here.
     pub mark: Mark,
-    /// How many messages had been purged from within the log. One more may have been a live object's last event.
-    purged: u64,
     objects: u64,
     /// Snapshots take turns in two slots, so that readers have a whole one while the next is written.
     slot: usize,
@@ -42,31 +40,28 @@ fn key(cluster: &str, part: impl std::fmt::Display) -> String {
     format!("checkpoint.{cluster}._.snapshot.{part}")
 }
 
-fn purged(log: &LogState) -> u64 {
-    (log.last_sequence + 1).saturating_sub(log.first_sequence.max(1) + log.messages)
-}
-
 impl Log {
     async fn manifest(&self, cluster: &str) -> Result<Option<Manifest>> {
         self.state_bucket().peek(&key(cluster, "manifest")).await
     }
 
-    /// The manifest, if the log holds all that came after it, and has lost nothing from before it but to retention.
+    /// The manifest, if the log holds all that came after it.
     pub(super) async fn valid_manifest(&self, cluster: &str, log: &LogState) -> Result<Option<Manifest>> {
         let Some(manifest) = self.manifest(cluster).await? else { return Ok(None) };
         let Mark { stream, sequence, time } = &manifest.mark;
         let is_valid = *stream == log.id
-            && purged(log) <= manifest.purged
+            && *sequence > 0
             && self.message(*sequence).await?.is_some_and(|found| found.time == *time);
         Ok(is_valid.then_some(manifest))
     }
 
-    /// The pages that may hold a matching key. `None` if one is missing or altered.
+    /// The pages that may hold a matching key. `None` if one is missing or altered, or names a purged event.
     pub(super) async fn snapshot_pages(
         &self,
         cluster: &str,
         manifest: &Manifest,
         filters: &KeyFilters,
+        log: &LogState,
     ) -> Result<Option<Vec<String>>> {
         let bucket = self.state_bucket();
         let mut pages = Vec::new();
@@ -75,6 +70,14 @@ impl Log {
                 let page = bucket.peek::<String>(&key(cluster, format!("{}-{number}", manifest.slot))).await?;
                 let Some(page) = page.filter(|page| token::digest(page) == entry.digest) else { return Ok(None) };
                 pages.push(page);
+            }
+        }
+        let has_holes = log.first_sequence + log.messages <= log.last_sequence;
+        if has_holes && !pages.is_empty() {
+            let purged = self.purged_sequences().await?;
+            let mut objects = pages.iter().flat_map(|page| page.lines()).filter_map(LiveObject::parse);
+            if objects.any(|object| purged.binary_search(&object.sequence).is_ok()) {
+                return Ok(None);
             }
         }
         Ok(Some(pages))
@@ -103,7 +106,7 @@ impl Log {
         }
         let all = KeyFilters::all();
         let manifest = match self.valid_manifest(cluster, &log).await? {
-            Some(manifest) if verifies && self.snapshot_pages(cluster, &manifest, &all).await?.is_none() => None,
+            Some(manifest) if verifies && self.snapshot_pages(cluster, &manifest, &all, &log).await?.is_none() => None,
             manifest => manifest,
         };
         let (mark, objects) = manifest.map_or((Mark::start(&log), 0), |manifest| (manifest.mark, manifest.objects));
@@ -118,7 +121,6 @@ impl Log {
 
     /// Writes a snapshot of the cluster's live objects now.
     pub async fn save_snapshot(&self, cluster: &str) -> Result<()> {
-        let log = self.state().await?;
         let live = self.live_objects(cluster, &KeyFilters::all()).await?;
         let objects = live.count() as u64;
         let LiveObjects { pages, mark, is_ahead, .. } = live;
@@ -139,7 +141,7 @@ impl Log {
             digest: token::digest(page),
         };
         let pages = pages.iter().map(entry).collect();
-        let manifest = Manifest { mark, purged: purged(&log), objects, slot, slot_sizes, pages };
+        let manifest = Manifest { mark, objects, slot, slot_sizes, pages };
         bucket.put(&key(cluster, "manifest"), &manifest, None).await.map(drop)
     }
 }

@@ -129,9 +129,16 @@ impl Log {
 
     /// Refuses a server that would ignore the wildcard fence.
     pub fn check_version(&self) -> Result<(), ConnectError> {
-        let version = self.client.server_info().version;
-        let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
-        if numbers.as_slice() < [2, 11].as_slice() { Err(ConnectError::TooOld(version)) } else { Ok(()) }
+        if self.is_server_at_least([2, 11]) {
+            Ok(())
+        } else {
+            Err(ConnectError::TooOld(self.client.server_info().version))
+        }
+    }
+
+    pub(crate) fn is_server_at_least(&self, version: [u32; 2]) -> bool {
+        let own = self.client.server_info().version;
+        own.split('.').map_while(|number| number.parse::<u32>().ok()).ge(version)
     }
 }
 

@@ -74,6 +74,9 @@ pub struct Cursor {
 struct Consumer {
     pull: Pull,
     delivered: u64,
+    /// While it gives the last of each subject, NATS (2.15) silently loses the next message if a request ends before
+    /// its batch is full. So such requests have no limit in bytes, and if one expires, the consumer is replaced.
+    may_lose: bool,
 }
 
 impl Log {
@@ -130,6 +133,12 @@ impl Cursor {
     /// Asks for larger batches, and one ahead, so that the server never waits. They take up to 24 MiB.
     pub fn in_bulk(mut self) -> Self {
         self.batches = Batches::Overlapping(3072);
+        self
+    }
+
+    /// For one of many cursors that are read side by side.
+    pub(crate) fn in_small_batches(mut self) -> Self {
+        self.batches = Batches::Overlapping(96);
         self
     }
 
@@ -229,9 +238,13 @@ impl Cursor {
             }
         };
         let problem = match consumer.pull.next().await {
-            Ok(None) => return Ok(None),
+            Ok(None) => {
+                self.consumer.take_if(|consumer| consumer.may_lose);
+                return Ok(None);
+            }
             Ok(Some(delivery)) if delivery.consumer_sequence == consumer.delivered + 1 => {
                 consumer.delivered += 1;
+                consumer.may_lose &= delivery.pending > 0;
                 self.position = delivery.message.sequence;
                 self.pending = delivery.pending;
                 self.position_time = delivery.message.time;
@@ -272,7 +285,10 @@ impl Cursor {
         self.create_timeout =
             if created.is_ok() { REQUEST_TIMEOUT } else { (self.create_timeout * 2).min(Duration::from_secs(32)) };
         let _: IgnoredAny = created?;
-        Ok(Consumer { pull: Pull::new(&self.log, &name, self.batches).await?, delivered: 0 })
+        let may_lose = self.position == 0 && matches!(self.start, Start::LastOfEach);
+        let batches =
+            if may_lose { Batches::OfAnySize(if self.headers_only { 512 } else { 48 }) } else { self.batches };
+        Ok(Consumer { pull: Pull::new(&self.log, &name, batches).await?, delivered: 0, may_lose })
     }
 }
 

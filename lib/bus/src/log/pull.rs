@@ -41,6 +41,8 @@ pub enum Batches {
     Of(usize),
     /// The next is asked for as this one begins, so that the server never waits.
     Overlapping(usize),
+    /// Like [`Self::Of`], with no limit in bytes.
+    OfAnySize(usize),
 }
 
 /// Why the server ended a pull request.
@@ -66,6 +68,8 @@ impl RequestEnd {
 pub struct Pull {
     pub(super) log: Log,
     pub(super) consumer: String,
+    /// It asks for no further batch.
+    pub(crate) is_paused: bool,
     inbox: String,
     replies: Subscriber,
     reconnected: watch::Receiver<()>,
@@ -73,13 +77,14 @@ pub struct Pull {
     batch: usize,
     /// The next batch is asked for while so many messages are still to come.
     ahead: usize,
+    limits_bytes: bool,
     deadline: Instant,
 }
 
 impl Pull {
     pub async fn new(log: &Log, consumer: &str, batches: Batches) -> Result<Self> {
         let (batch, ahead) = match batches {
-            Batches::Of(size) => (size, 0),
+            Batches::Of(size) | Batches::OfAnySize(size) => (size, 0),
             Batches::Overlapping(size) => (size, size - 1),
         };
         let inbox = log.client.new_inbox();
@@ -88,20 +93,33 @@ impl Pull {
         reconnected.mark_unchanged();
         let consumer = consumer.to_owned();
         let deadline = Instant::now();
-        Ok(Self { log: log.clone(), consumer, inbox, replies, reconnected, outstanding: 0, batch, ahead, deadline })
+        let limits_bytes = !matches!(batches, Batches::OfAnySize(_));
+        Ok(Self {
+            log: log.clone(),
+            consumer,
+            is_paused: false,
+            inbox,
+            replies,
+            reconnected,
+            outstanding: 0,
+            batch,
+            ahead,
+            limits_bytes,
+            deadline,
+        })
     }
 
     /// The next message, or `None` when the server has had none for a while. Safe to cancel.
     pub async fn next(&mut self) -> Result<Option<Delivery>> {
         loop {
-            if self.outstanding <= self.ahead {
+            if self.outstanding <= self.ahead && !self.is_paused {
                 self.request().await?;
             }
             let reply = tokio::select! {
                 biased;
                 reply = self.replies.next() => reply.ok_or("the connection is closed"),
                 _ = self.reconnected.changed() => Err("the connection was lost"),
-                () = tokio::time::sleep_until(self.deadline) => Err("the consumer does not answer"),
+                () = tokio::time::sleep_until(self.deadline), if self.outstanding > 0 => Err("the consumer does not answer"),
             };
             let reply = reply.inspect_err(|_| self.outstanding = 0).map_err(unavailable)?;
             // Only the server's own notices lack a reply subject; a stored message could forge a status.
@@ -152,6 +170,7 @@ impl Pull {
         }
         let batch = self.batch;
         let max_bytes = (batch * BYTES_PER_MESSAGE).max(MIN_BATCH_BYTES).max(2 * self.log.client.max_payload());
+        let max_bytes = if self.limits_bytes { max_bytes } else { 0 };
         let request = json!(BatchConfig { batch, max_bytes, expires: Some(EXPIRES), ..Default::default() }).to_string();
         self.reconnected.mark_unchanged();
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", self.log.settings.stream, self.consumer);

@@ -21,6 +21,7 @@ pub struct LogState {
     pub first_sequence: u64,
     pub last_sequence: u64,
     pub messages: u64,
+    pub subjects: u64,
     pub bytes: u64,
     pub max_bytes: Option<u64>,
     /// From [`Log::bodies_about_to_go`], where a writer of oversize events has asked.
@@ -58,6 +59,7 @@ impl Log {
             first_sequence: state.first_sequence,
             last_sequence: state.last_sequence,
             messages: state.messages,
+            subjects: state.subjects_count,
             bytes: state.bytes,
             max_bytes: u64::try_from(config.max_bytes).ok().filter(|bytes| *bytes > 0),
             bodies_about_to_go: None,
@@ -69,6 +71,13 @@ impl Log {
 
     pub(super) async fn stream_info(&self, stream: &str) -> Result<stream::Info> {
         self.api(format!("STREAM.INFO.{stream}"), ()).await
+    }
+
+    /// The sequences between the first and the last that have no message, in order.
+    pub(crate) async fn purged_sequences(&self) -> Result<Vec<u64>> {
+        let call = format!("STREAM.INFO.{}", self.settings.stream);
+        let info: stream::Info = self.api(call, json!({"deleted_details": true})).await?;
+        Ok(info.state.deleted.unwrap_or_default())
     }
 
     /// Changes when NATS restarts. In a cluster it follows the stream's leader, and needs NATS 2.12 and replicas.

@@ -8,6 +8,17 @@ use super::Writer;
 use crate::log::{ConnectError, LogError, LogState, Result};
 
 const CHECK_EVERY: Duration = Duration::from_secs(3);
+const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
+/// At most this share of a bounded log is stored between two checks, so that a flood cannot outrun republishing.
+const MOST_GROWTH: f64 = 1.0 / 32.0;
+
+/// How long until the next check, given how the log has grown in the last `period`.
+fn period_for_growth(period: Duration, before: &LogState, after: &LogState) -> Option<Duration> {
+    let stored = after.last_sequence.saturating_sub(before.last_sequence) as f64;
+    let bytes = stored * after.bytes as f64 / after.messages.max(1) as f64;
+    let seconds = period.as_secs_f64() * after.max_bytes? as f64 * MOST_GROWTH / bytes;
+    Duration::try_from_secs_f64(seconds).ok().map(|period| period.max(SHORTEST_PERIOD))
+}
 
 impl Writer {
     /// How often the stream's state should be read, and expiring events be republished.
@@ -36,11 +47,15 @@ impl Writer {
     /// more use, with [`LogError::NoStream`] or [`LogError::Replaced`].
     pub async fn monitor(&self) -> Result<LogError, ConnectError> {
         let log = &self.log;
+        let mut period = self.check_period();
         loop {
-            tokio::time::sleep(self.check_period()).await;
+            let before = self.log_state.borrow().clone();
+            tokio::time::sleep(period).await;
             log.check_version()?;
             match self.refresh().await {
-                Ok(_) => {}
+                Ok(after) => {
+                    period = period_for_growth(period, &before, &after).unwrap_or(CHECK_EVERY).min(self.check_period())
+                }
                 Err(error @ (LogError::NoStream(_) | LogError::Replaced)) => return Ok(error),
                 Err(_) => continue,
             }

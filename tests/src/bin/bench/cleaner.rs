@@ -1,13 +1,18 @@
 //! The cleaner's memory on a log with many dead objects, and on one with a long history of a single object.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use futures::StreamExt;
 use serde_json::{Value, json};
-use wakeline_lab::{ControlPlane, Process, Rig, apps, memory_of, synthetic};
+use wakeline_lab::{ControlPlane, Process, Rig, apps, memory_of, synthetic, unique};
 use wakeline_schemas::Object;
 
 use crate::table::{MEGABYTE, ROUNDS, Table};
 
+pub const CONSUMER: &str = "lab_cascade-cleaner";
 const PODS: [u64; 2] = [5_000, 100_000];
 const FEW_UPDATES: u64 = 500;
 const UPDATES: [u64; 2] = [5_000, 50_000];
@@ -27,6 +32,30 @@ pub async fn run() {
     pods.print(["The cleaner after Pods and their Jobs came and went", "Before"]);
 }
 
+/// Milliseconds until a cleaner that starts after the grace has deleted a declared dependent. To find that, it builds
+/// its index of Services, ConfigMaps and Ingresses. A bridge must run.
+pub async fn first_deletion(rig: &Rig) -> f64 {
+    let name = unique("app");
+    let owner = apps::deployment(rig, &name, 0).await;
+    let metadata = json!({"annotations": {"wakeline.io/delete-with": format!("deploy/{name}")}});
+    let service = json!({"metadata": metadata, "spec": {"ports": [{"port": 80}]}});
+    let key = rig.create("v1", "Service", &name, service).await.reference().key();
+    for key in [&key, &owner.reference().key()] {
+        rig.wait_for(1, &format!("k8s.lab.{key}.*")).await;
+    }
+    rig.api.delete(&owner).await;
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    let applied = rig.jetstream.client().subscribe(format!("wakeline.fn.lab.cascade-cleaner.{key}.applied")).await;
+    let mut applied = applied.expect("NATS is up");
+    let began = Instant::now();
+    let cleaner = rig.start("wakeline-cascade-cleaner");
+    tokio::time::timeout(Duration::from_secs(120), applied.next()).await.expect("the Service is deleted");
+    let took = began.elapsed().as_secs_f64() * 1000.0;
+    rig.idle(CONSUMER).await;
+    assert!(cleaner.terminate().await.success());
+    took
+}
+
 async fn with_dead_pods(plane: &Arc<ControlPlane>, table: &mut Table) {
     let (rig, cleaner) = start(plane).await;
     clean_up_an_app(&rig, "before").await;
@@ -35,7 +64,7 @@ async fn with_dead_pods(plane: &Arc<ControlPlane>, table: &mut Table) {
     for count in PODS {
         synthetic::fill_with_ci_runs(&rig.jetstream, &rig.namespace, stored..count).await;
         stored = count;
-        while rig.lag("lab_cascade-cleaner").await > 0 {
+        while rig.lag(CONSUMER).await > 0 {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         clean_up_an_app(&rig, &format!("after-{count}")).await;

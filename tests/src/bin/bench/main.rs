@@ -7,6 +7,8 @@ mod cleaner;
 mod history;
 mod idle;
 mod labeller;
+mod large_cluster;
+mod many_clusters;
 mod peers;
 mod scale;
 mod table;
@@ -15,7 +17,7 @@ mod takeover;
 #[tokio::main]
 async fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let all: [(&str, futures::future::LocalBoxFuture<'_, ()>); 10] = [
+    let all: [(&str, futures::future::LocalBoxFuture<'_, ()>); 13] = [
         ("bridge", Box::pin(bridge::run())),
         ("baseline", Box::pin(baseline::run())),
         ("idle", Box::pin(idle::run())),
@@ -27,6 +29,8 @@ async fn main() {
         ("takeover", Box::pin(takeover::run())),
         ("history", Box::pin(history::run())),
         ("busy-object", Box::pin(busy_object::run())),
+        ("many-clusters", Box::pin(many_clusters::run())),
+        ("large-cluster", Box::pin(large_cluster::run())),
     ];
     let names = all.each_ref().map(|(name, _)| *name);
     assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the benchmarks are {names:?}");

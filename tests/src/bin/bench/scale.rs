@@ -10,7 +10,7 @@ use futures::StreamExt;
 use wakeline_lab::{ControlPlane, Playback, Process, Rig, eventually, memory_of, synthetic};
 
 use crate::{
-    labeller,
+    cleaner, labeller,
     table::{MEGABYTE, ROUNDS, Table},
 };
 
@@ -59,31 +59,20 @@ pub async fn size() {
 }
 
 pub async fn dead() {
-    let stage = Stage::new(&ControlPlane::start().into(), 1, SIZES[0]).await;
-    stage.rig.configure("[bridge]\nwatch = ['configmaps']\n[functions.node-labeller]");
-    stage.rig.cli(&["init"]).await;
-    let mut rounds = Vec::new();
-    for dead in [0, DEAD] {
-        let (bridge, _) = stage.start().await;
-        synthetic::fill_with_deletions(&stage.rig.jetstream, dead).await;
-        stage.until_snapshot_is_recent().await;
-        assert!(bridge.terminate().await.success());
-        for _ in 0..ROUNDS {
-            rounds.push(stage.restart_and_take_over().await);
-        }
+    let plane = Arc::new(ControlPlane::start());
+    let empty = Stage::new(&plane, 1, 0).await.rounds_with(0).await;
+    let stage = Stage::new(&plane, 1, SIZES[0]).await;
+    let without = stage.rounds_with(0).await;
+    let with = stage.rounds_with(DEAD).await;
+    let bridge = ["Restart, s", "Takeover after `kill -9`, s", "The bridge's highest memory, MB", "NATS's, MB"];
+    let functions = ["The labeller, ms", "The cleaner, ms"];
+    let mut tables = [Table::default(), Table::default()];
+    for ((with, without), empty) in with.iter().zip(&without).zip(&empty) {
+        bridge.iter().enumerate().for_each(|(at, name)| tables[0].record(name, [with[at], without[at]]));
+        (bridge.len()..).zip(functions).for_each(|(at, name)| tables[1].record(name, [with[at], empty[at]]));
     }
-    let names = [
-        "Restart, s",
-        "Takeover after `kill -9`, s",
-        "From the labeller's start to its first write, ms",
-        "The bridge's highest memory, MB",
-        "NATS's, MB",
-    ];
-    let mut table = Table::default();
-    for (without, with) in rounds.iter().zip(&rounds[ROUNDS..]) {
-        names.iter().enumerate().for_each(|(index, name)| table.record(name, [with[index], without[index]]));
-    }
-    table.print(["With a million dead objects", "Without"]);
+    tables[0].print(["With a million dead objects", "Without"]);
+    tables[1].print(["From a function's start to its first write", "In an empty cluster"]);
 }
 
 fn peak(process: &Process) -> f64 {
@@ -116,15 +105,39 @@ impl Stage {
         self.until_watching(|| self.rig.start_with("wakeline-bridge", &self.playback.kubeconfig())).await
     }
 
-    async fn restart_and_take_over(&self) -> [f64; 5] {
+    async fn rounds_with(&self, dead: u64) -> Vec<[f64; 6]> {
+        let rig = &self.rig;
+        rig.configure(
+            "[bridge]\nwatch = ['configmaps']\n[functions.node-labeller]\n[functions.cascade-cleaner]\ngrace = '1s'",
+        );
+        rig.cli(&["init"]).await;
+        let (bridge, _) = self.start().await;
+        synthetic::fill_with_deletions(&rig.jetstream, dead).await;
+        // The cleaner is to start with no backlog.
+        let log = rig.jetstream.get_stream("WAKELINE").await.expect("the log");
+        log.delete_consumer(cleaner::CONSUMER).await.expect("the consumer exists");
+        rig.cli(&["init"]).await;
+        self.until_snapshot_is_recent().await;
+        cleaner::first_deletion(rig).await;
+        assert!(bridge.terminate().await.success());
+        let mut rounds = Vec::new();
+        for _ in 0..ROUNDS {
+            rounds.push(self.restart_and_take_over().await);
+        }
+        rounds
+    }
+
+    async fn restart_and_take_over(&self) -> [f64; 6] {
         let (bridge, restart) = self.start().await;
         let memory = [peak(&bridge), peak(self.rig.nats.process(0).expect("it runs"))];
         let standby = self.rig.start_with("wakeline-bridge", &self.playback.kubeconfig());
         standby.says("standing by").await;
         let takeover = self.until_watching(|| drop(bridge)).await.1;
         let (first_write, function) = labeller::first_write(&self.rig, || self.rig.start(labeller::PROGRAM)).await;
-        assert!(function.terminate().await.success() && standby.terminate().await.success());
-        [restart, takeover, first_write, memory[0], memory[1]]
+        assert!(function.terminate().await.success());
+        let first_deletion = cleaner::first_deletion(&self.rig).await;
+        assert!(standby.terminate().await.success());
+        [restart, takeover, memory[0], memory[1], first_write, first_deletion]
     }
 
     /// Until the bridge has no reason to save another.
