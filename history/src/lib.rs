@@ -12,7 +12,6 @@ pub mod field_changes;
 mod import;
 mod lifecycle;
 mod object_state;
-mod parallel_parsing;
 mod query;
 pub mod replay;
 pub mod resend;

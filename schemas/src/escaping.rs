@@ -40,6 +40,9 @@ pub fn is_unprintable(c: char) -> bool {
 
 /// Spells out those characters, so that a line stays one line and moves no cursor.
 pub fn printable(text: &str) -> String {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.to_owned();
+    }
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         if is_unprintable(c) {

@@ -9,11 +9,14 @@ use wakeline_bus::{
     current::KeyFilters,
     log::{Log, Start},
 };
-use wakeline_lab::{Nats, Rig, eventually, synthetic, until};
+use wakeline_lab::{Nats, Rig, apps, eventually, synthetic, until};
 use wakeline_schemas::{Envelope, Topic};
 use wakeline_settings::Settings;
 
-use crate::{BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS};
+use crate::{
+    BRIDGE, CLEANERS_TURN, CONFIG_MAPS, WATCH_CONFIG_MAPS,
+    cleaner::{assert_exist, declared},
+};
 
 pub const MANIFEST: &str = "checkpoint.lab._.snapshot.manifest";
 
@@ -194,4 +197,53 @@ async fn last_events_are_fetched_whether_they_lie_close_together_or_far_apart() 
     rig.jetstream.get_stream("WAKELINE").await.unwrap().purge().sequence(101).await.unwrap();
     let events: Vec<_> = log.last_events("lab", &objects).try_collect().await.unwrap();
     assert_eq!(events.len(), 330);
+}
+
+#[tokio::test]
+async fn a_function_starts_from_its_saved_index_and_still_sees_what_changed_while_it_was_off() {
+    let _turn = CLEANERS_TURN.lock().await;
+    let rig = Rig::new(1).await;
+    rig.configure("[bridge]\nwatch = []\n[functions.cascade-cleaner]\ngrace = '1s'");
+    rig.cli(&["init"]).await;
+    let _bridge = rig.start(BRIDGE);
+    rig.synced("configmaps").await;
+    synthetic::fill_with_versions(&rig.jetstream, "others", 1200, 0..1).await;
+    let app = async |name: &str| {
+        let objects = [apps::deployment(&rig, name, 0).await, declared(&rig, name, &format!("deploy/{name}")).await];
+        for object in &objects {
+            rig.wait_for(1, &format!("k8s.lab.{}.*", object.reference().key())).await;
+        }
+        objects
+    };
+    let log = connect(&rig.nats).await;
+    let key = |part: &str| {
+        format!("budget.lab_cascade-cleaner._.index.{}.{part}", wakeline_schemas::token::digest("declared"))
+    };
+    let revision = async || log.state_bucket().get::<()>(&key("manifest")).await.unwrap().revision;
+    let clean_up = async |apps: &[&[wakeline_schemas::Object; 2]]| {
+        let cleaner = rig.start("wakeline-cascade-cleaner");
+        for [owner, dependent] in apps {
+            rig.api.delete(owner).await;
+            until("the dependent has gone", async || rig.api.get(dependent).await.is_none()).await;
+        }
+        rig.idle("lab_cascade-cleaner").await;
+        until("the index is saved", async || revision().await > 0).await;
+        assert!(cleaner.terminate().await.success());
+    };
+    let [first, saved, changed, last] =
+        [app("first").await, app("saved").await, app("changed").await, app("last").await];
+    clean_up(&[&first]).await;
+    let before = revision().await;
+
+    let new = app("new").await;
+    let moved = declared(&rig, "moved", "deploy/changed").await;
+    rig.api.patch(&changed[1], json!({"metadata": {"annotations": {"wakeline.io/delete-with": "deploy/last"}}})).await;
+    clean_up(&[&saved, &new, &[changed[0].clone(), moved]]).await;
+    assert_exist(&rig, &changed[1..]).await;
+    assert_eq!(revision().await, before, "it read all objects again");
+
+    log.state_bucket().put(&key("0"), &"", None).await.unwrap();
+    clean_up(&[&last]).await;
+    assert!(rig.api.get(&changed[1]).await.is_none());
+    assert!(revision().await > before);
 }

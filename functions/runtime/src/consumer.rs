@@ -41,7 +41,7 @@ pub(crate) async fn serve_from(
     let mut replica = Replica::new(program, &consumer, program.readiness.part(function.name()));
     while !program.stop.is_cancelled() {
         // A new engine each time, since the stream may have been replaced.
-        let reader = LiveReader::new(log.clone(), cluster, home.clone());
+        let reader = LiveReader::new(log.clone(), cluster, &consumer.name, home.clone());
         let engine = Engine::new(function.clone(), reader, program.stop.child_token());
         let worker = FunctionWorker { program, consumer: &consumer, engine, http };
         tokio::select! {

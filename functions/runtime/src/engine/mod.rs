@@ -179,8 +179,8 @@ impl Engine {
             return Ok(Progress::RequeueAt(Timestamp::now() + SOON / 2));
         };
         let sequence = event.sequence.max(synced_at);
-        let latest = self.reader.latest(event.topic()).await?;
-        let is_up_to_date = sequence == event.sequence && latest.is_none_or(|latest| latest.sequence == sequence);
+        let is_up_to_date = sequence == event.sequence
+            && self.log().last_message(&event.topic().filter()).await?.is_none_or(|last| last.sequence == sequence);
         let writes = first.as_ref().is_ok_and(|plan| !plan.steps.is_empty());
         if !self.function.exclusive || (is_up_to_date && !writes) {
             return self.converge(event, sequence, is_up_to_date.then_some(first), None, span).await;

@@ -1,5 +1,7 @@
 //! The log shows a stand-in for each secret. No write may carry that stand-in into the cluster.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 use wakeline_kubernetes::ApiError;
 use wakeline_schemas::{Action, ChangeData, Data, Event, Step, Topic};
@@ -20,7 +22,13 @@ impl Engine {
         };
         step.secret.iter().for_each(|secret| json_patch::merge(&mut body, secret.expose()));
         let is_patch = matches!(step.action, Action::Patch { .. });
-        let target = if is_patch && may_overwrite(&body) { self.logged(step).await? } else { None };
+        let target = match &event.data {
+            _ if !is_patch || !may_overwrite(&body) => None,
+            Data::Change(cause) if step.target.kubeconfig.is_none() && step.seen() == Some(&cause.object) => {
+                Some(Cow::Borrowed(cause))
+            }
+            _ => self.logged(step).await?.map(Cow::Owned),
+        };
         let problem = target
             .and_then(|target| overwrites(&body, &target, step.seen().map(|seen| &**seen)))
             .or_else(|| if let Data::Change(cause) = &event.data { copies(&body, cause) } else { None })

@@ -5,6 +5,7 @@ mod api_only_reader;
 mod field_ownership;
 mod indexer;
 mod recent_writes;
+mod saved_index;
 mod workload_clusters;
 
 use std::{collections::HashMap, sync::Arc};
@@ -33,6 +34,7 @@ const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(15);
 pub struct LiveReader {
     pub(crate) log: Log,
     name: String,
+    consumer: String,
     pub(crate) home: Arc<Api>,
     remotes: Mutex<Remotes>,
     indexers: Mutex<HashMap<&'static str, Arc<Indexer>>>,
@@ -41,9 +43,17 @@ pub struct LiveReader {
 
 impl LiveReader {
     /// The cluster that the log knows as `name`.
-    pub(crate) fn new(log: Log, name: &str, home: Arc<Api>) -> Self {
-        let name = name.to_owned();
-        Self { log, name, home, remotes: Mutex::default(), indexers: Mutex::default(), recent: RecentWrites::default() }
+    pub(crate) fn new(log: Log, name: &str, consumer: &str, home: Arc<Api>) -> Self {
+        let [name, consumer] = [name, consumer].map(str::to_owned);
+        Self {
+            log,
+            name,
+            consumer,
+            home,
+            remotes: Mutex::default(),
+            indexers: Mutex::default(),
+            recent: RecentWrites::default(),
+        }
     }
 
     /// Whether this process has written to the step's target since the decision saw it.
@@ -73,7 +83,7 @@ impl LiveReader {
         indexers.retain(|name, indexer| *name != index.name || indexer.serves(index));
         Ok(indexers
             .entry(index.name)
-            .or_insert_with(|| Indexer::start(self.log.clone(), &self.name, index, keys))
+            .or_insert_with(|| Indexer::start(self.log.clone(), &self.name, &self.consumer, index, keys))
             .clone())
     }
 }

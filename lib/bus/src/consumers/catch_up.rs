@@ -93,7 +93,7 @@ impl<'a> CatchUp<'a> {
     async fn backlog(&self) -> Result<impl Stream<Item = Message> + Send + use<>> {
         let end = self.log.state().await?.last_sequence;
         let heads = self.log.filters_of(&self.consumer).into_iter().map(|filter| {
-            let mut cursor = self.log.cursor([filter], Start::Sequence(self.moved_past + 1)).in_small_batches();
+            let mut cursor = self.log.cursor([filter], Start::Sequence(self.moved_past + 1)).reading_ahead();
             async move { Ok::<_, LogError>(cursor.next_stored().await?.map(|head| (head, Box::new(cursor)))) }
         });
         let heads: Vec<(Message, Box<Cursor>)> = try_join_all(heads).await?.into_iter().flatten().collect();

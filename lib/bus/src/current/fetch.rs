@@ -46,7 +46,8 @@ impl Log {
 
     /// `run` is in the log's order.
     fn scan_for<'a>(&self, cluster: &'a str, run: Vec<LiveObject<'a>>) -> BoxStream<'a, Fetched> {
-        let cursor = Box::new(self.cursor([format!("k8s.{cluster}.>")], Start::Sequence(run[0].sequence)));
+        let cursor = self.cursor([format!("k8s.{cluster}.>")], Start::Sequence(run[0].sequence));
+        let cursor = Box::new(cursor.ending_at(run[run.len() - 1].sequence));
         let scanning =
             stream::try_unfold((cursor, run.into_iter(), None), move |(mut cursor, mut run, last_read)| async move {
                 let Some(object) = run.next() else { return Ok::<_, LogError>(None) };

@@ -51,7 +51,16 @@ impl LiveObjects {
         self.pages.iter().flat_map(|page| page.lines()).filter_map(LiveObject::parse)
     }
 
-    /// The same, and frees the memory as it goes.
+    pub fn retain(&mut self, mut keeps: impl FnMut(LiveObject<'_>) -> bool) {
+        for page in &mut self.pages {
+            *page = page
+                .split_inclusive('\n')
+                .filter(|line| LiveObject::parse(line.trim_end_matches('\n')).is_some_and(&mut keeps))
+                .collect();
+        }
+    }
+
+    /// Visits each, and frees the memory as it goes.
     pub fn drain(self, mut visit: impl FnMut(LiveObject<'_>)) {
         self.pages.into_iter().for_each(|page| page.lines().filter_map(LiveObject::parse).for_each(&mut visit));
     }

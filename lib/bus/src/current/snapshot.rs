@@ -48,11 +48,7 @@ impl Log {
     /// The manifest, if the log holds all that came after it.
     pub(super) async fn valid_manifest(&self, cluster: &str, log: &LogState) -> Result<Option<Manifest>> {
         let Some(manifest) = self.manifest(cluster).await? else { return Ok(None) };
-        let Mark { stream, sequence, time } = &manifest.mark;
-        let is_valid = *stream == log.id
-            && *sequence > 0
-            && self.message(*sequence).await?.is_some_and(|found| found.time == *time);
-        Ok(is_valid.then_some(manifest))
+        Ok(self.holds(&manifest.mark, log).await?.then_some(manifest))
     }
 
     /// The pages that may hold a matching key. `None` if one is missing or altered, or names a purged event.

@@ -108,6 +108,14 @@ impl Log {
         cursor
     }
 
+    /// Whether the log still has the message at `mark`, and so all that came after it.
+    pub async fn holds(&self, mark: &Mark, log: &LogState) -> Result<bool> {
+        let Mark { stream, sequence, time } = mark;
+        Ok(*stream == log.id
+            && *sequence > 0
+            && self.message(*sequence).await?.is_some_and(|found| found.time == *time))
+    }
+
     /// The sequence of the last message that matches any of `filters`, or 0.
     pub async fn head(&self, filters: &[String]) -> Result<u64> {
         let last = futures::future::try_join_all(filters.iter().map(|filter| self.last_message(filter))).await?;
@@ -136,8 +144,14 @@ impl Cursor {
         self
     }
 
-    /// For one of many cursors that are read side by side.
-    pub(crate) fn in_small_batches(mut self) -> Self {
+    /// Spares [`Self::next_stored`] the search for the last message, where the caller knows that.
+    pub(crate) fn ending_at(mut self, sequence: u64) -> Self {
+        self.end = Some(sequence);
+        self
+    }
+
+    /// Asks for small batches, and one ahead. That keeps a slow reader busy, in little memory.
+    pub fn reading_ahead(mut self) -> Self {
         self.batches = Batches::Overlapping(96);
         self
     }

@@ -6,7 +6,7 @@ use async_nats::jetstream::{message::StreamMessage, stream};
 use futures::stream::BoxStream;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wakeline_schemas::{DecodeError, Event};
+use wakeline_schemas::{DecodeError, Event, Subject};
 use wakeline_service::metrics::Counter;
 
 use super::{Cursor, Log, LogError, Message, Result, Start, message::timestamp};
@@ -98,13 +98,20 @@ impl Log {
         self.get(&self.settings.stream, json!({"seq": sequence})).await
     }
 
-    /// The last message that matches `filter`.
+    /// The last message that matches `filter`. NATS looks at every subject that matches, so a wide filter is slow.
     pub async fn last_message(&self, filter: &str) -> Result<Option<Message>> {
+        if filter == ">" {
+            let LogState { messages, last_sequence, .. } = Box::pin(self.state()).await?;
+            let last = if messages == 0 { None } else { Box::pin(self.message(last_sequence)).await? };
+            if let Some(last) = last.filter(|last| last.subject.parse::<Subject>().is_ok()) {
+                return Ok(Some(last));
+            }
+        }
         self.get(&self.settings.stream, json!({"last_by_subj": self.prefixed(filter)})).await
     }
 
     /// The first message at or after `sequence` that matches `filter`.
-    pub(crate) async fn next_message(&self, filter: &str, sequence: u64) -> Result<Option<Message>> {
+    pub async fn next_message(&self, filter: &str, sequence: u64) -> Result<Option<Message>> {
         self.get(&self.settings.stream, json!({"seq": sequence, "next_by_subj": self.prefixed(filter)})).await
     }
 

@@ -180,6 +180,8 @@ impl Stage {
         let config = stream::Config {
             name: "BARE".into(),
             subjects: vec!["bareline.>".into()],
+            // Two of the log's default bound would not fit.
+            max_bytes: 1 << 30,
             ..log.cached_info().config.clone()
         };
         jetstream.create_stream(config).await.expect("a stream like it");
