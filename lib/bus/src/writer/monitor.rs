@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokio::sync::watch;
+use wakeline_schemas::{Change, Family, Subject};
 
 use super::Writer;
 use crate::log::{ConnectError, LogError, LogState, Result};
@@ -24,6 +25,15 @@ impl Writer {
     /// How often the stream's state should be read, and expiring events be republished.
     pub fn check_period(&self) -> Duration {
         self.log_state.borrow().retention.map_or(CHECK_EVERY, |retention| CHECK_EVERY.min(retention / 20))
+    }
+
+    /// Shorter than the usual one during a flood. Republishing counts as none, or it would speed itself up.
+    async fn next_period(&self, period: Duration, before: &LogState, after: &LogState) -> Duration {
+        let usual = self.check_period();
+        let Some(shorter) = period_for_growth(period, before, after).filter(|next| *next < usual) else { return usual };
+        let last = self.log.message(after.last_sequence).await.ok().flatten();
+        let is_new = |Subject { topic, last }| topic.family != Family::Sys && last != <&str>::from(Change::Listed);
+        if last.and_then(|last| last.subject.parse().ok()).is_some_and(is_new) { shorter } else { usual }
     }
 
     /// Changes at each read of the stream's state.
@@ -53,9 +63,7 @@ impl Writer {
             tokio::time::sleep(period).await;
             log.check_version()?;
             match self.refresh().await {
-                Ok(after) => {
-                    period = period_for_growth(period, &before, &after).unwrap_or(CHECK_EVERY).min(self.check_period())
-                }
+                Ok(after) => period = self.next_period(period, &before, &after).await,
                 Err(error @ (LogError::NoStream(_) | LogError::Replaced)) => return Ok(error),
                 Err(_) => continue,
             }

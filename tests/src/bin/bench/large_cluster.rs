@@ -30,7 +30,8 @@ pub async fn run() {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     println!("The first sync took {:.0} s.", began.elapsed().as_secs_f64());
-    while lag(&rig).await > PODS_PER_SECOND {
+    // The cleaner holds each deletion for a few seconds.
+    while lag(&rig).await > 20 * PODS_PER_SECOND {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     println!("The functions had caught up after {:.0} s.\n", began.elapsed().as_secs_f64());
