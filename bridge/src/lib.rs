@@ -4,8 +4,8 @@ mod audit;
 mod health;
 mod kubernetes;
 mod openstack;
+mod pad_after_loss;
 pub mod plugins;
-mod sequence_padding;
 mod source;
 
 use futures::future::try_join_all;

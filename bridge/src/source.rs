@@ -9,7 +9,7 @@ use wakeline_bus::{
 };
 use wakeline_service::{Part, Program, metrics::Gauge, retry};
 
-use crate::{health::HealthBoard, sequence_padding};
+use crate::{health::HealthBoard, pad_after_loss};
 
 static ACTIVE: Gauge<0> = Gauge::new("bridge_active", "1 on the replica that holds the lease", []);
 
@@ -78,7 +78,7 @@ impl<'a> Context<'a> {
             let opening = retry(|| async {
                 self.log.create_missing().await?;
                 let writer = Writer::open(self.log, Some(guard.clone())).await?;
-                sequence_padding::pad(writer.log(), &settings.cluster).await?;
+                pad_after_loss::pad(writer.log(), &settings.cluster).await?;
                 anyhow::Ok(writer)
             });
             let leading = async {

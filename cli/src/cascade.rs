@@ -13,7 +13,7 @@ use anyhow::{Context, bail};
 use serde_json::json;
 use wakeline_cascade_cleaner::{
     CascadeCleaner, Verdict,
-    tree::{Branch, Link, Tree},
+    preview::{Branch, Link, Tree},
 };
 use wakeline_history::describe;
 use wakeline_kubernetes::Cluster;

@@ -12,6 +12,7 @@ pub mod field_changes;
 mod import;
 mod lifecycle;
 mod object_state;
+mod parallel_parsing;
 mod query;
 pub mod replay;
 pub mod resend;
@@ -44,7 +45,7 @@ pub use self::{
         events::{EventFilter, Events},
         limitations::{Limitation, LimitationKind},
         object_history::{Entry, ObjectHistory},
-        snapshot::Snapshot,
+        objects_at::Snapshot,
     },
     selection::{Kind, Query, Selection},
     sources::watches::Unknown,

@@ -70,7 +70,11 @@ impl Store {
 
     /// Decodes a message, and fetches an oversize body. `None` for a message that is not an event.
     pub async fn open(&self, message: &Message) -> anyhow::Result<Option<Event>> {
-        let Some(mut event) = message.decode().ok().filter(|event| !event.is_replayed()) else { return Ok(None) };
+        self.with_body(decode(message)).await
+    }
+
+    pub(crate) async fn with_body(&self, decoded: Option<Event>) -> anyhow::Result<Option<Event>> {
+        let Some(mut event) = decoded else { return Ok(None) };
         let Some(reference) = event.dataref.clone() else { return Ok(Some(event)) };
         let body = if let Some(log) = &self.log { log.body(&reference).await? } else { None };
         if let Some(body) = body {
@@ -106,6 +110,11 @@ impl Store {
     }
 }
 
+/// The event as it is stored, without an oversize body.
+pub(crate) fn decode(message: &Message) -> Option<Event> {
+    message.decode().ok().filter(|event| !event.is_replayed())
+}
+
 fn takes_a_whole_cluster(filter: &str) -> bool {
     filter.starts_with("k8s.") && filter.split('.').skip(2).all(|token| matches!(token, "*" | ">"))
 }
@@ -123,10 +132,6 @@ impl Scan {
 
     pub fn in_bulk(self) -> Self {
         self.with_cursor(Cursor::in_bulk)
-    }
-
-    pub(crate) fn reading_ahead(self) -> Self {
-        self.with_cursor(Cursor::reading_ahead)
     }
 
     pub(crate) fn until(self, end: ScanEnd) -> Self {

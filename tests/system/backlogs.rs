@@ -103,3 +103,40 @@ async fn a_consumer_of_format_1_takes_new_settings_and_gets_its_whole_backlog() 
     let handled = deliver(&rig, 0, |_| Verdict::Done).await;
     assert_eq!(handled.len(), own.len() + 1);
 }
+
+#[tokio::test]
+async fn a_replica_that_catches_up_counts_as_running_beside_a_dry_run() {
+    let rig = rig(1).await;
+    rig.cli(&["--dry-run", "init"]).await;
+    rig.cli(&["init"]).await;
+    let own = backlog(&rig).await;
+    let log = connect(&rig.nats).await;
+    // The dry run is ahead.
+    let dry_run = format!("{CONSUMER}_dry-run");
+    let ended = CancellationToken::new();
+    let ending = async {
+        rig.idle(&dry_run).await;
+        ended.cancel();
+    };
+    tokio::join!(deliver_unordered(&log, &dry_run, &ended, |_| async { Verdict::Done }), ending).0.unwrap();
+
+    let ended = CancellationToken::new();
+    let reached = tokio::sync::Notify::new();
+    let handle = |message: Message| {
+        let (is_held, reached, ended) = (message.sequence >= own[1000], &reached, &ended);
+        async move {
+            if is_held {
+                reached.notify_one();
+                ended.cancelled().await;
+            }
+            Verdict::Done
+        }
+    };
+    let registering = async {
+        reached.notified().await;
+        rig.cli(&["init"]).await;
+        ended.cancel();
+    };
+    tokio::join!(deliver_unordered(&log, CONSUMER, &ended, handle), registering).0.unwrap();
+    assert!(rig.events("sys.lab.node-labeller._.gap").await.is_empty());
+}

@@ -8,9 +8,9 @@ use serde_json::value::RawValue;
 use wakeline_redaction::Digest;
 
 use super::{
+    clean_object::CleanObject,
     index::{Entry, Version},
     managed_fields::Fingerprints,
-    snapshot::Snapshot,
 };
 
 /// The objects of recent events by sequence, within a fixed number of bytes.
@@ -62,9 +62,9 @@ impl BodyCache {
     }
 
     /// Keeps the digests of the state that `entry` stands for.
-    pub fn put_digests(&self, entry: &Entry, snapshot: &Snapshot) {
-        if entry.present && !snapshot.redactions.is_empty() {
-            self.digests.lock().insert(entry.uid, (entry.version, snapshot.digests()));
+    pub fn put_digests(&self, entry: &Entry, clean: &CleanObject) {
+        if entry.present && !clean.redactions.is_empty() {
+            self.digests.lock().insert(entry.uid, (entry.version, clean.digests()));
         } else {
             self.digests.lock().remove(&entry.uid);
         }

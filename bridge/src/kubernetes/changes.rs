@@ -18,13 +18,13 @@ use super::{
     cache::Body,
     checkpoint::List,
     classify_change::{Observation, Step, Trigger, next_step},
+    clean_object::CleanObject,
     filter::Extent,
     index::{Entry, LIST_HEADER, Version},
     managed_fields::{Fingerprints, Write},
     raw_json::{diff_text, text_of},
     redacted_patch::{conceal_old, hidden_changes, previous_digests},
-    snapshot::Snapshot,
-    watch_scope::Scope,
+    watcher_context::Scope,
 };
 
 static EVENTS: Counter<2> = Counter::new("bridge_events", "Changes stored", ["resource", "action"]);
@@ -33,35 +33,35 @@ static EVENTS: Counter<2> = Counter::new("bridge_events", "Changes stored", ["re
 pub struct Job {
     pub key: Box<str>,
     pub observation: Observation,
-    pub snapshot: Option<Snapshot>,
+    pub clean: Option<CleanObject>,
     pub seen_at: Timestamp,
 }
 
 impl Job {
-    pub fn seen(scope: &Scope, trigger: Trigger, mut snapshot: Snapshot) -> Self {
-        let (extent, failure) = scope.watch.filter.extent(&snapshot);
+    pub fn seen(scope: &Scope, trigger: Trigger, mut clean: CleanObject) -> Self {
+        let (extent, failure) = scope.watch.filter.extent(&clean);
         if extent != Extent::Whole {
-            snapshot.keep_only_metadata();
+            clean.keep_only_metadata();
         }
         let observation = Observation {
             trigger,
-            version: Version::of(&snapshot.version),
-            uid: Some(Entry::hash_uid(&snapshot.uid)),
+            version: Version::of(&clean.version),
+            uid: Some(Entry::hash_uid(&clean.uid)),
             passes: (extent != Extent::Nothing || failure.is_none()).then_some(extent != Extent::Nothing),
             metadata_only: extent != Extent::Whole,
         };
-        scope.report_condition(&snapshot.reference, failure.filter(|_| trigger != Trigger::Deleted));
-        Self { key: snapshot.reference.key().into(), observation, snapshot: Some(snapshot), seen_at: Timestamp::now() }
+        scope.report_condition(&clean.reference, failure.filter(|_| trigger != Trigger::Deleted));
+        Self { key: clean.reference.key().into(), observation, clean: Some(clean), seen_at: Timestamp::now() }
     }
 
     pub fn bytes(&self) -> usize {
-        self.snapshot.as_ref().map_or(0, |snapshot| snapshot.data.object.get().len())
+        self.clean.as_ref().map_or(0, |clean| clean.data.object.get().len())
     }
 
     /// For an object that only the log knows.
     pub fn unseen(key: Box<str>, trigger: Trigger, version: Version) -> Self {
         let observation = Observation { trigger, version, uid: None, passes: Some(true), metadata_only: false };
-        Self { key, observation, snapshot: None, seen_at: Timestamp::now() }
+        Self { key, observation, clean: None, seen_at: Timestamp::now() }
     }
 }
 
@@ -111,11 +111,11 @@ impl ObjectComparison<'_> {
         let shared = &self.scope.shared;
         let job = self.job;
         let cached = shared.cache.take(self.known.sequence);
-        let Some(snapshot) = job.snapshot.as_ref().filter(|_| !step.republishes_previous) else {
+        let Some(clean) = job.clean.as_ref().filter(|_| !step.republishes_previous) else {
             // Boxed, like all that reads the log here: it is rare, and would enlarge every event's future.
             return Box::pin(self.republish(topic, step)).await;
         };
-        let managers = snapshot.managers();
+        let managers = clean.managers();
         let mut patch = None;
         let mut manager = None;
         if step.change == Change::Updated {
@@ -126,17 +126,17 @@ impl ObjectComparison<'_> {
                 }
                 None => {
                     let (data, blanking, _) = Box::pin(self.previous(&topic.topic)).await?;
-                    let has_same_fields = data.omitted == snapshot.data.omitted;
+                    let has_same_fields = data.omitted == clean.data.omitted;
                     Previous { object: text_of(&data.object), fingerprints: None, blanking, has_same_fields }
                 }
             };
-            let changes = self.changes(&previous.object, snapshot, step).await;
+            let changes = self.changes(&previous.object, clean, step).await;
             if touches_only_status(&changes) {
                 step.change = Change::StatusUpdated;
             }
             let write = Write {
                 old: &previous.object,
-                new: &snapshot.data.object,
+                new: &clean.data.object,
                 patch: &changes,
                 old_fingerprints: previous.fingerprints.as_ref(),
                 seen_at: job.seen_at,
@@ -148,51 +148,51 @@ impl ObjectComparison<'_> {
         }
         // A difference between two lists may be the work of many.
         let manager = manager.filter(|_| !step.inferred).map(attribute);
-        let publication = self.prepare(topic, step, snapshot, patch, shared.cluster_uid.clone(), manager);
-        self.set_stored(topic.append(publication).await?, step, snapshot);
+        let publication = self.prepare(topic, step, clean, patch, shared.cluster_uid.clone(), manager);
+        self.set_stored(topic.append(publication).await?, step, clean);
         // What is only listed is rarely updated, and would evict what is.
         if step.change.is_present() && step.change != Change::Listed {
-            shared.cache.put(self.known.sequence, &snapshot.data.object, managers.fingerprints(job.seen_at));
+            shared.cache.put(self.known.sequence, &clean.data.object, managers.fingerprints(job.seen_at));
         }
         Ok(())
     }
 
     /// The patch from the previous object, with the changes that redaction hides.
-    async fn changes(&self, previous: &RawValue, snapshot: &Snapshot, step: Step) -> Vec<PatchOp> {
-        let mut changes = diff_text(previous, &snapshot.data.object);
-        if snapshot.data.redacted.is_empty() {
+    async fn changes(&self, previous: &RawValue, clean: &CleanObject, step: Step) -> Vec<PatchOp> {
+        let mut changes = diff_text(previous, &clean.data.object);
+        if clean.data.redacted.is_empty() {
             return changes;
         }
-        conceal_old(&mut changes, &snapshot.data.redacted);
+        conceal_old(&mut changes, &clean.data.redacted);
         let digests = match self.scope.shared.cache.digests(&self.known) {
-            None if hidden_changes(snapshot, &[], &changes).is_empty() => None,
-            None => Box::pin(previous_digests(self.scope, &self.known, snapshot, !step.inferred)).await,
+            None if hidden_changes(clean, &[], &changes).is_empty() => None,
+            None => Box::pin(previous_digests(self.scope, &self.known, clean, !step.inferred)).await,
             held => held,
         };
-        let hidden = digests.map(|digests| hidden_changes(snapshot, &digests, &changes));
+        let hidden = digests.map(|digests| hidden_changes(clean, &digests, &changes));
         changes.extend(hidden.into_iter().flatten());
         changes
     }
 
     async fn republish(&mut self, topic: &mut TopicWriter<'_>, step: Step) -> Result<()> {
         let (previous, _, cluster_uid) = self.previous(&topic.topic).await?;
-        let snapshot = Snapshot::of(previous);
+        let clean = CleanObject::of(previous);
         // It keeps its cluster's uid, so that after a rebuild no function takes its deletion for one in the new cluster.
-        let publication = self.prepare(topic, step, &snapshot, None, cluster_uid, None);
-        self.set_stored(topic.append(publication).await?, step, &snapshot);
+        let publication = self.prepare(topic, step, &clean, None, cluster_uid, None);
+        self.set_stored(topic.append(publication).await?, step, &clean);
         Ok(())
     }
 
-    fn set_stored(&mut self, stored: StoredAt, step: Step, snapshot: &Snapshot) {
+    fn set_stored(&mut self, stored: StoredAt, step: Step, clean: &CleanObject) {
         EVENTS.add([&self.scope.resource, step.change.into()], 1);
         let observed = self.job.observation.uid.filter(|_| !step.republishes_previous);
-        let uid = observed.unwrap_or_else(|| Entry::hash_uid(&snapshot.uid));
+        let uid = observed.unwrap_or_else(|| Entry::hash_uid(&clean.uid));
         let entry = Entry::new(stored.sequence, step.change, uid, step.version, stored.time);
         self.known = Entry { metadata_only: step.metadata_only, ..entry };
         self.previous = None;
         // A state that is republished keeps its digests.
         if !(step.republishes_previous && step.change.is_present()) {
-            self.scope.shared.cache.put_digests(&self.known, snapshot);
+            self.scope.shared.cache.put_digests(&self.known, clean);
         }
     }
 
@@ -223,19 +223,19 @@ impl ObjectComparison<'_> {
         &self,
         topic: &TopicWriter<'_>,
         step: Step,
-        snapshot: &Snapshot,
+        clean: &CleanObject,
         patch: Option<Vec<PatchOp>>,
         cluster_uid: Option<String>,
         manager: Option<String>,
     ) -> Publication {
-        let ChangeData { object, redacted, omitted, .. } = &snapshot.data;
+        let ChangeData { object, redacted, omitted, .. } = &clean.data;
         let data = ChangeData { object, patch, redacted: redacted.clone(), omitted: omitted.clone() };
         let subject = topic.topic.subject(step.change);
-        let change = attribute(&[&snapshot.uid, &snapshot.version, <&str>::from(step.change)].join("."));
+        let change = attribute(&[&clean.uid, &clean.version, <&str>::from(step.change)].join("."));
         let id = ChangeId { change, previous: (step.inferred || step.change == Change::Listed).then(|| topic.fence()) };
-        let mut envelope = Envelope::new(&subject, id.into_text(), self.job.seen_at, data)
-            .about(&snapshot.reference, Some(&snapshot.uid));
-        envelope.resourceversion = Some(attribute(&snapshot.version));
+        let mut envelope =
+            Envelope::new(&subject, id.into_text(), self.job.seen_at, data).about(&clean.reference, Some(&clean.uid));
+        envelope.resourceversion = Some(attribute(&clean.version));
         envelope.clusteruid = cluster_uid;
         envelope.manager = manager;
         envelope.traceparent = Some(begin_trace(&subject));

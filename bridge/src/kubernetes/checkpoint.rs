@@ -9,7 +9,7 @@ use wakeline_bus::{
 };
 use wakeline_schemas::{Data, Notice, Subject, WatchFilter};
 
-use super::watch_scope::Scope;
+use super::watcher_context::Scope;
 
 /// A point of the watch, and when the bridge was there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use wakeline_bus::consumers::Need;
 use wakeline_schemas::WatchFilter;
 use wakeline_settings::{Condition, ConditionError, Selector, WatchRule};
 
-use super::snapshot::Snapshot;
+use super::clean_object::CleanObject;
 
 /// How much of an object the filter lets through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,13 +90,13 @@ impl Filter {
     }
 
     /// An error if a `when` failed, and no other rule takes the object whole. It comes with what the others allow.
-    pub fn extent(&self, snapshot: &Snapshot) -> (Extent, Option<ConditionError>) {
-        let object = LazyCell::new(|| snapshot.object());
-        let metadata = LazyCell::new(|| snapshot.metadata());
+    pub fn extent(&self, clean: &CleanObject) -> (Extent, Option<ConditionError>) {
+        let object = LazyCell::new(|| clean.object());
+        let metadata = LazyCell::new(|| clean.metadata());
         let mut extent = Extent::Nothing;
         let mut failure = None;
         for rule in &self.rules {
-            if !(rule.covers_namespace(snapshot.reference.namespace.as_deref())
+            if !(rule.covers_namespace(clean.reference.namespace.as_deref())
                 && rule.selector.as_ref().is_none_or(|selector| selector.matches(&metadata["labels"]))
                 && rule.annotation.as_ref().is_none_or(|key| metadata["annotations"].get(key).is_some()))
             {

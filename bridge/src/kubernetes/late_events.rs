@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use wakeline_bus::log::{Result, Start};
 use wakeline_service::{Backoff, retry};
 
-use super::{checkpoint::Checkpoint, index::LIST_HEADER, watch_scope::Scope};
+use super::{checkpoint::Checkpoint, index::LIST_HEADER, watcher_context::Scope};
 
 /// Reads the headers of what is stored, ever more rarely: nothing bounds how late an event is, but most come soon.
 pub struct LateEventDetector {

@@ -8,10 +8,10 @@ use super::{
     changes::Job,
     checkpoint::{Position, Relist},
     classify_change::Trigger,
+    clean_object::CleanObject,
     index::Version,
     raw_json::Page,
-    snapshot::Snapshot,
-    watch_scope::Scope,
+    watcher_context::Scope,
     write_queue::WriteQueue,
 };
 
@@ -23,7 +23,7 @@ const LARGEST_PAGE: usize = 1000;
 const MOST_PAGE_BYTES: usize = 16 << 20;
 
 /// The action for a listed object that is not in the log.
-fn action_for_new(relist: &Relist, scope: &Scope, object: &Snapshot) -> Change {
+fn action_for_new(relist: &Relist, scope: &Scope, object: &CleanObject) -> Change {
     let existed = relist.since.as_ref().is_some_and(|since| {
         // Creation times are cut to whole seconds.
         let created_before = |created: Timestamp| since.time.duration_since(created) > SignedDuration::from_secs(1);
@@ -69,9 +69,9 @@ pub async fn list(scope: &Scope, queue: &mut WriteQueue, relist: &Relist) -> Res
         let items = items.unwrap_or_default();
         limit = (PAGE_BYTES * items.len() / body.len()).clamp(1, LARGEST_PAGE.min(limit * growth));
         for item in items {
-            let snapshot = Snapshot::read(item, &scope.watch.resource, &scope.watch.redaction);
-            let trigger = Trigger::InList(action_for_new(relist, scope, &snapshot));
-            queue.submit(Job::seen(scope, trigger, snapshot), None).await;
+            let clean = CleanObject::read(item, &scope.watch.resource, &scope.watch.redaction);
+            let trigger = Trigger::InList(action_for_new(relist, scope, &clean));
+            queue.submit(Job::seen(scope, trigger, clean), None).await;
         }
         token = metadata.r#continue;
         if token.is_empty() {

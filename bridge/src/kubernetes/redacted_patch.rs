@@ -8,10 +8,10 @@ use wakeline_redaction::{Digest, MARKER, restated};
 use wakeline_schemas::{PatchOp, escaping::url_part};
 
 use super::{
+    clean_object::CleanObject,
     index::{Entry, Version},
     raw_json::Page,
-    snapshot::Snapshot,
-    watch_scope::Scope,
+    watcher_context::Scope,
 };
 
 /// An event waits no longer than this for the API server.
@@ -19,7 +19,12 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 static REQUESTS: Semaphore = Semaphore::const_new(8);
 
 /// The digests of the state that `known` stands for, as after a restart. The API server keeps only a few minutes of history.
-pub async fn previous_digests(scope: &Scope, known: &Entry, next: &Snapshot, watched: bool) -> Option<Box<[Digest]>> {
+pub async fn previous_digests(
+    scope: &Scope,
+    known: &Entry,
+    next: &CleanObject,
+    watched: bool,
+) -> Option<Box<[Digest]>> {
     // The version just before a watched change is recent, however old the state was.
     let version = if watched { Version::of(&next.version).just_before() } else { known.version };
     let path = scope.watch.resource.path(next.reference.namespace.as_deref());
@@ -33,13 +38,13 @@ pub async fn previous_digests(scope: &Scope, known: &Entry, next: &Snapshot, wat
     let body = tokio::time::timeout(TIMEOUT, request).await.ok()??;
     let body = escape_reserved_key(&body);
     let previous =
-        Snapshot::read(parse::<Page>(&body).ok()?.items?.pop()?, &scope.watch.resource, &scope.watch.redaction);
+        CleanObject::read(parse::<Page>(&body).ok()?.items?.pop()?, &scope.watch.resource, &scope.watch.redaction);
     (Version::of(&previous.version) == known.version).then(|| previous.digests())
 }
 
 /// A `replace` for each redacted value that changed, unless `visible` shows that already. `previous` is sorted.
-pub fn hidden_changes(snapshot: &Snapshot, previous: &[Digest], visible: &[PatchOp]) -> Vec<PatchOp> {
-    let changed = snapshot.redactions.iter().filter(|redaction| previous.binary_search(&redaction.digest).is_err());
+pub fn hidden_changes(clean: &CleanObject, previous: &[Digest], visible: &[PatchOp]) -> Vec<PatchOp> {
+    let changed = clean.redactions.iter().filter(|redaction| previous.binary_search(&redaction.digest).is_err());
     let mut changed = changed.map(|redaction| redaction.pointer.as_str()).peekable();
     if changed.peek().is_none() {
         return Vec::new();
@@ -49,7 +54,7 @@ pub fn hidden_changes(snapshot: &Snapshot, previous: &[Digest], visible: &[Patch
     let is_shown = |pointer: &str| {
         written.contains(pointer) || pointer.match_indices('/').any(|(end, _)| written.contains(&pointer[..end]))
     };
-    let object = snapshot.object();
+    let object = clean.object();
     changed.filter(|pointer| !is_shown(pointer)).filter_map(|pointer| restated(&object, pointer)).collect()
 }
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use tokio::sync::watch;
 use wakeline_bus::{log::LogState, writer::StoredAt};
 
-use super::{changes::Job, classify_change::Trigger, index::Version, watch_scope::Scope, write_queue::WriteQueue};
+use super::{changes::Job, classify_change::Trigger, index::Version, watcher_context::Scope, write_queue::WriteQueue};
 
 pub struct Republisher {
     log: watch::Receiver<LogState>,

@@ -17,9 +17,9 @@ use super::{
     late_events::LateEventDetector,
     listing,
     republish_expiring::Republisher,
-    watch_scope::{Scope, Shared},
     watch_set::Watch,
     watch_stream::{WatchEvent, WatchStream},
+    watcher_context::{Scope, Shared},
     write_queue::WriteQueue,
 };
 
@@ -284,9 +284,9 @@ impl ResourceWatcher {
             };
             let at = |version: &str| Position { version: version.to_owned(), time: Timestamp::now() };
             match seen {
-                Some(Ok(Some(WatchEvent::Change(trigger, snapshot)))) => {
-                    position = at(&snapshot.version);
-                    self.queue.submit(Job::seen(&scope, trigger, snapshot), Some(position.clone())).await;
+                Some(Ok(Some(WatchEvent::Change(trigger, clean)))) => {
+                    position = at(&clean.version);
+                    self.queue.submit(Job::seen(&scope, trigger, clean), Some(position.clone())).await;
                 }
                 Some(Ok(Some(WatchEvent::Bookmark(version)))) => {
                     position = at(&version);

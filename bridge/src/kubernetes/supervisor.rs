@@ -17,8 +17,8 @@ use super::{
     cache::BodyCache,
     resource_watcher,
     unwatched::LoggedResources,
-    watch_scope::Shared,
     watch_set::{WatchSet, resolve_watches},
+    watcher_context::Shared,
 };
 use crate::source::{Context, Term};
 

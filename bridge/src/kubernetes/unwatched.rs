@@ -14,7 +14,7 @@ use wakeline_kubernetes::Catalog;
 use wakeline_schemas::{GroupKind, Notice, Resource, Span, Topic};
 use wakeline_service::retry;
 
-use super::{checkpoint::Checkpoint, watch_scope::Shared};
+use super::{checkpoint::Checkpoint, watcher_context::Shared};
 
 /// The resources that the log may hold objects of.
 pub struct LoggedResources(BTreeMap<GroupKind, Resource>);

@@ -11,8 +11,8 @@ use wakeline_kubernetes::{ApiError, LARGEST_ANSWER, escape_reserved_key, parse};
 use wakeline_schemas::escaping::url_part;
 
 use super::{
-    burst_delay::BurstDelay, classify_change::Trigger, raw_json::RawObject, snapshot::Snapshot, watch_scope::Scope,
-    watch_set::Watch,
+    burst_delay::BurstDelay, classify_change::Trigger, clean_object::CleanObject, raw_json::RawObject,
+    watch_set::Watch, watcher_context::Scope,
 };
 
 /// How far past its timeout a watch may stay silent.
@@ -20,7 +20,7 @@ const GRACE: Duration = Duration::from_secs(3);
 
 #[allow(clippy::large_enum_variant, reason = "nearly every line is a change")]
 pub enum WatchEvent {
-    Change(Trigger, Snapshot),
+    Change(Trigger, CleanObject),
     /// Nothing has changed up to this resourceVersion.
     Bookmark(String),
 }
@@ -78,11 +78,13 @@ impl WatchStream {
             let deadline = *self.waiting_since.get_or_insert_with(Instant::now) + self.idle_timeout;
             let silent = |_| ApiError::Unreachable("the watch went silent".to_owned());
             let frame = tokio::time::timeout_at(deadline, self.body.frame()).await.map_err(silent)?;
-            self.burst_delay.note(self.waiting_since.take().map(|since| since.elapsed()).unwrap_or_default());
-            match frame.transpose().map_err(ApiError::unreachable)? {
-                Some(frame) => self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data)),
-                None => return Ok(None),
-            }
+            let waited = self.waiting_since.take().map(|since| since.elapsed()).unwrap_or_default();
+            let Some(frame) = frame.transpose().map_err(ApiError::unreachable)? else { return Ok(None) };
+            let data = frame.data_ref().map_or(&[][..], |data| data);
+            // Events that come together have queued up already, and a delay would only lower the rate.
+            let has_queued = memchr::memchr_iter(b'\n', data).nth(1).is_some();
+            self.burst_delay.note(if has_queued { Duration::ZERO } else { waited });
+            self.buffer.extend_from_slice(data);
         }
     }
 }
@@ -101,7 +103,7 @@ fn read_line(line: &[u8], watch: &Watch) -> Result<WatchEvent, ApiError> {
         "MODIFIED" => Trigger::Modified,
         "DELETED" => Trigger::Deleted,
         "BOOKMARK" => {
-            return Ok(WatchEvent::Bookmark(Snapshot::read(object, &watch.resource, &watch.redaction).version));
+            return Ok(WatchEvent::Bookmark(CleanObject::read(object, &watch.resource, &watch.redaction).version));
         }
         // Whatever else this is, it may be a Secret, so only a Status's own fields are shown.
         _ => {
@@ -110,7 +112,7 @@ fn read_line(line: &[u8], watch: &Watch) -> Result<WatchEvent, ApiError> {
             return Err(ApiError::from_status(field("code").parse().unwrap_or(500), message.as_bytes()));
         }
     };
-    Ok(WatchEvent::Change(trigger, Snapshot::read(object, &watch.resource, &watch.redaction)))
+    Ok(WatchEvent::Change(trigger, CleanObject::read(object, &watch.resource, &watch.redaction)))
 }
 
 #[cfg(test)]
@@ -144,7 +146,7 @@ mod tests {
                 .collect();
             let end = if random.u8(..10) == 0 { random.usize(..line.len()) } else { line.len() };
             let shown = match read_line(&line.as_bytes()[..end], &watch) {
-                Ok(WatchEvent::Change(_, Snapshot { data, reference, .. })) => {
+                Ok(WatchEvent::Change(_, CleanObject { data, reference, .. })) => {
                     let subject = Topic::object("c", &reference).subject(Change::Updated);
                     let envelope =
                         Envelope::new(&subject, "id".into(), Default::default(), data).about(&reference, None);

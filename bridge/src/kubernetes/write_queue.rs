@@ -18,7 +18,7 @@ use super::{
     checkpoint::{Checkpoint, List, Position},
     classify_change::{Trigger, next_step},
     index::{self, Entry, Index},
-    watch_scope::Scope,
+    watcher_context::Scope,
 };
 
 const MOST_OBJECTS: usize = 1024;

@@ -11,7 +11,7 @@ use anyhow::{bail, ensure};
 use serde_json::json;
 use wakeline_cascade_cleaner::{
     CascadeCleaner, Dependent, Verdict,
-    tree::{Branch, Link},
+    preview::{Branch, Link},
 };
 use wakeline_history::describe;
 use wakeline_runtime::{

@@ -12,11 +12,11 @@ mod evaluation;
 mod guards;
 
 mod owner_deletion;
+pub mod preview;
 pub mod references;
 mod referring_objects;
 mod settings;
 mod shared_dependents;
-pub mod tree;
 mod verdict;
 
 use std::collections::BTreeSet;

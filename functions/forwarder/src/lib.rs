@@ -5,9 +5,9 @@
 
 mod field_references;
 mod http_function;
-mod live_check;
 mod request;
 mod route;
+mod route_monitor;
 mod sender;
 mod template;
 mod throttle;
@@ -88,7 +88,7 @@ impl Forwarder {
         program.readiness.part(FORWARDER).set(true);
         tokio::select! {
             _ = join_all(senders.iter().map(|sender| sender.serve(program))) => Ok(()),
-            never = live_check::run(settings, log, &self.routes, &senders) => never,
+            never = route_monitor::run(settings, log, &self.routes, &senders) => never,
         }
     }
 }

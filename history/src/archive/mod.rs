@@ -1,9 +1,9 @@
 //! Archives of the log: CloudEvents as JSON lines, each chained to the one before. `docs/archives.md` has the format.
 
 mod files;
-mod keys;
 pub(crate) mod line;
 mod read;
+mod signing_keys;
 #[cfg(test)]
 mod tests;
 pub(crate) mod write;
@@ -12,9 +12,9 @@ use std::path::PathBuf;
 
 pub(crate) use files::is_compressed;
 pub use files::{files, next_file};
-pub use keys::{PublicKey, SigningKey};
 pub use read::{Corruption, Reader, Series};
 use serde::{Deserialize, Serialize};
+pub use signing_keys::{PublicKey, SigningKey};
 
 use crate::stored_period::StoredPeriod;
 

@@ -1,7 +1,6 @@
 //! Copies the log into an archive.
 
 mod background_writer;
-mod parallel_parsing;
 mod validation;
 
 use std::{
@@ -19,10 +18,11 @@ use jiff::Timestamp;
 use tempfile::NamedTempFile;
 use wakeline_bus::log::Start;
 
-use self::{background_writer::BackgroundWriter, parallel_parsing::parsed, validation::validate};
+use self::{background_writer::BackgroundWriter, validation::validate};
 use crate::{
     History,
     archive::{Begin, End, SigningKey, Summary, is_compressed, line::Origin, write::Writer},
+    parallel_parsing::parsed,
     stored_period::StoredPeriod,
 };
 

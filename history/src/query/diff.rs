@@ -2,7 +2,7 @@
 
 use wakeline_schemas::{PatchOp, Topic, diff::diff};
 
-use super::snapshot::Snapshot;
+use super::objects_at::Snapshot;
 use crate::{
     ObjectState, Unknown,
     field_changes::{Changes, Side},

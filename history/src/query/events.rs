@@ -3,23 +3,32 @@
 use std::collections::VecDeque;
 
 use anyhow::Context;
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, LocalBoxStream},
+};
 use jiff::Timestamp;
 use serde_json::json;
+use wakeline_bus::log::Message;
 use wakeline_schemas::{Event, Family};
 use wakeline_settings::EventCondition;
 
 use crate::{
-    Actor, History, Scan, Selection,
+    Actor, History, Selection,
     audit::{
         is_plain_update,
         matcher::{AuditMatcher, LOOKAHEAD},
         with_user,
     },
+    parallel_parsing::parsed,
     scan_range::{ScanEnd, start_at},
+    store::decode,
 };
 
 /// Bounds the memory of the events that are read ahead.
 const MAX_BYTES_AHEAD: usize = 1 << 20;
+/// Few, since a decoded event takes several times the memory of its message.
+const BATCHES_AHEAD: usize = 3;
 
 /// Filters the events of a selection. An empty field matches every event.
 #[derive(Clone, Debug, Default)]
@@ -36,8 +45,8 @@ pub struct EventFilter {
 pub struct Events<'a> {
     history: &'a History,
     filter: &'a EventFilter,
-    /// `None` once it has ended.
-    scan: Option<Scan>,
+    /// Ends for good with its first `None`.
+    decoded: LocalBoxStream<'static, anyhow::Result<(Option<Event>, Message)>>,
     /// Read, and not returned yet, with their sizes. Later events can help to identify the user of a change.
     ahead: VecDeque<(Event, usize)>,
     bytes_ahead: usize,
@@ -51,15 +60,10 @@ impl History {
         let filters =
             families.iter().flat_map(|family| actions.iter().flat_map(|last| selection.filters(*family, last)));
         let scan = self.store.scan(filters, start_at(filter.since)).until(ScanEnd::new(self, filter.until));
+        let batches = parsed(scan, decode, BATCHES_AHEAD).map_ok(|batch| stream::iter(batch).map(anyhow::Ok));
+        let decoded = batches.try_flatten().fuse().boxed_local();
         let matcher = AuditMatcher::new(self, selection, filter.since, false);
-        Events {
-            history: self,
-            filter,
-            scan: Some(scan.reading_ahead()),
-            ahead: VecDeque::new(),
-            bytes_ahead: 0,
-            matcher,
-        }
+        Events { history: self, filter, decoded, ahead: VecDeque::new(), bytes_ahead: 0, matcher }
     }
 }
 
@@ -92,13 +96,9 @@ impl Events<'_> {
 
     async fn next_read(&mut self) -> anyhow::Result<Option<Event>> {
         while !self.has_read_enough()
-            && let Some(scan) = &mut self.scan
+            && let Some((event, message)) = self.decoded.try_next().await?
         {
-            let Some(message) = scan.next().await? else {
-                self.scan = None;
-                break;
-            };
-            let Some(event) = self.history.store.open(&message).await? else { continue };
+            let Some(event) = self.history.store.with_body(event).await? else { continue };
             let size = if event.dataref.is_some() { MAX_BYTES_AHEAD } else { message.payload.len() };
             self.ahead.push_back((event, size));
             self.bytes_ahead += size;

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use wakeline_bus::log::Start;
 use wakeline_schemas::{Change, Event, Family, Outcome, OutcomeData, Topic};
 
-use super::causes::cause_of;
+use super::outcome_causes::cause_of;
 use crate::{
     Actor, EventPosition, History, Lifecycle, Limitation, ObjectState, TempEventFile, Unknown,
     audit::{is_plain_update, matcher::AuditMatcher},

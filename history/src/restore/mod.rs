@@ -3,9 +3,9 @@
 mod create;
 mod deleted_objects;
 mod dependencies;
+mod fill_placeholders;
 mod manifest;
 mod missing_dependencies;
-mod secret_parts;
 mod supplied_values;
 
 use anyhow::{anyhow, bail};

@@ -10,9 +10,8 @@ use futures::future::LocalBoxFuture;
 use serde_json::Value;
 
 use super::{
-    Item,
+    Item, fill_placeholders,
     manifest::{Manifest, Redacted, Replacement},
-    secret_parts,
 };
 use crate::field_changes::REDACTED;
 
@@ -142,7 +141,7 @@ impl SuppliedValues {
                 Given::Parts(parts) => self.ask(item, redacted, parts, &mut lacking).await?,
             };
             if lacking.is_empty() {
-                let value = secret_parts::value(&redacted.form, &secrets)
+                let value = fill_placeholders::value(&redacted.form, &secrets)
                     .map_err(|reason| anyhow!("the value for {name} is refused: {reason}"))?;
                 self.remember(&secrets, &value);
                 replacements.push(Replacement::Value(value));
@@ -168,7 +167,7 @@ impl SuppliedValues {
         let mut secrets = Vec::new();
         for part in 1..=redacted.form.parts() {
             let number = if redacted.form.parts() > 1 { format!("#{part}") } else { String::new() };
-            let before = secret_parts::text_before(&redacted.form, part - 1);
+            let before = fill_placeholders::text_before(&redacted.form, part - 1);
             let context = before.map(|text| format!(", after `{text}`")).unwrap_or_default();
             let label = format!("{}{number}{context}", self.names[&value_id(item, redacted)]);
             let mut secret = given.remove(&part);

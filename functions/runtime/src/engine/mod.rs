@@ -2,15 +2,15 @@
 
 pub mod budget;
 mod circuit_breaker;
-mod cluster_backend;
 mod cluster_identity;
 mod initial_sync;
 mod key_locks;
+mod live_backend;
 mod outcomes;
-mod redacted_writes;
+mod placeholder_guard;
+mod release_fields;
 mod resync_and_retry;
 mod secret_masking;
-mod shared_fields;
 
 use std::{
     collections::HashMap,

@@ -6,7 +6,7 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use wakeline_schemas::{Action, Data, Event, Object, Plan, Step, Topic};
 
-use super::{Engine, redacted_writes::PLACEHOLDER};
+use super::{Engine, placeholder_guard::PLACEHOLDER};
 use crate::{ClusterReader, Error, Result, View, fields::strings_mut, view::is_secret};
 
 /// A shorter value, such as `true` or `admin`, also occurs in text that does not quote it.

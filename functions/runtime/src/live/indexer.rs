@@ -83,7 +83,8 @@ impl Indexer {
                 let next = self.filters.iter().map(|filter| self.log.next_message(filter, *complete_through + 1));
                 *complete_through = match try_join_all(next).await?.iter().flatten().map(|next| next.sequence).min() {
                     Some(next) if next <= sequence => self.applied_through(next).await?,
-                    Some(next) => next - 1,
+                    // Each filter was asked at another moment, so nothing is known of what came after `end`.
+                    Some(next) => (next - 1).min(end.max(sequence)),
                     None => end.max(sequence),
                 };
             }

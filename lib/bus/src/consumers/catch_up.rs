@@ -15,7 +15,10 @@ use super::{
     delivery::Verdict,
     metadata::{FunctionConsumer, is_command},
 };
-use crate::log::{Cursor, Log, LogError, Message, Result, Start};
+use crate::{
+    Lease,
+    log::{Cursor, Log, LogError, Message, Result, Start},
+};
 
 /// A shorter backlog takes the consumer itself a second or two.
 pub(super) const LONG_BACKLOG: u64 = 5000;
@@ -23,36 +26,46 @@ const MOVE_EVERY: Duration = Duration::from_secs(1);
 /// With fewer events done between two moves, it is the function that is slow, and not NATS.
 const FEWEST_PER_MOVE: u64 = 500;
 const AT_ONCE: usize = 64;
+/// Each filter that has events gets a cursor, which holds up to 4 MiB.
+const MOST_CURSORS: usize = 24;
 const SETTLE_CHECKS: u32 = 20;
 const SETTLE_CHECK_EVERY: Duration = Duration::from_millis(50);
 
 /// The sequence and verdict of each event, in the log's order.
 pub(super) type Handled<'a> = BoxStream<'a, (u64, Verdict)>;
 
+/// Held by the one replica that catches up. It does not pull meanwhile, so this also shows that it is running.
+pub(super) fn lease_key(consumer: &str) -> String {
+    format!("work.{consumer}.catch-up")
+}
+
 pub(super) struct CatchUp<'a> {
     log: &'a Log,
     consumer: FunctionConsumer,
+    lease: Lease,
     /// The consumer needs nothing up to here.
     moved_past: u64,
 }
 
 impl<'a> CatchUp<'a> {
-    /// `None` if the consumer cannot be moved, or if earlier events still wait, which a move would forget.
+    /// `None` if the consumer cannot be moved, another replica does so, or earlier events wait, which a move forgets.
     pub async fn prepare(log: &'a Log, name: &str) -> Result<Option<Self>> {
         if !log.is_server_at_least([2, 14]) {
             return Ok(None);
         }
-        let mut delivered = None;
+        let Some(lease) = Lease::try_acquire(log, &lease_key(name)).await? else { return Ok(None) };
+        let mut moved_past = u64::MAX;
         for _ in 0..SETTLE_CHECKS {
             sleep(SETTLE_CHECK_EVERY).await;
             let Some(consumer) = log.function_consumer(name).await? else { break };
             let info = &consumer.info;
             let DeliverPolicy::ByStartSequence { .. } = info.config.deliver_policy else { break };
-            let moved_past = *delivered.get_or_insert(info.delivered.stream_sequence);
+            moved_past = moved_past.min(info.delivered.stream_sequence);
             if info.num_ack_pending == 0 || info.ack_floor.stream_sequence >= moved_past {
-                return Ok(Some(Self { log, consumer, moved_past }));
+                return Ok(Some(Self { log, consumer, lease, moved_past }));
             }
         }
+        lease.release().await;
         Ok(None)
     }
 
@@ -86,13 +99,21 @@ impl<'a> CatchUp<'a> {
                 stop.cancel();
             }
         }
+        self.lease.release().await;
         Ok(handled)
     }
 
     /// The consumer's messages up to the log's present end, in order. A `resync` or `retry` ends them, as does an error.
     async fn backlog(&self) -> Result<impl Stream<Item = Message> + Send + use<>> {
         let end = self.log.state().await?.last_sequence;
-        let heads = self.log.filters_of(&self.consumer).into_iter().map(|filter| {
+        let mut in_use = Vec::new();
+        for filter in self.log.filters_of(&self.consumer) {
+            in_use.extend(self.log.next_message(&filter, self.moved_past + 1).await?.map(|_| filter));
+        }
+        if in_use.len() > MOST_CURSORS {
+            in_use.clear();
+        }
+        let heads = in_use.into_iter().map(|filter| {
             let mut cursor = self.log.cursor([filter], Start::Sequence(self.moved_past + 1)).reading_ahead();
             async move { Ok::<_, LogError>(cursor.next_stored().await?.map(|head| (head, Box::new(cursor)))) }
         });

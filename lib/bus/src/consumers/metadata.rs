@@ -111,7 +111,7 @@ impl Pauses {
         self.current.is_some()
     }
 
-    /// Whether the message was stored in a pause, and so must not be acted on.
+    /// Whether the message was stored in a skipped_periods, and so must not be acted on.
     pub fn covers(&self, message: &Message) -> bool {
         self.ended.iter().any(|pause| pause.covers(message))
     }

@@ -4,24 +4,24 @@
 //! it, stands by while newer settings are in force, and otherwise gives its [`Worker`] a [`Session`]. The worker then
 //! takes the events through [`deliver_unordered`] or [`deliver_in_order`], and gives a [`Verdict`] on each.
 
+mod active_replica;
 mod catch_up;
 mod dead_letters;
 mod delivery;
 mod gap_detector;
 mod metadata;
 mod ordered;
-mod pause;
 mod registration;
-mod replica;
+mod skipped_periods;
 mod standby;
 mod unordered;
 
 pub use self::{
+    active_replica::{Replica, Session, Worker},
     dead_letters::{DeadLetter, DeadLetterIndex, RouteDeadLetters},
     delivery::Verdict,
     metadata::{FunctionConsumer, Need, Registration},
     ordered::{OrderedHandler, deliver_in_order},
     registration::{Consumer, Registered},
-    replica::{Replica, Session, Worker},
     unordered::{MAX_IN_FLIGHT, deliver_unordered},
 };

@@ -15,6 +15,8 @@ const CHECK_EVERY: Duration = Duration::from_secs(10);
 const VERIFY_EVERY: u64 = 60;
 /// Fewer events than this are read faster than a new snapshot is written.
 const SHORTEST_TAIL: u64 = 5000;
+/// NATS lists all purged sequences in one answer.
+const MOST_HOLES: u64 = 200_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -68,8 +70,11 @@ impl Log {
                 pages.push(page);
             }
         }
-        let has_holes = log.first_sequence + log.messages <= log.last_sequence;
-        if has_holes && !pages.is_empty() {
+        let holes = (log.last_sequence + 1).saturating_sub(log.first_sequence + log.messages);
+        if holes > MOST_HOLES {
+            return Ok(None);
+        }
+        if holes > 0 && !pages.is_empty() {
             let purged = self.purged_sequences().await?;
             let mut objects = pages.iter().flat_map(|page| page.lines()).filter_map(LiveObject::parse);
             if objects.any(|object| purged.binary_search(&object.sequence).is_ok()) {

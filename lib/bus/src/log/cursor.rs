@@ -151,7 +151,7 @@ impl Cursor {
     }
 
     /// Asks for small batches, and one ahead. That keeps a slow reader busy, in little memory.
-    pub fn reading_ahead(mut self) -> Self {
+    pub(crate) fn reading_ahead(mut self) -> Self {
         self.batches = Batches::Overlapping(96);
         self
     }

@@ -12,6 +12,8 @@ const CHECK_EVERY: Duration = Duration::from_secs(3);
 const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
 /// At most this share of a bounded log is stored between two checks, so that a flood cannot outrun republishing.
 const MOST_GROWTH: f64 = 1.0 / 32.0;
+/// So many of the new messages are looked at, to tell a flood from republishing.
+const SAMPLES: u64 = 4;
 
 /// How long until the next check, given how the log has grown in the last `period`.
 fn period_for_growth(period: Duration, before: &LogState, after: &LogState) -> Option<Duration> {
@@ -29,11 +31,19 @@ impl Writer {
 
     /// Shorter than the usual one during a flood. Republishing counts as none, or it would speed itself up.
     async fn next_period(&self, period: Duration, before: &LogState, after: &LogState) -> Duration {
-        let usual = self.check_period();
-        let Some(shorter) = period_for_growth(period, before, after).filter(|next| *next < usual) else { return usual };
-        let last = self.log.message(after.last_sequence).await.ok().flatten();
+        let longer = self.check_period().min(period * 2);
+        let Some(shorter) = period_for_growth(period, before, after).filter(|next| *next < longer) else {
+            return longer;
+        };
         let is_new = |Subject { topic, last }| topic.family != Family::Sys && last != <&str>::from(Change::Listed);
-        if last.and_then(|last| last.subject.parse().ok()).is_some_and(is_new) { shorter } else { usual }
+        let step = (after.last_sequence - before.last_sequence) / SAMPLES;
+        for sample in 0..SAMPLES {
+            let message = self.log.message(after.last_sequence - sample * step).await.ok().flatten();
+            if message.and_then(|message| message.subject.parse().ok()).is_some_and(is_new) {
+                return shorter;
+            }
+        }
+        longer
     }
 
     /// Changes at each read of the stream's state.

@@ -14,11 +14,11 @@ use crate::{
 
 const QUIET_CLUSTERS: usize = 19;
 const OBJECTS: usize = 50;
-/// Small, so that the flood replaces all of the log several times.
-const LOG_BYTES: u64 = 64_000_000;
+/// Small, so that the flood replaces all of the log several times. It must hold four periods of the bridges' checks.
+const LOG_BYTES: u64 = 200_000_000;
 /// More than the bridge can store.
 const FLOOD_STEPS_PER_SECOND: u64 = 10_000;
-const PHASE: Duration = Duration::from_secs(30);
+const PHASE: Duration = Duration::from_secs(60);
 
 pub async fn run() {
     let mut rig = Rig::on(ControlPlane::start().into(), 3).await;

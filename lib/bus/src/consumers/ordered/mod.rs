@@ -21,9 +21,9 @@ use self::{
     object_queue::ObjectQueue,
 };
 use super::{
+    active_replica::Session,
     delivery::{self, HEARTBEAT, Scheduler},
     metadata::ACK_WAIT,
-    replica::Session,
 };
 use crate::log::{Batches, Delivery, Pull};
 

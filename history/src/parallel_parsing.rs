@@ -11,7 +11,7 @@ const BATCH_BYTES: usize = 1 << 19;
 const BATCH_MESSAGES: usize = 512;
 
 /// The scan's messages in order, each with what `parse` made of it. `batches_ahead` bounds the memory.
-pub fn parsed<T: Send + 'static>(
+pub(crate) fn parsed<T: Send + 'static>(
     scan: Scan,
     parse: fn(&Message) -> T,
     batches_ahead: usize,

@@ -14,7 +14,7 @@ use wakeline_bus::{
 };
 use wakeline_schemas::{Change, Family, Subject, Topic};
 
-use super::snapshot::{Snapshot, detached};
+use super::objects_at::{Snapshot, detached};
 use crate::{
     History, Lifecycle, Selection,
     scan_range::{ScanEnd, start_at},

@@ -7,10 +7,14 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
+    catch_up,
     metadata::{FunctionConsumer, Pause, Pauses},
     registration::{Consumer, Gap, Kind, Registered},
 };
-use crate::log::{Log, Result, Start};
+use crate::{
+    Lease,
+    log::{Log, Result, Start},
+};
 
 /// A function that is scaled to zero starts within this time of an event, also while someone tries a dry run.
 const SCALES_UP_WITHIN: SignedDuration = SignedDuration::from_mins(2);
@@ -41,6 +45,12 @@ impl Log {
         let Some(mut consumer) = self.function_consumer(name).await? else { return Ok(()) };
         change(&mut consumer.pauses);
         self.store_consumer(name, &self.filters_of(&consumer), &consumer.registration, &consumer.pauses).await
+    }
+
+    /// Whether a replica is taking its events.
+    async fn is_read(&self, consumer: &FunctionConsumer) -> Result<bool> {
+        let FunctionConsumer { info, .. } = consumer;
+        Ok(info.num_waiting > 0 || Lease::holder(self, &catch_up::lease_key(&info.name)).await?.is_some())
     }
 
     pub(super) fn filters_of(&self, consumer: &FunctionConsumer) -> Vec<String> {
@@ -83,7 +93,7 @@ impl Consumer {
     async fn ending_pauses(&self, live: &FunctionConsumer) -> Result<Vec<Pause>> {
         // The forwarder pulls for a function that has a `url`, whether or not a replica of the function runs.
         let replicas_pull = matches!(self.kind, Kind::Route { .. }) || self.table.runtime.url.is_none();
-        if live.registration.dry_run || live.lag() == 0 || (replicas_pull && live.info.num_waiting > 0) {
+        if live.registration.dry_run || live.lag() == 0 || (replicas_pull && self.log.is_read(live).await?) {
             return Ok(Vec::new());
         }
         let after = if replicas_pull { live.info.delivered } else { live.info.ack_floor }.stream_sequence;
@@ -97,7 +107,7 @@ impl Consumer {
                 after,
                 through: dry_run.info.delivered.stream_sequence,
                 from: Timestamp::from_nanosecond(dry_run.info.created.unix_timestamp_nanos()).ok(),
-                until: (dry_run.info.num_waiting > 0).then(|| Timestamp::now() - SCALES_UP_WITHIN),
+                until: self.log.is_read(&dry_run).await?.then(|| Timestamp::now() - SCALES_UP_WITHIN),
             });
         }
         pauses.retain(|pause| pause.through > pause.after);

@@ -17,7 +17,7 @@ use super::{
 const DEEPEST: usize = 100;
 
 /// One state of one object, cleaned and redacted.
-pub struct Snapshot {
+pub struct CleanObject {
     pub data: ChangeData<Box<RawValue>>,
     pub reference: ObjectRef,
     pub uid: String,
@@ -27,7 +27,7 @@ pub struct Snapshot {
     managed_fields: Option<Box<RawValue>>,
 }
 
-impl Snapshot {
+impl CleanObject {
     pub fn read(mut fields: RawObject<'_>, resource: &Resource, redaction: &Rules) -> Self {
         let mut metadata: RawObject = fields.remove("metadata").and_then(parse).unwrap_or_default();
         let managed_fields = metadata.remove("managedFields").map(RawValue::to_owned);
