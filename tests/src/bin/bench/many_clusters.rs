@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use async_nats::jetstream::stream::Stream;
+use async_nats::{Subscriber, jetstream::stream::Stream};
 use futures::StreamExt;
 use serde_json::json;
 use wakeline_lab::{ControlPlane, PodChurn, Process, Rig, unique};
@@ -37,13 +37,17 @@ pub async fn run() {
     rig.wait_for(QUIET_CLUSTERS, "sys.*.bridge.configmaps.synced").await;
     let log = rig.jetstream.get_stream("WAKELINE").await.expect("the log");
 
+    // Once, since a new subscription takes a while to reach the other servers during a flood.
+    let applied = rig.jetstream.client().subscribe("wakeline.fn.lab.node-labeller.*.*.*.*.applied").await;
+    let mut applied = applied.expect("NATS is up");
+
     let mut table = Table::default();
     let mut missing = 0;
     let mut checks = 0;
     for _ in 0..ROUNDS {
         let mut quiet = Vec::new();
         for _ in 0..20 {
-            quiet.push(label_a_node(&rig).await);
+            quiet.push(label_a_node(&rig, &mut applied).await);
         }
         let churn = PodChurn::start(&rig.plane.kubeconfig(), 100, FLOOD_STEPS_PER_SECOND).await;
         let mut flood = rig.command("wakeline-bridge");
@@ -53,7 +57,7 @@ pub async fn run() {
         let began = Instant::now();
         let mut flooded = Vec::new();
         while began.elapsed() < PHASE {
-            flooded.push(label_a_node(&rig).await);
+            flooded.push(label_a_node(&rig, &mut applied).await);
             missing += count_missing(&log, &names[checks % names.len()], &rig.namespace).await;
             checks += 1;
         }
@@ -77,14 +81,13 @@ pub async fn run() {
 }
 
 /// Milliseconds until the labeller has reported its write.
-async fn label_a_node(rig: &Rig) -> f64 {
+async fn label_a_node(rig: &Rig, applied: &mut Subscriber) -> f64 {
     let name = unique("spot");
-    let subject = format!("wakeline.fn.lab.node-labeller.core.node._.{name}.applied");
-    let mut applied = rig.jetstream.client().subscribe(subject).await.expect("NATS is up");
     let metadata = json!({"name": name, "labels": {"karpenter.sh/capacity-type": "spot"}});
     let began = Instant::now();
     rig.api.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata})).await;
-    tokio::time::timeout(Duration::from_secs(60), applied.next()).await.expect("the Node is labelled");
+    let outcome = tokio::time::timeout(Duration::from_secs(60), applied.next()).await.expect("the Node is labelled");
+    assert!(outcome.is_some_and(|outcome| outcome.subject.contains(&name)));
     began.elapsed().as_secs_f64() * 1000.0
 }
 
