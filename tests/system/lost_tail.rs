@@ -123,3 +123,40 @@ async fn a_function_skips_the_message_that_took_the_place_of_a_lost_event() {
     rig.idle("lab_node-labeller").await;
     assert_eq!(summary(&rig.events("fn.>").await), [""; 0]);
 }
+
+#[tokio::test]
+async fn a_lost_event_is_noticed_although_the_last_bridge_only_replayed_its_change() {
+    let mut rig = Rig::new(1).await;
+    rig.configure(WATCH_CONFIG_MAPS);
+    let key = "checkpoint.lab.configmaps._";
+    let bridge = rig.start(BRIDGE);
+    rig.synced("configmaps").await;
+    checkpoint_reaches(&rig, 1).await;
+    let bucket = rig.jetstream.get_key_value("WAKELINE_state").await.unwrap();
+    let outdated = bucket.get(key).await.unwrap().unwrap();
+    let copy = rig.nats.copy_log(&rig.jetstream).await;
+    let replayed = rig.config_map("replayed", "").await;
+    rig.wait_for(1, CONFIG_MAPS).await;
+    assert!(bridge.terminate().await.success());
+
+    // As if that bridge had crashed before it saved its checkpoint.
+    bucket.put(key, outdated).await.unwrap();
+    let bridge = rig.start(BRIDGE);
+    until("the checkpoint is past the change", async || {
+        let saved: serde_json::Value = serde_json::from_slice(&bucket.get(key).await.unwrap().unwrap()).unwrap();
+        let version = |text: &str| text.parse::<u64>().unwrap();
+        version(saved["position"]["version"].as_str().unwrap()) >= version(replayed.resource_version())
+    })
+    .await;
+    assert!(bridge.terminate().await.success());
+    rig.nats.lose_events_since(&copy);
+    others_publish(&rig, 20).await;
+
+    let _bridge = rig.start(BRIDGE);
+    let later = rig.config_map("later", "").await;
+    rig.wait_for(1, "k8s.lab.core.configmap.*.later.*").await;
+    rig.api.patch(&later, json!({"data": {"value": "changed"}})).await;
+    rig.wait_for(1, "k8s.lab.core.configmap.*.later.updated").await;
+    assert_eq!(summary(&rig.events("k8s.lab.core.configmap.*.replayed.*").await), ["created? replayed"]);
+    assert_eq!(rig.events(GAPS).await.len(), 1);
+}

@@ -166,9 +166,6 @@ impl WriteQueue {
 
     fn finish(&mut self, job_id: u64, job: &Job, Stored { entry, log_dropped_state }: Stored) {
         self.log_dropped_state |= log_dropped_state;
-        if let Some(checkpoint) = &mut self.checkpoint {
-            checkpoint.newest = checkpoint.newest.max(entry.sequence);
-        }
         let watched = matches!(job.observation.trigger, Trigger::Added | Trigger::Modified | Trigger::Deleted);
         if watched && Timestamp::now().duration_since(job.seen_at) > LATE {
             self.late_since = Some(self.late_since.map_or(job.seen_at, |since| since.min(job.seen_at)));
@@ -181,6 +178,10 @@ impl WriteQueue {
     }
 
     fn complete(&mut self, job_id: u64, job: &Job, entry: Entry) {
+        // Also for a replayed change: the checkpoint now relies on the event that an earlier watcher stored.
+        if let Some(checkpoint) = &mut self.checkpoint {
+            checkpoint.newest = checkpoint.newest.max(entry.sequence);
+        }
         let listed = matches!(job.observation.trigger, Trigger::InList(_));
         index::put(&mut self.index, &job.key, Entry { listed, ..entry });
         self.bytes -= job.bytes();

@@ -182,7 +182,13 @@ impl Evidence {
             let what =
                 || format!("{} at {} ({})", change.object.reference(), change.object.resource_version(), change.began);
             match stored.count() {
-                0 => ensure(self.is_in_a_gap(change), || format!("{} is not in the log, nor in a gap", what()))?,
+                0 => ensure(self.is_in_a_gap(change), || {
+                    format!(
+                        "{} is not in the log, nor in a gap of {:#?}",
+                        what(),
+                        self.gaps_of(change).map(|gap| (gap, gap["data"].to_string())).collect::<Vec<_>>()
+                    )
+                })?,
                 count => ensure(count == 1, || format!("{} is stored more than once", what()))?,
             }
         }
@@ -201,6 +207,11 @@ impl Evidence {
         })
     }
 
+    fn gaps_of(&self, change: &Change) -> impl Iterator<Item = &Logged> {
+        let topic = format!("wakeline.sys.lab.bridge.{}s", change.object.kind().to_lowercase());
+        self.events.iter().filter(move |event| event.subject.starts_with(&topic) && event.action() == "gap")
+    }
+
     /// A gap's `from` is when the bridge saw its last step before it, so it precedes the sight of any later step.
     fn is_in_a_gap(&self, change: &Change) -> bool {
         let kind = change.object.kind();
@@ -209,10 +220,9 @@ impl Evidence {
             let is_later = version(text(&event["resourceversion"])) > own;
             event["kind"] == kind && !event.is_inferred() && is_later && time(&event["time"]) > Some(change.began)
         });
-        let topic = format!("wakeline.sys.lab.bridge.{}s", kind.to_lowercase());
         // A deletion's own version is not known, so an earlier step may pass for a later one.
         let next_seen = later.filter_map(|event| time(&event["time"])).min().filter(|_| !change.is_deletion);
-        self.events.iter().filter(|event| event.subject.starts_with(&topic) && event.action() == "gap").any(|gap| {
+        self.gaps_of(change).any(|gap| {
             time(&gap["data"]["to"]) >= Some(change.began)
                 && next_seen.is_none_or(|seen| time(&gap["data"]["from"]) <= Some(seen))
         })
