@@ -111,7 +111,7 @@ impl Pauses {
         self.current.is_some()
     }
 
-    /// Whether the message was stored in a skipped_periods, and so must not be acted on.
+    /// Whether the message was stored in a pause, and so must not be acted on.
     pub fn covers(&self, message: &Message) -> bool {
         self.ended.iter().any(|pause| pause.covers(message))
     }
@@ -213,7 +213,7 @@ impl Log {
     ) -> Result<()> {
         let stream = self.stream_name();
         let attempt = || async move {
-            // NATS refuses to change where a consumer started, and can [move](Self::reset_consumer) none that is `new`.
+            // NATS refuses to change where a consumer started, and can move none that is `new`.
             let start = match self.consumer_info(name).await {
                 Err(LogError::NoConsumer) => {
                     DeliverPolicy::ByStartSequence { start_sequence: self.state().await?.last_sequence + 1 }
