@@ -3,7 +3,7 @@
 use tokio::sync::watch;
 use wakeline_bus::{
     log::Log,
-    sources::{Health, Sources, sources_key},
+    source_state::{Health, Sources, sources_key},
 };
 use wakeline_service::{Part, metrics::Gauge, retry};
 

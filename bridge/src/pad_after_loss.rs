@@ -6,7 +6,7 @@
 use futures::{StreamExt, TryStreamExt};
 use wakeline_bus::{
     log::{Log, Result},
-    sources::BRIDGE,
+    source_state::BRIDGE,
 };
 use wakeline_schemas::{Notice, Padding, Topic};
 

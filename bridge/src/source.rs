@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use wakeline_bus::{
     Lease,
     log::{Log, LogError},
-    sources::lease_key,
+    source_state::lease_key,
     writer::Writer,
 };
 use wakeline_service::{Part, Program, metrics::Gauge, retry};

@@ -7,7 +7,7 @@ use wakeline_bus::{
     Lease,
     consumers::{DeadLetter, FunctionConsumer},
     log::{Log, WriteProblem},
-    sources::{self, Health, Sources},
+    source_state::{self, Health, Sources},
 };
 use wakeline_history::ClusterFlags;
 use wakeline_runtime::Loaded;
@@ -70,8 +70,10 @@ async fn report(
     let mut sources = Sources::new();
     for scope in [cluster].into_iter().chain(scopes.iter().map(String::as_str)) {
         // The health that a stopped bridge left behind is out of date.
-        if let Some(holder) = Lease::holder(&log, &sources::lease_key(scope)).await? {
-            sources.extend(log.state_bucket().peek::<Sources>(&sources::sources_key(scope)).await?.unwrap_or_default());
+        if let Some(holder) = Lease::holder(&log, &source_state::lease_key(scope)).await? {
+            sources.extend(
+                log.state_bucket().peek::<Sources>(&source_state::sources_key(scope)).await?.unwrap_or_default(),
+            );
             bridge.get_or_insert(holder);
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use tokio::time::timeout;
-use wakeline_bus::{Lease, sources};
+use wakeline_bus::{Lease, source_state};
 use wakeline_kubernetes::Cluster;
 use wakeline_settings::{DnsLabel, Settings};
 
@@ -160,8 +160,8 @@ async fn logged(history: &History) -> anyhow::Result<Vec<LoggedCluster>> {
         let uid = history.cluster_uid(name);
         let mut cluster = LoggedCluster { name: name.to_owned(), uid, server: None, has_active_bridge: false };
         if let Some(log) = &history.store.log {
-            cluster.server = log.state_bucket().peek(&sources::server_key(name)).await?;
-            cluster.has_active_bridge = Lease::holder(log, &sources::lease_key(name)).await?.is_some();
+            cluster.server = log.state_bucket().peek(&source_state::server_key(name)).await?;
+            cluster.has_active_bridge = Lease::holder(log, &source_state::lease_key(name)).await?.is_some();
         }
         logged.push(cluster);
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::bail;
-use wakeline_bus::{log::Start, sources::BRIDGE};
+use wakeline_bus::{log::Start, source_state::BRIDGE};
 use wakeline_kubernetes::Unresolved;
 use wakeline_schemas::{Family, GroupKind, OPENSTACK, PLUGIN_AGENT, Resource, Topic, token};
 use wakeline_settings::ResourceName;

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wakeline_bus::{
     log::{LogState, Message, Result, Start},
-    sources::checkpoint_key,
+    source_state::checkpoint_key,
     writer::StoredAt,
 };
 use wakeline_schemas::{Data, Notice, Subject, WatchFilter};

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use wakeline_bus::{log::Result, sources::Health};
+use wakeline_bus::{log::Result, source_state::Health};
 use wakeline_kubernetes::{ApiError, IdentityError};
 use wakeline_schemas::Notice;
 use wakeline_service::{Backoff, retry};

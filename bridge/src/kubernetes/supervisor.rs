@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use wakeline_bus::{
     consumers::FunctionConsumer,
-    sources::{self, Health, Sources, Stopped},
+    source_state::{self, Health, Sources, Stopped},
 };
 use wakeline_kubernetes::{Catalog, Cluster, IdentityError};
 use wakeline_schemas::{GroupKind, Resource, WatchFilter};
@@ -89,7 +89,7 @@ impl Supervisor {
         self.watchers.values().for_each(|(_, stop_watcher)| stop_watcher.cancel());
         let results = self.tasks.join_all().await;
         // If this fails, queries only count more of the past as unknown.
-        shared.log.state_bucket().put(&sources::stopped_key(&shared.settings.cluster), &stopped, None).await.ok();
+        shared.log.state_bucket().put(&source_state::stopped_key(&shared.settings.cluster), &stopped, None).await.ok();
         results.into_iter().try_for_each(|(_, result)| Ok(result?))
     }
 
@@ -99,7 +99,7 @@ impl Supervisor {
         for (kind, (filters, _)) in &self.watchers {
             let Some(resource) = catalog.kind(kind).map(Resource::full_name) else { continue };
             let namespaces = filters.iter().flat_map(|filter| &filter.namespaces).map(|name| Some(name.as_str()));
-            names.extend(namespaces.chain([None]).map(|namespace| sources::watch_name(&resource, namespace)));
+            names.extend(namespaces.chain([None]).map(|namespace| source_state::watch_name(&resource, namespace)));
         }
         names.retain(|name| self.shared.health.is_watching(name));
         names
@@ -141,7 +141,7 @@ async fn store_server_url(shared: &Shared) {
     // Every cluster's Pods know their API server by much the same address.
     let is_inside = std::env::var("KUBERNETES_SERVICE_HOST").is_ok_and(|host| shared.cluster.url().contains(&host));
     let server = (!is_inside).then(|| shared.cluster.url());
-    shared.log.state_bucket().put(&sources::server_key(&shared.settings.cluster), &server, None).await.ok();
+    shared.log.state_bucket().put(&source_state::server_key(&shared.settings.cluster), &server, None).await.ok();
 }
 
 async fn resolve(shared: &Shared, catalog: &mut Catalog) -> anyhow::Result<WatchSet> {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use wakeline_bus::{
     current::KeyFilters,
     log::Result,
-    sources::{self, BRIDGE, Stopped},
+    source_state::{self, BRIDGE, Stopped},
 };
 use wakeline_kubernetes::Catalog;
 use wakeline_schemas::{GroupKind, Notice, Resource, Span, Topic};
@@ -66,8 +66,8 @@ async fn watched_until(shared: &Shared, resource: &Resource) -> Result<Option<Ti
     let bucket = shared.log.state_bucket();
     let cluster = &shared.settings.cluster;
     let name = resource.full_name();
-    let checkpoint = bucket.peek::<Checkpoint>(&sources::checkpoint_key(cluster, &name, None)).await?;
+    let checkpoint = bucket.peek::<Checkpoint>(&source_state::checkpoint_key(cluster, &name, None)).await?;
     let reached = checkpoint.map(|checkpoint| checkpoint.position.time);
-    let stopped = bucket.peek::<Stopped>(&sources::stopped_key(cluster)).await?;
+    let stopped = bucket.peek::<Stopped>(&source_state::stopped_key(cluster)).await?;
     Ok(reached.max(stopped.filter(|stopped| stopped.watching.contains(&name)).map(|stopped| stopped.time)))
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use wakeline_bus::{
     current::KeyFilters,
     log::Log,
-    sources::{BRIDGE, Health, watch_name},
+    source_state::{BRIDGE, Health, watch_name},
     writer::{StoredAt, Writer},
 };
 use wakeline_kubernetes::Cluster;

@@ -26,7 +26,7 @@ mod unreported_deletions;
 use async_trait::async_trait;
 use futures::{FutureExt, future::join_all};
 use tokio::sync::mpsc;
-use wakeline_bus::{log::Log, sources::cloud_scope, writer::Writer};
+use wakeline_bus::{log::Log, source_state::cloud_scope, writer::Writer};
 use wakeline_openstack::Cloud;
 use wakeline_service::retry;
 use wakeline_settings::{OpenstackSettings, Settings};

@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
-use wakeline_bus::{log::Result, sources::Health};
+use wakeline_bus::{log::Result, source_state::Health};
 use wakeline_openstack::CloudError;
 use wakeline_schemas::{Data, Notice, Synced, Topic, token};
 use wakeline_settings::Polled;

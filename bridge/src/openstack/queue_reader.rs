@@ -9,7 +9,7 @@ use amqprs::channel::{BasicAckArguments, BasicConsumeArguments, BasicQosArgument
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use tokio::{sync::mpsc, time::timeout};
-use wakeline_bus::sources::Health;
+use wakeline_bus::source_state::Health;
 use wakeline_schemas::{Notice, token};
 use wakeline_service::Backoff;
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use wakeline_bus::{
     log::{LogError, LogState, Result},
-    sources::HEARTBEAT,
+    source_state::HEARTBEAT,
     writer::{StoredAt, Writer},
 };
 use wakeline_schemas::{

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
-use wakeline_bus::sources::BRIDGE;
+use wakeline_bus::source_state::BRIDGE;
 use wakeline_kubernetes::Catalog;
 use wakeline_schemas::{Data, Event, Family, PLUGIN_AGENT, Synced, Topic};
 

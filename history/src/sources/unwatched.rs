@@ -9,7 +9,7 @@ use serde_json::Value;
 use wakeline_bus::{
     Lease,
     log::Log,
-    sources::{self, HEARTBEAT, Health, Sources, Stopped},
+    source_state::{self, HEARTBEAT, Health, Sources, Stopped},
 };
 use wakeline_schemas::{Data, Event, Notice, Span, Topic};
 
@@ -32,9 +32,9 @@ struct Bridge {
 
 impl Bridge {
     async fn read(log: &Log, scope: &str) -> anyhow::Result<Self> {
-        let is_active = Lease::holder(log, &sources::lease_key(scope)).await?.is_some();
-        let reported: Sources = log.state_bucket().peek(&sources::sources_key(scope)).await?.unwrap_or_default();
-        let stopped = log.state_bucket().peek(&sources::stopped_key(scope)).await?.unwrap_or_default();
+        let is_active = Lease::holder(log, &source_state::lease_key(scope)).await?.is_some();
+        let reported: Sources = log.state_bucket().peek(&source_state::sources_key(scope)).await?.unwrap_or_default();
+        let stopped = log.state_bucket().peek(&source_state::stopped_key(scope)).await?.unwrap_or_default();
         Ok(Self { sources: is_active.then_some(reported), stopped })
     }
 
@@ -62,7 +62,8 @@ impl History {
         let mut bridges = BTreeMap::new();
         for (watch, synced) in &self.watches.synced {
             let Watch { topic, namespace } = watch;
-            let scope = if topic.is_of_a_cloud() { sources::cloud_scope(&topic.origin) } else { topic.origin.clone() };
+            let scope =
+                if topic.is_of_a_cloud() { source_state::cloud_scope(&topic.origin) } else { topic.origin.clone() };
             if !bridges.contains_key(&scope) {
                 bridges.insert(scope.clone(), Bridge::read(log, &scope).await?);
             }
@@ -77,7 +78,7 @@ impl History {
             let key = if topic.is_of_a_cloud() {
                 format!("checkpoint.{scope}.{}", watch.name())
             } else {
-                sources::checkpoint_key(&topic.origin, &source_name(topic), namespace.as_deref())
+                source_state::checkpoint_key(&topic.origin, &source_name(topic), namespace.as_deref())
             };
             let checkpoint = log.state_bucket().peek::<Value>(&key).await?.unwrap_or_default();
             let reached = checkpoint.pointer("/position/time").unwrap_or(&checkpoint).as_str();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use serde::Serialize;
-use wakeline_bus::sources;
+use wakeline_bus::source_state;
 use wakeline_schemas::{Data, Event, Family, Notice, OPENSTACK, PLUGIN_AGENT, Span, Topic};
 
 use super::sys_events::{WATCH_LAG, export_topic, is_of_a_source, source_name};
@@ -36,12 +36,12 @@ pub(crate) struct Watch {
 impl Watch {
     /// Its key in `StoredPeriod::unwatched`.
     pub fn key(&self) -> String {
-        sources::watch_name(&self.topic.to_string(), self.namespace.as_deref())
+        source_state::watch_name(&self.topic.to_string(), self.namespace.as_deref())
     }
 
     /// Its name in messages. For a cluster, also its name in the bridge's health report.
     pub fn name(&self) -> String {
-        sources::watch_name(&source_name(&self.topic), self.namespace.as_deref())
+        source_state::watch_name(&source_name(&self.topic), self.namespace.as_deref())
     }
 
     pub fn whole(&self) -> Self {

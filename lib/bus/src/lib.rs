@@ -4,7 +4,7 @@ pub mod consumers;
 pub mod current;
 mod lease;
 pub mod log;
-pub mod sources;
+pub mod source_state;
 pub mod writer;
 
 pub use lease::{Lease, LeaseGuard};

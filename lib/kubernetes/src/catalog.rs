@@ -6,7 +6,7 @@ use http::{Request, StatusCode, header};
 use kube::core::discovery::v2::{APIGroupDiscoveryList, APIResourceDiscovery};
 use wakeline_bus::{
     log::{Log, LogError},
-    sources::BRIDGE,
+    source_state::BRIDGE,
 };
 use wakeline_schemas::{Data, GroupKind, Resource};
 use wakeline_settings::{ResourceName, nearest};

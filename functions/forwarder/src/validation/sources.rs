@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use wakeline_bus::{
     consumers::Need,
     log::{Log, LogError},
-    sources::BRIDGE,
+    source_state::BRIDGE,
 };
 use wakeline_kubernetes::Catalog;
 use wakeline_schemas::{Data, Family, GroupKind, Resource, token};

@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use tokio::time::Instant;
 use wakeline_bus::{
     Lease,
-    sources::{self, BRIDGE, Health, Sources},
+    source_state::{self, BRIDGE, Health, Sources},
 };
 use wakeline_schemas::{Notice, Topic};
 
@@ -32,7 +32,8 @@ impl Engine {
         let log = &reader.log;
         let cluster = reader.cluster();
         let catalog = reader.catalog(None).await?;
-        let health: Sources = log.state_bucket().get(&sources::sources_key(cluster)).await?.value.unwrap_or_default();
+        let health: Sources =
+            log.state_bucket().get(&source_state::sources_key(cluster)).await?.value.unwrap_or_default();
         let names = function.needs().into_iter().filter_map(|need| need.resource.parse().ok());
         let resources: HashSet<String> =
             names.flat_map(|name| catalog.find(&name).unwrap_or_default()).map(|found| found.full_name()).collect();
@@ -43,7 +44,7 @@ impl Engine {
                 Some(_) => false,
                 None => log.last_message(&synced).await?.is_none(),
             };
-            if underway && Lease::holder(log, &sources::lease_key(cluster)).await?.is_some() {
+            if underway && Lease::holder(log, &source_state::lease_key(cluster)).await?.is_some() {
                 known.last_asked = Some(Instant::now());
                 return Ok(None);
             }

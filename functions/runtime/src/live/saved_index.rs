@@ -55,8 +55,7 @@ impl SavedIndex {
         }
         let mut values = HashMap::new();
         for (number, digest) in manifest.digests.iter().enumerate() {
-            let page = bucket.peek::<String>(&self.key(number)).await?;
-            let Some(page) = page.filter(|page| token::digest(page) == *digest) else { return Ok(None) };
+            let Some(page) = bucket.page(&self.key(number), digest).await? else { return Ok(None) };
             values.extend(page.lines().filter_map(|line| serde_json::from_str::<(String, Vec<String>)>(line).ok()));
         }
         Ok(Some((manifest.mark.sequence, values)))

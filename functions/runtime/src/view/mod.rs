@@ -75,8 +75,7 @@ impl View {
 
     /// The last event about each name of a kind, deletions included. Its cost grows with the objects that are gone.
     pub async fn last_events(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Event>> {
-        let namespace = namespace.map_or_else(|| "*".to_owned(), token::escape);
-        self.reader.latest_of_each(&format!("k8s.{}.{}.{namespace}.*.*", self.reader.cluster(), kind.key())).await
+        self.reader.latest_of_each(&format!("k8s.{}.{}.*", self.cluster(), kind.keys_in(namespace))).await
     }
 
     /// What a node's agent last said of each plugin socket.
@@ -138,8 +137,7 @@ impl View {
     /// The deletions of a kind since a time, in one namespace or in all. Where a name has a later event, its deletion
     /// may be left out.
     pub async fn deletions(&self, kind: &GroupKind, namespace: Option<&str>, since: Timestamp) -> Result<Events<'_>> {
-        let namespace = namespace.map_or_else(|| "*".to_owned(), token::escape);
-        let topics = format!("k8s.{}.{}.{namespace}.*", self.cluster(), kind.key());
+        let topics = format!("k8s.{}.{}", self.cluster(), kind.keys_in(namespace));
         let counts = move |event: &Event| ready(event.change() == Some(Change::Deleted) && event.time >= since);
         Ok(Box::pin(self.reader.deletions(&topics, since).await?.try_filter(counts)))
     }

@@ -65,8 +65,8 @@ impl Log {
         let mut pages = Vec::new();
         for (number, entry) in manifest.pages.iter().enumerate() {
             if filters.may_match_between(&entry.first_key, &entry.last_key) {
-                let page = bucket.peek::<String>(&key(cluster, format!("{}-{number}", manifest.slot))).await?;
-                let Some(page) = page.filter(|page| token::digest(page) == entry.digest) else { return Ok(None) };
+                let key = key(cluster, format!("{}-{number}", manifest.slot));
+                let Some(page) = bucket.page(&key, &entry.digest).await? else { return Ok(None) };
                 pages.push(page);
             }
         }

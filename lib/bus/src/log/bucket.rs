@@ -5,6 +5,7 @@
 use async_nats::{HeaderMap, HeaderValue, header};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
+use wakeline_schemas::token;
 
 use super::{Log, LogError, Result};
 
@@ -63,6 +64,11 @@ impl Bucket {
         }
         self.log.check_for_loss().await?;
         self.log.observe(&self.name, self.log.store(self.subject(key), headers, json!(value).to_string().into()).await)
+    }
+
+    /// One page of a value that is too large for a key. `None` unless it has the digest that its manifest gives.
+    pub async fn page(&self, key: &str, digest: &str) -> Result<Option<String>> {
+        Ok(self.peek::<String>(key).await?.filter(|page| token::digest(page) == digest))
     }
 
     fn subject(&self, key: &str) -> String {

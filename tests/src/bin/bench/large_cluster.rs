@@ -111,7 +111,10 @@ fn node(number: usize) -> Value {
 async fn give_each_function_work(rig: &Rig) {
     let metadata = json!({"name": unique("gpu"), "labels": {"pool": "gpu"}});
     rig.api.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata})).await;
-    apps::deployment(rig, &unique("chat"), 0).await;
+    let labels = json!({"app": "chat"});
+    let spec =
+        json!({"replicas": 0, "selector": {"matchLabels": labels}, "template": apps::template("chat", "Always")});
+    rig.create("apps/v1", "Deployment", &unique("chat"), json!({"metadata": {"labels": labels}, "spec": spec})).await;
     rig.api.delete(&apps::whole(rig, &unique("web")).await[0]).await;
 }
 
