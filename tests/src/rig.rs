@@ -36,6 +36,11 @@ impl Rig {
         Self::on(ControlPlane::shared(), servers).await
     }
 
+    /// With an API server of its own. On the shared one, listing what other tests left can outlast a short retention.
+    pub async fn alone() -> Self {
+        Self::on(ControlPlane::start().into(), 1).await
+    }
+
     pub async fn on(plane: Arc<ControlPlane>, servers: usize) -> Self {
         Self::with(plane, Nats::start(servers)).await
     }

@@ -309,7 +309,7 @@ async fn a_name_reused_during_a_gap_is_a_deletion_and_then_a_creation() {
 
 #[tokio::test]
 async fn a_live_object_outlives_retention_and_an_overtaken_bridge_says_gap() {
-    let rig = Rig::new(1).await;
+    let rig = Rig::alone().await;
     rig.configure(&format!("{WATCH_CONFIG_MAPS}[log]\nretention = '6s'"));
     let object = rig.config_map("quiet", "1").await;
     let bridge = rig.start(BRIDGE);
@@ -341,7 +341,7 @@ async fn a_live_object_outlives_retention_and_an_overtaken_bridge_says_gap() {
 
 #[tokio::test]
 async fn an_object_whose_event_expires_while_the_watch_fails_is_listed_again_and_not_created() {
-    let rig = Rig::new(1).await;
+    let rig = Rig::alone().await;
     rig.configure(&format!("{WATCH_CONFIG_MAPS}[log]\nretention = '4s'"));
     rig.config_map("quiet", "").await;
     let proxy = Proxy::start(&rig.plane.kubeconfig()).await;

@@ -208,7 +208,7 @@ async fn a_replica_with_earlier_routes_stands_by_and_leaves_the_new_subjects_alo
 
 #[tokio::test]
 async fn a_route_that_the_log_has_overtaken_says_gap() {
-    let rig = Rig::new(1).await;
+    let rig = Rig::alone().await;
     let receiver = Receiver::start().await;
     let _bridge =
         start(&rig, &format!("[log]\nretention = '4s'\n{}", route("a", &format!("url = '{}'", receiver.url())))).await;

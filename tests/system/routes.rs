@@ -251,7 +251,7 @@ async fn earlier_routes_work_again_after_a_revert_and_a_dry_runs_time_is_not_del
 #[tokio::test]
 async fn a_route_that_missed_nothing_while_scaled_to_zero_says_no_gap() {
     let receiver = Receiver::start().await;
-    let rig = Rig::new(1).await;
+    let rig = Rig::alone().await;
     let deletions = route_to(&receiver, "").replace(".>'", ".*.*.deleted'");
     let _bridge = start(&rig, &format!("[log]\nretention = '8s'\n{deletions}")).await;
     let object = rig.config_map("a", "").await;

@@ -25,7 +25,8 @@ const NO_USE: &[(&str, &str)] = &[
          method.service options.name os.name sysctls.name localhostProfile runAsUserName resizePolicy.resourceName \
          extendedResourceName metrics.resource.name containerResource.name metric.name image.reference datasetName \
          diskName pdName shareName initiatorName storagePolicyName secretFile protectionDomain scaleIO.system \
-         scaleIO.volumeName storageos.volumeName forZones.name endpoints.zone group.name user.name username",
+         scaleIO.volumeName storageos.volumeName forZones.name endpoints.zone group.name user.name username \
+         sessionPersistence.cookie.name sessionPersistence.header.name",
     ),
     (
         "a name of a program",
