@@ -52,22 +52,28 @@ struct Arguments {
 
 /// The `main` of a function's program.
 pub fn run<F: Function>() -> ExitCode {
-    let definition = Definition::of::<F>();
-    let name = format!("wakeline-{}", F::NAME);
+    run_definition(Definition::of::<F>())
+}
+
+/// Not generic, or each program would compile the whole runtime again.
+fn run_definition(definition: Definition) -> ExitCode {
+    let function_name = definition.name;
+    let name = format!("wakeline-{function_name}");
     let schema = definition.schema(&mut Default::default());
     let about = schema.get("description").and_then(|text| text.as_str()).unwrap_or_default();
     let command = Arguments::command().name(name.clone()).about(about.to_owned());
     let arguments = Arguments::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     wakeline_service::main(&arguments.flags, async |program| {
-        let table = program.settings.functions()?.into_iter().find(|table| table.name == F::NAME);
-        let table = table.with_context(|| format!("{0} is off: add [functions.{0}] to the settings file", F::NAME))?;
+        let table = program.settings.functions()?.into_iter().find(|table| table.name == function_name);
+        let table = table
+            .with_context(|| format!("{function_name} is off: add [functions.{function_name}] to the settings file"))?;
         let function = definition.load(table)?;
         if arguments.init {
             let Some(log) = Log::start(&program, &name).await? else { return Ok(()) };
             let catalog = registration::best_catalog(&program.settings, &log).await?;
             return Ok(function.register(&log, &program.settings.cluster, &catalog).await.map(drop)?);
         }
-        let home = live::Api::connect(&program.settings.kubernetes, F::NAME).await?;
+        let home = live::Api::connect(&program.settings.kubernetes, function_name).await?;
         let Some(log) = Log::start(&program, &name).await? else { return Ok(()) };
         let http = if arguments.http { Some(http_receiver::HttpReceiver::listen(&program).await?) } else { None };
         consumer::serve_from(&program, &log, home, function, http.as_ref()).await
