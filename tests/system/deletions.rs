@@ -199,6 +199,8 @@ async fn outside_its_namespaces_the_log_gets_metadata_and_the_annotations_still_
     let other = apps::deployment(&rig, "other", 0).await;
     let settings = merged(declared("deploy/other"), json!({"data": {"value": "private"}}));
     let settings = rig.create("v1", "ConfigMap", "settings", settings).await;
+    let copy = annotated("kapp.k14s.io/original", r#"{"data":{"value":"private"}}"#);
+    rig.create("v1", "ConfigMap", "copied", merged(copy, json!({"data": {"value": "private"}}))).await;
     let edited = service(&rig, "edited", json!({})).await;
     rig.cli(&["init"]).await;
     let _bridge = rig.start(BRIDGE);
@@ -220,6 +222,7 @@ async fn outside_its_namespaces_the_log_gets_metadata_and_the_annotations_still_
         let object = Object::from(event["data"]["object"].clone());
         let is_whole = object.get("spec").or(object.get("data")).is_some();
         assert!(!is_whole || object.annotation("wakeline.io/cascade").is_some(), "{}", event.subject);
+        assert!(!event.to_string().contains("private"), "{}", event.subject);
     }
 }
 

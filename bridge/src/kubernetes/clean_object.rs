@@ -10,6 +10,7 @@ use wakeline_schemas::{ChangeData, Object, ObjectRef, Resource, escaping::push_p
 
 use super::{
     managed_fields::Managers,
+    object_copies::without_copies,
     raw_json::{Key, RawObject, parse, text_of},
 };
 
@@ -22,7 +23,7 @@ pub struct CleanObject {
     pub reference: ObjectRef,
     pub uid: String,
     pub version: String,
-    /// One for each of `data.redacted`. Empty for a state from the log.
+    /// One for each secret in `data.redacted`. Empty for a state from the log.
     pub redactions: Vec<Redaction>,
     managed_fields: Option<Box<RawValue>>,
 }
@@ -82,9 +83,12 @@ impl CleanObject {
         parse::<RawObject>(&self.data.object).and_then(|fields| parse(fields.get("metadata")?)).unwrap_or_default()
     }
 
-    /// Leaves out all but `apiVersion`, `kind` and `metadata`.
+    /// Leaves out all but `apiVersion`, `kind` and `metadata`, and blanks the annotations that hold a copy of the rest.
     pub fn keep_only_metadata(&mut self) {
         let mut fields: RawObject = parse(&self.data.object).unwrap_or_default();
+        let mut blanked = Vec::new();
+        let metadata = fields.get("metadata").and_then(|metadata| without_copies(metadata, &mut blanked));
+        fields.extend(metadata.as_deref().map(|metadata| (Key("metadata".into()), metadata)));
         fields.retain(|key, _| {
             let is_kept = ["apiVersion", "kind", "metadata"].contains(&&*key.0);
             if !is_kept {
@@ -93,8 +97,10 @@ impl CleanObject {
             is_kept
         });
         self.data.object = text_of(&fields);
-        self.data.redacted.retain(|pointer| pointer.starts_with("/metadata/"));
-        self.redactions.retain(|redaction| redaction.pointer.starts_with("/metadata/"));
+        let is_kept = |pointer: &String| pointer.starts_with("/metadata/") && !blanked.contains(pointer);
+        self.redactions.retain(|redaction| is_kept(&redaction.pointer));
+        self.data.redacted.retain(is_kept);
+        self.data.redacted.extend(blanked);
     }
 
     pub fn created(&self) -> Option<Timestamp> {

@@ -17,6 +17,7 @@ mod index;
 mod late_events;
 mod listing;
 mod managed_fields;
+mod object_copies;
 mod raw_json;
 mod redacted_patch;
 mod republish_expiring;
