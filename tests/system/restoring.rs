@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use wakeline_lab::{Process, Rig, apps, installed, unique, until};
+use wakeline_lab::{Fault, Process, Proxy, Rig, apps, installed, unique, until};
 use wakeline_schemas::Object;
 
 use crate::{BRIDGE, notes, refused};
@@ -206,6 +206,57 @@ async fn what_an_uninstalled_app_still_lacks_is_named_until_it_is_back() {
     rig.cli(&["restore", "service/front", "--apply"]).await;
     rig.api.patch(&settings, json!({"data": {"mode": "a"}})).await;
     rig.cli(&restore).await;
+}
+
+#[tokio::test]
+async fn a_stateful_set_starts_with_empty_volumes_only_when_told() {
+    let rig = Rig::alone().await;
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let spec = json!({"selector": {"matchLabels": {"app": "db"}}, "template": apps::template("db", "Always"),
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}]});
+    let set = rig.create("apps/v1", "StatefulSet", "db", json!({"spec": spec})).await;
+    rig.create("v1", "ServiceAccount", "default", json!({})).await;
+    let _bridge = watching(&rig, &["sts"]).await;
+    delete(&rig, &[&set]).await;
+
+    let restore = ["restore", "sts/db", "--apply"];
+    assert_says(&refused(&rig, &restore).await, &["data-db-0", "--new-volumes"]);
+    assert_eq!(rig.api.get(&set).await, None);
+    assert_says(&notes(&rig, &[&restore[..], &["--new-volumes", "--dry-run"]].concat()).await, &["empty volumes"]);
+    rig.create("v1", "PersistentVolumeClaim", "data-db-0", json!({"spec": claim})).await;
+    rig.cli(&restore).await;
+}
+
+#[tokio::test]
+async fn a_need_that_cannot_be_checked_is_a_failure() {
+    let rig = Rig::new(1).await;
+    rig.config_map("settings", "a").await;
+    let web = deployment(&rig, json!({}), json!({"volumes": [{"name": "a", "configMap": {"name": "settings"}}]})).await;
+    let _bridge = watching(&rig, &["deploy"]).await;
+    delete(&rig, &[&web]).await;
+    let proxy = Proxy::start(&rig.plane.kubeconfig()).await;
+    proxy.inject(|request| request.contains("/configmaps/").then_some(Fault::Status(403)));
+    let kubeconfig = proxy.kubeconfig().display().to_string();
+    let said = refused(&rig, &["restore", "deploy/web", "--apply", "--kubeconfig", &kubeconfig]).await;
+    assert_says(&said, &["configmap/settings", "could not be checked"]);
+    assert!(rig.api.get(&web).await.is_some());
+}
+
+#[tokio::test]
+async fn the_rest_of_an_app_comes_back_without_the_object_whose_value_is_redacted() {
+    let rig = Rig::new(1).await;
+    let secret = rig.create("v1", "Secret", "db", json!({"stringData": {"password": "hunter2"}})).await;
+    let web = deployment(&rig, json!({}), json!({})).await;
+    let _bridge = watching(&rig, &["ns", "deploy", "secrets"]).await;
+    delete(&rig, &[&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": rig.namespace}}).into()])
+        .await;
+
+    let namespace = format!("ns/{}", rig.namespace);
+    let restore = ["restore", &namespace, "--cascade", "--apply"];
+    assert_says(&refused(&rig, &restore).await, &["secret/db", "--set", "1 object could not be restored"]);
+    assert!(rig.api.get(&web).await.is_some() && rig.api.get(&secret).await.is_none());
+    rig.cli(&[&restore[..], &["--set", "password=hunter2"]].concat()).await;
+    assert_eq!(rig.api.get(&secret).await.unwrap()["data"], secret["data"]);
 }
 
 #[tokio::test]

@@ -25,7 +25,7 @@ struct Usage<'a> {
 }
 
 impl Destination {
-    /// Gives a note for each missing or unusable object but those that have `failed`, and counts the required ones.
+    /// Gives a note for each missing, unusable or unreadable object but those that have `failed`, and counts the required ones.
     pub async fn missing(&self, history: &History, app: &DeletedObjects, failed: &[ObjectRef]) -> Result<usize> {
         let note = history.note;
         let cluster = &app.states[0].event.topic().origin;
@@ -47,10 +47,7 @@ impl Destination {
             let problem = match self.find(object).await {
                 Ok(Some(found)) => usage.problem_with(&found),
                 Ok(None) => Some(format!("it is missing: {}", remedy(history, cluster, object).await?)),
-                Err(error) => {
-                    note(format!("{name} {}, and could not be checked: {error}.", usage.reason()));
-                    continue;
-                }
+                Err(error) => Some(format!("it could not be checked: {error}")),
             };
             if let Some(problem) = problem {
                 note(format!("{name} {}, but {problem}.", usage.reason()));
@@ -109,7 +106,7 @@ fn why_it_cannot_bind(volume: &Object, claim: &Object) -> Option<String> {
     })
 }
 
-/// A note on a StatefulSet's missing claims. Call it before the creation, after which the controller makes them.
+/// A StatefulSet's missing claims. Call it before the creation, after which the controller makes new, empty ones.
 pub async fn absent_claims(destination: &Destination, set: &Object) -> Option<String> {
     let first = set["spec"]["ordinals"]["start"].as_u64().unwrap_or(0);
     let ordinals = first..first.saturating_add(set["spec"]["replicas"].as_u64()?);
@@ -119,10 +116,11 @@ pub async fn absent_claims(destination: &Destination, set: &Object) -> Option<St
     let mut absent = Vec::new();
     for name in claims.take(MAX_CLAIMS) {
         let claim = GroupKind::new("", "PersistentVolumeClaim").named(set.namespace(), &name);
-        if let Ok(None) = destination.find(&claim).await {
-            absent.push(name);
+        match destination.find(&claim).await {
+            Ok(Some(found)) if !found.is_deleting() => {}
+            Ok(_) => absent.push(name),
+            Err(error) => absent.push(format!("{name} (it could not be checked: {error})")),
         }
     }
-    (!absent.is_empty())
-        .then(|| format!("These claims are gone, so it starts with empty volumes: {}.", absent.join(", ")))
+    (!absent.is_empty()).then(|| absent.join(", "))
 }

@@ -40,6 +40,7 @@ pub struct Item {
     /// As kubectl would take it.
     pub name: String,
     pub manifest: Result<Manifest, String>,
+    new_volumes: bool,
     note: Note,
 }
 
@@ -69,7 +70,7 @@ pub fn items(deleted: &DeletedObjects, cascade: bool, new_volumes: bool, note: N
         let Data::Change(data) = &state.event.data else { continue };
         let mut manifest = Manifest::of(&state.object, data);
         manifest.iter_mut().filter(|_| new_volumes).for_each(Manifest::forget_volume);
-        items.push(Item { old: state.object.clone(), name, manifest, note });
+        items.push(Item { old: state.object.clone(), name, manifest, new_volumes, note });
     }
     items.sort_by_key(|item| (item.old.kind() != "Namespace", !EARLY_KINDS.contains(&item.old.kind())));
     items
@@ -96,8 +97,13 @@ impl Item {
             None => {}
         }
         let resource = destination.resource_for(&self.old).await?;
+        let claims = match missing_dependencies::absent_claims(destination, &self.old).await {
+            Some(claims) if !self.new_volumes => bail!(
+                "it lacks the claims {claims}. Restore them first, or pass --new-volumes to start with empty volumes"
+            ),
+            claims => claims.map(|claims| format!("It starts with empty volumes in place of {claims}.")),
+        };
         let manifest = self.complete(values).await?;
-        let claims = missing_dependencies::absent_claims(destination, &self.old).await;
         let created = destination.create(&resource, manifest).await;
         let notes = created.map_err(|error| anyhow::Error::msg(values.hidden_in(&error.to_string())))?;
         notes.iter().chain(&claims).for_each(|note| self.note(note));
