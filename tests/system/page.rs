@@ -36,6 +36,23 @@ async fn the_page_checks_the_host_and_needs_a_token_beyond_loopback() {
 }
 
 #[tokio::test]
+#[ignore = "needs root, to act as another user"]
+async fn as_root_the_page_refuses_the_machines_other_users() {
+    let rig = Rig::new(1).await;
+    let port = free_port();
+    rig.cli(&["init"]).await;
+    let page = rig.spawn(rig.command("wakeline").args(["ui", "--listen", &format!("127.0.0.1:{port}")]));
+    page.says("The timeline is at").await;
+    let script = format!(
+        r"exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET /api/events HTTP/1.0\r\nHost: localhost\r\n\r\n' >&3; head -1 <&3"
+    );
+    for (user, status) in [(0, "200"), (65534, "403")] {
+        let answer = tokio::process::Command::new("bash").args(["-c", &script]).uid(user).output().await.unwrap();
+        assert!(String::from_utf8_lossy(&answer.stdout).contains(status), "{user}: {answer:?}");
+    }
+}
+
+#[tokio::test]
 #[ignore = "needs Chromium and Node.js"]
 async fn real_browser_shows_the_timeline_an_objects_history_and_the_health() {
     let rig = Rig::on(Arc::new(ControlPlane::start().with_controllers()), 1).await;

@@ -1,6 +1,7 @@
 //! The read-only timeline page of `wakeline ui`, and its API. The files in `page/` are built into the program.
 
 mod api;
+mod caller;
 mod side_by_side;
 mod timeline;
 
@@ -9,7 +10,7 @@ use std::sync::Arc;
 pub use api::{App, FunctionStatuses};
 use axum::{
     Router,
-    extract::{Request, State},
+    extract::{ConnectInfo, Request, State},
     http::{HeaderValue, StatusCode, header, uri::Authority},
     middleware::{self, Next},
     response::{IntoResponse, Response},
@@ -18,6 +19,8 @@ use axum::{
 use tokio::net::TcpListener;
 use wakeline_service::http::has_token;
 use wakeline_settings::Secret;
+
+use crate::caller::Caller;
 
 const FILES: [(&str, &str, &str); 7] = [
     ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
@@ -36,7 +39,7 @@ const HEADERS: [(header::HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-/// Runs until it fails. Without a `token`, it answers only requests that are addressed to loopback.
+/// Runs until it fails. Without a `token`, it answers only its own user's requests that are addressed to loopback.
 pub async fn serve(app: App, listener: TcpListener, token: Option<Secret>) -> anyhow::Result<()> {
     let app = Arc::new(app);
     let routes = FILES.into_iter().fold(Router::new(), |routes, (path, content_type, text)| {
@@ -44,10 +47,16 @@ pub async fn serve(app: App, listener: TcpListener, token: Option<Secret>) -> an
     });
     let routes =
         routes.nest("/api", api::routes(app.clone())).layer(middleware::from_fn_with_state(token, check_access));
+    let routes = routes.into_make_service_with_connect_info::<Caller>();
     tokio::try_join!(async { Ok(axum::serve(listener, routes).await?) }, app.timeline.load_and_follow()).map(drop)
 }
 
-async fn check_access(State(token): State<Option<Secret>>, request: Request, next: Next) -> Response {
+async fn check_access(
+    State(token): State<Option<Secret>>,
+    ConnectInfo(caller): ConnectInfo<Caller>,
+    request: Request,
+    next: Next,
+) -> Response {
     let host = request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     // Another site can point a name of its own at loopback, but a browser then sends that name.
     let is_local = host.is_some_and(|host| {
@@ -60,6 +69,10 @@ async fn check_access(State(token): State<Option<Secret>>, request: Request, nex
             (StatusCode::UNAUTHORIZED, challenge, "Give `ui.token` as the password.\n").into_response()
         }
         None if !is_local => (StatusCode::FORBIDDEN, "Open it as localhost, or set `ui.token`.\n").into_response(),
+        None if !caller.is_own_user() => {
+            (StatusCode::FORBIDDEN, "It serves only the user who started it. To share it, set `ui.token`.\n")
+                .into_response()
+        }
         _ => next.run(request).await,
     };
     response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
