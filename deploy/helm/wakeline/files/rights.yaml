@@ -101,11 +101,16 @@ functions:
       - gatewayclasses.gateway.networking.k8s.io
       - gateways.gateway.networking.k8s.io
       - grpcroutes.gateway.networking.k8s.io
+      - httpproxies.projectcontour.io
       - httproutes.policy.linkerd.io
       - ingressclasses.networking.k8s.io
+      - ingressroutes.traefik.io
+      - ingressroutetcps.traefik.io
+      - ingressrouteudps.traefik.io
       - jobsets.jobset.x-k8s.io
       - leaderworkersets.leaderworkerset.x-k8s.io
       - listenersets.gateway.networking.k8s.io
+      - mappings.getambassador.io
       - mutatingadmissionpolicies.admissionregistration.k8s.io
       - mutatingadmissionpolicybindings.admissionregistration.k8s.io
       - mutatingwebhookconfigurations.admissionregistration.k8s.io
@@ -116,6 +121,7 @@ functions:
       - resourceclaimtemplates.resource.k8s.io
       - rolebindings.rbac.authorization.k8s.io
       - rollouts.argoproj.io
+      - routes.route.openshift.io
       - scaledjobs.keda.sh
       - serviceaccounts
       - serviceexports.application-networking.k8s.aws
@@ -129,10 +135,15 @@ functions:
       - targetgroupbindings.elbv2.k8s.aws
       - tcproutes.gateway.networking.k8s.io
       - tlsroutes.gateway.networking.k8s.io
+      - traefikservices.traefik.io
+      - transportservers.k8s.nginx.org
       - udproutes.gateway.networking.k8s.io
       - validatingadmissionpolicies.admissionregistration.k8s.io
       - validatingadmissionpolicybindings.admissionregistration.k8s.io
       - validatingwebhookconfigurations.admissionregistration.k8s.io
+      - virtualserverroutes.k8s.nginx.org
+      - virtualservers.k8s.nginx.org
+      - virtualservices.networking.istio.io
       - volumeattachments.storage.k8s.io
       - volumesnapshotclasses.snapshot.storage.k8s.io
       - xbackends.gateway.networking.x-k8s.io

@@ -32,10 +32,14 @@ pub struct Field {
 pub(crate) enum Form {
     /// The name of an object of this kind.
     Name(Kind),
+    /// The same, or `namespace/name`.
+    QualifiedName(Kind),
     /// A name beside a `kind` and a group. `default` is the kind where none is given.
     Typed { default: &'static str, can_be: fn(&GroupKind) -> bool },
     /// A Service's name in the cluster's DNS, alone or in a URL.
     Host,
+    /// The same, or the bare name of a Service in the same namespace.
+    HostOrName,
     /// What the names of a StatefulSet's claims begin with.
     ClaimTemplate,
     /// A Service's own name, in the label of its EndpointSlices.
@@ -67,9 +71,9 @@ impl Field {
     /// Whether it can name any object of this kind. If not, nothing need be read.
     pub(crate) fn can_name(&self, kind: &GroupKind) -> bool {
         match self.form {
-            Form::Name(named) => is(kind, named),
+            Form::Name(named) | Form::QualifiedName(named) => is(kind, named),
             Form::Typed { can_be, .. } => can_be(kind),
-            Form::Host | Form::AddedEndpoints => is_core(kind, &["Service"]),
+            Form::Host | Form::HostOrName | Form::AddedEndpoints => is_core(kind, &["Service"]),
             Form::ClaimTemplate => is_core(kind, &["PersistentVolumeClaim"]),
             Form::SliceLabel => is(kind, ("discovery.k8s.io", "EndpointSlice")),
             Form::SecretParameters => is_core(kind, &["Secret"]),
@@ -100,10 +104,14 @@ impl Reference<'_> {
         let text = value.as_str().unwrap_or_default();
         match form {
             Form::Name(_) => text == target.name() && self.is_in_namespace_of(target),
+            Form::QualifiedName(_) => self.is_qualified_name_of(text, target),
             Form::Typed { default, .. } => {
                 text == target.name() && self.is_in_namespace_of(target) && self.has_kind_of(target, default)
             }
             Form::Host => is_host_of(text, target),
+            Form::HostOrName => {
+                is_host_of(text, target) || (host(text) == target.name() && self.is_in_namespace_of(target))
+            }
             Form::ClaimTemplate => {
                 let ordinal = target.name().strip_prefix(&format!("{text}-{}-", self.user.name()));
                 ordinal.is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
@@ -164,18 +172,27 @@ impl Reference<'_> {
             "ConfigMap" => &["headers", "configmap"],
             _ => &["default-backend"],
         };
-        let is_target = |written: &str| match written.split_once('/') {
+        words.iter().any(|word| key.contains(word))
+            && names.split(',').any(|written| self.is_qualified_name_of(written.trim(), target))
+    }
+
+    fn is_qualified_name_of(&self, written: &str, target: &Object) -> bool {
+        match written.split_once('/') {
             Some((namespace, name)) => (Some(namespace), name) == (target.namespace(), target.name()),
             None => (self.user.namespace(), written) == (target.namespace(), target.name()),
-        };
-        words.iter().any(|word| key.contains(word)) && names.split(',').map(str::trim).any(is_target)
+        }
     }
+}
+
+/// Of a URL, or of an address with or without a port.
+fn host(text: &str) -> String {
+    let authority = text.split_once("://").map_or(text, |(_, rest)| rest);
+    authority.split(['/', ':']).next().unwrap_or_default().to_lowercase()
 }
 
 /// `web.shop`, `web.shop.svc` with any cluster domain, or the name of a Pod below either.
 fn is_host_of(text: &str, service: &Object) -> bool {
-    let authority = text.split_once("://").map_or(text, |(_, rest)| rest);
-    let host = authority.split(['/', ':']).next().unwrap_or_default().to_lowercase();
+    let host = host(text);
     let labels: Vec<&str> = host.trim_end_matches('.').split('.').collect();
     let own = [service.name(), service.namespace().unwrap_or_default()];
     labels.ends_with(&own) || labels.windows(3).any(|three| three[..2] == own && three[2] == "svc")

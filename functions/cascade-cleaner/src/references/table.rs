@@ -29,7 +29,10 @@ const WITH_SECRET_REF: [&str; 7] = ["cephfs", "cinder", "flexVolume", "iscsi", "
 
 /// Workloads come first, so that an outcome names a workload rather than one of its Pods.
 pub static REFERRERS: LazyLock<Vec<Referrer>> = LazyLock::new(|| {
-    [pod_makers(), core(), storage(), api_extensions(), gateway_api(), add_ons()].into_iter().flatten().collect()
+    [pod_makers(), core(), storage(), api_extensions(), gateway_api(), add_ons(), proxy_routes()]
+        .into_iter()
+        .flatten()
+        .collect()
 });
 
 fn field(path: &str, form: Form) -> Field {
@@ -306,4 +309,36 @@ fn add_ons() -> Vec<Referrer> {
     let of_linkerd =
         vec![anywhere(typed("spec.parentRefs.name", "")), anywhere(typed("spec.rules.backendRefs.name", "Service"))];
     exports.into_iter().chain(target_groups).chain([referrer(("policy.linkerd.io", "HTTPRoute"), of_linkerd)]).collect()
+}
+
+/// The routes of the common proxies and meshes that have kinds of their own.
+fn proxy_routes() -> Vec<Referrer> {
+    let host = |path| anywhere(field(path, Form::HostOrName));
+    let service = |path| name(path, SERVICE);
+    let qualified = |path, kind| anywhere(field(path, Form::QualifiedName(kind)));
+    let istio = ["http.route.destination.host", "http.mirror.host", "http.mirrors.destination.host"]
+        .into_iter()
+        .chain(["tcp.route.destination.host", "tls.route.destination.host"]);
+    let traefik = vec![anywhere(service("routes.services.name")), name("tls.secretName", SECRET)];
+    let balanced =
+        ["weighted.services.name", "highestRandomWeight.services.name", "mirroring.name", "mirroring.mirrors.name"];
+    let contour = ["routes.services.name", "tcpproxy.services.name"].map(service);
+    let nginx = vec![qualified("upstreams.service", SERVICE), service("upstreams.backup"), name("tls.secret", SECRET)];
+    let kinds = [
+        (("networking.istio.io", "VirtualService"), istio.map(host).collect()),
+        (("traefik.io", "IngressRoute"), traefik.clone()),
+        (("traefik.io", "IngressRouteTCP"), traefik.clone()),
+        (("traefik.io", "IngressRouteUDP"), traefik),
+        (("traefik.io", "TraefikService"), balanced.map(service).map(anywhere).into()),
+        (
+            ("projectcontour.io", "HTTPProxy"),
+            [&contour[..], &[qualified("virtualhost.tls.secretName", SECRET)]].concat(),
+        ),
+        (("route.openshift.io", "Route"), ["to.name", "alternateBackends.name"].map(service).into()),
+        (("k8s.nginx.org", "VirtualServer"), nginx.clone()),
+        (("k8s.nginx.org", "VirtualServerRoute"), nginx.clone()),
+        (("k8s.nginx.org", "TransportServer"), nginx),
+        (("getambassador.io", "Mapping"), vec![host("service")]),
+    ];
+    kinds.into_iter().map(|(kind, fields)| referrer(kind, under("spec", fields))).collect()
 }

@@ -24,6 +24,34 @@ fn top_level(api_version: &str, kind: &str, fields: Value) -> Value {
 }
 
 #[test]
+fn the_routes_of_common_proxies_and_meshes_keep_a_service() {
+    let routes = |service: Value| json!({"routes": [{"services": [service]}]});
+    let istio = |protocol: &str, host: &str| {
+        let spec = json!({protocol: [{"route": [{"destination": {"host": host}}]}]});
+        object("networking.istio.io/v1", "VirtualService", "r", spec)
+    };
+    let elsewhere = |route: Value| merged(route, json!({"metadata": {"namespace": "edge"}}));
+    for user in [
+        istio("http", "x"),
+        elsewhere(istio("tcp", "x.shop.svc.cluster.local")),
+        object("traefik.io/v1alpha1", "IngressRoute", "r", routes(json!({"name": "x"}))),
+        elsewhere(object(
+            "traefik.io/v1alpha1",
+            "IngressRouteTCP",
+            "r",
+            routes(json!({"name": "x", "namespace": "shop"})),
+        )),
+        object("projectcontour.io/v1", "HTTPProxy", "r", routes(json!({"name": "x"}))),
+        object("route.openshift.io/v1", "Route", "r", json!({"to": {"kind": "Service", "name": "x"}})),
+        object("k8s.nginx.org/v1", "VirtualServer", "r", json!({"upstreams": [{"name": "a", "service": "x"}]})),
+        elsewhere(object("k8s.nginx.org/v1", "TransportServer", "r", json!({"upstreams": [{"service": "shop/x"}]}))),
+        object("getambassador.io/v3alpha1", "Mapping", "r", json!({"service": "http://x:8080"})),
+    ] {
+        assert_keeps(user, "v1", "Service", "x");
+    }
+}
+
+#[test]
 fn each_way_to_name_a_service_keeps_it() {
     let far = json!({"name": "x", "namespace": "shop"});
     let mirror = json!([{"filters": [{"requestMirror": {"backendRef": far}}]}]);
