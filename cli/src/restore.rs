@@ -84,7 +84,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     }
     let problems = [
         (!failed.is_empty()).then(|| format!("{} could not be restored", count(failed.len(), "object"))),
-        (missing > 0).then(|| format!("the app still lacks {}", count(missing, "object"))),
+        (missing > 0).then(|| format!("the app needs {} that restore did not find ready", count(missing, "object"))),
     ];
     let problems: Vec<String> = problems.into_iter().flatten().collect();
     ensure!(problems.is_empty(), "{}", problems.join(", and "));

@@ -198,7 +198,7 @@ async fn what_an_uninstalled_app_still_lacks_is_named_until_it_is_back() {
         &remedy("service/front"),
         "lacks the key mode",
         "is optional",
-        "lacks 3 objects",
+        "needs 3 objects",
     ];
     assert_says(&said, &lacking);
     assert!(rig.api.get(&web).await.is_some() && !said.contains("unrelated"), "{said}");

@@ -47,7 +47,7 @@ impl Destination {
             let problem = match self.find(object).await {
                 Ok(Some(found)) => usage.problem_with(&found),
                 Ok(None) => Some(format!("it is missing: {}", remedy(history, cluster, object).await?)),
-                Err(error) => Some(format!("it could not be checked: {error}")),
+                Err(error) => Some(format!("it could not be checked ({error}): see for yourself whether it exists")),
             };
             if let Some(problem) = problem {
                 note(format!("{name} {}, but {problem}.", usage.reason()));
@@ -106,8 +106,8 @@ fn why_it_cannot_bind(volume: &Object, claim: &Object) -> Option<String> {
     })
 }
 
-/// A StatefulSet's missing claims. Call it before the creation, after which the controller makes new, empty ones.
-pub async fn absent_claims(destination: &Destination, set: &Object) -> Option<String> {
+/// Why a StatefulSet may start with empty volumes. Call it before the creation, after which the controller makes new claims.
+pub async fn claim_problem(destination: &Destination, set: &Object) -> Option<String> {
     let first = set["spec"]["ordinals"]["start"].as_u64().unwrap_or(0);
     let ordinals = first..first.saturating_add(set["spec"]["replicas"].as_u64()?);
     let names =
@@ -119,8 +119,9 @@ pub async fn absent_claims(destination: &Destination, set: &Object) -> Option<St
         match destination.find(&claim).await {
             Ok(Some(found)) if !found.is_deleting() => {}
             Ok(_) => absent.push(name),
-            Err(error) => absent.push(format!("{name} (it could not be checked: {error})")),
+            Err(error) => return Some(format!("its claims could not be checked ({error}). Ask for `get` on them")),
         }
     }
-    (!absent.is_empty()).then(|| absent.join(", "))
+    let remedy = "Restore them if the log has them, or create them for the old volumes";
+    (!absent.is_empty()).then(|| format!("these claims are gone: {}. {remedy}", absent.join(", ")))
 }

@@ -97,11 +97,9 @@ impl Item {
             None => {}
         }
         let resource = destination.resource_for(&self.old).await?;
-        let claims = match missing_dependencies::absent_claims(destination, &self.old).await {
-            Some(claims) if !self.new_volumes => bail!(
-                "it lacks the claims {claims}. Restore them first, or pass --new-volumes to start with empty volumes"
-            ),
-            claims => claims.map(|claims| format!("It starts with empty volumes in place of {claims}.")),
+        let claims = match missing_dependencies::claim_problem(destination, &self.old).await {
+            Some(problem) if !self.new_volumes => bail!("{problem}, or pass --new-volumes to accept empty volumes"),
+            problem => problem.map(|_| "It gets empty volumes in place of the claims that are gone.".to_owned()),
         };
         let manifest = self.complete(values).await?;
         let created = destination.create(&resource, manifest).await;
