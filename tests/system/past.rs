@@ -120,7 +120,7 @@ async fn at_equals_each_real_list_also_from_an_archive_and_once_the_first_events
 
 #[tokio::test]
 async fn at_equals_real_lists_while_the_retention_drops_events() {
-    let rig = Rig::new(1).await;
+    let rig = Rig::alone().await;
     let mut random = fastrand::Rng::with_seed(12);
     let mut living = BTreeMap::new();
     rig.configure(&format!("{WATCH_CONFIG_MAPS}[log]\nretention = '12s'"));

@@ -190,7 +190,8 @@ fn the_chart_lets_the_cleaner_list_every_kind_that_can_refer_to_a_dependent() {
     let rules = rendered.find("ClusterRole", "wakeline:w-cascade-cleaner").items("/rules");
     for GroupKind { group, kind } in REFERRERS.iter().map(|referrer| &referrer.kind) {
         let ending = if kind.ends_with('s') || kind.ends_with("sh") { "es" } else { "s" };
-        let plural = format!("{}{ending}", kind.to_lowercase()).replace("policys", "policies");
+        let plural =
+            format!("{}{ending}", kind.to_lowercase()).replace("policys", "policies").replace("proxys", "proxies");
         let allows = |rule: &Value| {
             rule["apiGroups"][0] == **group
                 && (rule["resources"][0] == "*" || rule["resources"][0] == plural)
