@@ -355,6 +355,31 @@ async fn an_object_whose_event_expires_while_the_watch_fails_is_listed_again_and
 }
 
 #[tokio::test]
+async fn a_gap_in_the_middle_of_a_replay_begins_before_the_changes_that_it_hides() {
+    let rig = watching(Rig::alone().await).await;
+    let bridge = rig.start(BRIDGE);
+    rig.synced("configmaps").await;
+    assert!(bridge.terminate().await.success());
+    rig.config_map("replayed", "").await;
+    let before_the_next = jiff::Timestamp::now();
+    // The bridge cannot tell that this later write is none of its business.
+    rig.create("v1", "Secret", "next", json!({})).await;
+    let bridge = rig.start(BRIDGE);
+    rig.wait_for(1, CONFIG_MAPS).await;
+    assert!(bridge.terminate().await.success());
+
+    let proxy = Proxy::start(&rig.plane.kubeconfig()).await;
+    proxy.expire_watches();
+    let _bridge = rig.start_with(BRIDGE, &proxy.kubeconfig());
+    let gap = rig.wait_for(1, GAPS).await.remove(0);
+    assert!(
+        gap["data"]["from"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() < before_the_next,
+        "{}",
+        gap.event
+    );
+}
+
+#[tokio::test]
 async fn a_live_object_outlives_max_bytes() {
     let rig = Rig::new(1).await;
     rig.configure(&format!("{WATCH_CONFIG_MAPS}[log]\nmax_bytes = '400KiB'\nretention = '20s'"));

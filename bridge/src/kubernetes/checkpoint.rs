@@ -11,7 +11,7 @@ use wakeline_schemas::{Data, Notice, Subject, WatchFilter};
 
 use super::watcher_context::Scope;
 
-/// A point of the watch, and when the bridge was there.
+/// A point of the watch, and the last time at which the watch was known to be up to date.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     pub version: String,

@@ -63,6 +63,8 @@ struct ResourceWatcher {
     republisher: Republisher,
     late_events: Option<LateEventDetector>,
     phase: Phase,
+    /// The server's version when the watch was last resumed. Changes before it may be of any age.
+    replayed_before: Version,
     listed_at: Option<Instant>,
     backoff: Backoff,
 }
@@ -118,6 +120,7 @@ impl ResourceWatcher {
             republisher: Republisher::new(scope, synced),
             scope: scope.clone(),
             phase,
+            replayed_before: Version::default(),
             listed_at: None,
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(5)),
         })
@@ -242,6 +245,7 @@ impl ResourceWatcher {
         queue.checkpoint = Some(checkpoint);
         queue.save().await;
         self.phase = Phase::Watching(position);
+        self.replayed_before = Version::default();
         self.listed_at = Some(Instant::now());
         Ok(())
     }
@@ -254,6 +258,7 @@ impl ResourceWatcher {
             self.list_next("The cluster went back in time, as after a restore of etcd.");
             return Ok(());
         }
+        self.replayed_before = Version::of(&current);
         self.watch(position, Some(reason)).await
     }
 
@@ -282,7 +287,14 @@ impl ResourceWatcher {
             } else {
                 self.republisher.republish_until(&scope, &mut self.queue, stream.next(&scope)).await
             };
-            let at = |version: &str| Position { version: version.to_owned(), time: Timestamp::now() };
+            // A later gap begins at the position's time, which must not be after the changes that are still to come.
+            let at = |version: &str| {
+                let is_replayed = Version::of(version).is_before(self.replayed_before);
+                Position {
+                    version: version.to_owned(),
+                    time: if is_replayed { position.time } else { Timestamp::now() },
+                }
+            };
             match seen {
                 Some(Ok(Some(WatchEvent::Change(trigger, clean)))) => {
                     position = at(&clean.version);
