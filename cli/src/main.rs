@@ -106,10 +106,6 @@ commands! {
     Completions(completions::Arguments),
 }
 
-// The system's allocator would take a quarter of an event's time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     let CommandLine { command, output, flags } = CommandLine::parse();
     let has_format = match output {

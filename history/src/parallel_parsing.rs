@@ -17,7 +17,7 @@ pub(crate) fn parsed<T: Send + 'static>(
     batches_ahead: usize,
 ) -> impl Stream<Item = anyhow::Result<Vec<(T, Message)>>> {
     let parse_all = move |batch: Vec<Message>| batch.into_iter().map(|message| (parse(&message), message)).collect();
-    let batches = stream::try_unfold(scan, next_batch);
+    let batches = stream::try_unfold(scan.in_bulk(), next_batch);
     batches.map_ok(move |batch| spawn_blocking(move || parse_all(batch)).err_into()).try_buffered(batches_ahead)
 }
 

@@ -18,7 +18,6 @@ use super::{
 
 /// An oversize body of 64 MiB, and its attributes.
 const MAX_LINE_BYTES: u64 = 65 << 20;
-const USUAL_LINE_BYTES: u64 = 2 << 20;
 
 /// The first thing that is wrong with an archive.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -93,7 +92,7 @@ impl Reader {
     /// Gives false at the end of the file. Removes a byte order mark.
     fn read_line(&mut self) -> Result<bool, Corruption> {
         self.line.clear();
-        match self.fill_line() {
+        match (&mut self.input).take(MAX_LINE_BYTES).read_until(b'\n', &mut self.line) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(Corruption::Truncated(self.number)),
             Err(error) => return Err(Corruption::Unreadable(self.number, error.to_string())),
             Ok(0) => return Ok(false),
@@ -104,17 +103,6 @@ impl Reader {
             self.line.drain(..3);
         }
         Ok(true)
-    }
-
-    /// A long line gets all its room at once. A buffer that doubled would take three times the limit meanwhile.
-    fn fill_line(&mut self) -> std::io::Result<usize> {
-        let length = (&mut self.input).take(USUAL_LINE_BYTES).read_until(b'\n', &mut self.line)?;
-        if length as u64 == USUAL_LINE_BYTES && !self.line.ends_with(b"\n") {
-            let rest = MAX_LINE_BYTES - USUAL_LINE_BYTES;
-            self.line.reserve_exact(rest as usize);
-            (&mut self.input).take(rest).read_until(b'\n', &mut self.line)?;
-        }
-        Ok(self.line.len())
     }
 
     /// Gives the line's subject.

@@ -106,7 +106,7 @@ async fn copy<W: Write + Send + 'static>(
         background.push_gap(1, last_time.take(), to, "The stream was made anew, or lost its newest events.").await;
     }
     let start = export.since.map_or(Start::Sequence(last_sequence + 1), Start::Time);
-    let mut batches = pin!(parsed(history.store.scan([">".to_owned()], start).in_bulk(), validate, BATCHES_AHEAD));
+    let mut batches = pin!(parsed(history.store.scan([">".to_owned()], start), validate, BATCHES_AHEAD));
     'copying: while let Some(batch) = batches.try_next().await? {
         for (validity, message) in batch {
             let expected = last_sequence + 1;
