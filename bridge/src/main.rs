@@ -14,10 +14,6 @@ struct Arguments {
     flags: Flags,
 }
 
-// The system's allocator would take a quarter of an event's time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     wakeline_service::main(&Arguments::parse().flags, async |program| {
         let sources = wakeline_bridge::sources(&program.settings);
