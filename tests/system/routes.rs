@@ -85,6 +85,42 @@ async fn an_object_that_fails_holds_up_no_other_and_keeps_its_order_across_a_cra
     assert!(rig.events("fn.>").await.is_empty() && rig.events("sys.lab.forwarder.>").await.is_empty());
 }
 
+/// Asks for one delivery of the route, as the request of an earlier leader does when it arrives late.
+async fn pull_as_an_earlier_leader(rig: &Rig) -> async_nats::Subscriber {
+    let client = rig.jetstream.client();
+    let inbox = client.new_inbox();
+    let replies = client.subscribe(inbox.clone()).await.unwrap();
+    client.publish_with_reply("$JS.API.CONSUMER.MSG.NEXT.WAKELINE.lab_forwarder_a", inbox, "1".into()).await.unwrap();
+    replies
+}
+
+#[tokio::test]
+async fn a_late_heartbeat_of_an_earlier_leader_lets_no_event_overtake() {
+    let receiver = Receiver::start().await;
+    let rig = initialised(&route_to(&receiver, "")).await;
+    store(&rig, "updated", [("a", 1), ("a", 2)]).await;
+    let held = pull_as_an_earlier_leader(&rig).await.next().await.unwrap();
+    let _next = rig.start(FORWARDER);
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    rig.jetstream.client().publish(held.reply.unwrap(), "+WPI".into()).await.unwrap();
+    rig.idle("lab_forwarder_a").await;
+    assert_eq!(taken(&receiver)["a"], [1, 2]);
+}
+
+#[tokio::test]
+async fn a_late_request_of_an_earlier_leader_lets_no_event_overtake() {
+    let receiver = Receiver::start().await;
+    let rig = initialised(&route_to(&receiver, "")).await;
+    let next = rig.start(FORWARDER);
+    next.says("is running").await;
+    let _late = pull_as_an_earlier_leader(&rig).await;
+    // The forwarder's own request expires, and its next one is behind the late one.
+    tokio::time::sleep(Duration::from_secs(4)).await;
+    store(&rig, "updated", [("a", 1), ("a", 2)]).await;
+    rig.idle("lab_forwarder_a").await;
+    assert_eq!(taken(&receiver)["a"], [1, 2]);
+}
+
 #[tokio::test]
 async fn memory_stays_bounded_behind_a_request_that_hangs_and_hundreds_of_objects_that_fail() {
     let receiver = Receiver::start().await;

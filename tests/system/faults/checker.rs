@@ -126,7 +126,10 @@ impl Evidence {
         let mut latest = HashMap::new();
         for event in self.states().filter(|event| event["kind"] == "ConfigMap") {
             let at = first.get(&event["id"]).ok_or_else(|| format!("{event:?} was not forwarded"))?;
-            ensure(latest.insert(event.name(), at) < Some(at), || format!("{event:?} was forwarded out of order"))?;
+            if let Some((_, earlier)) = latest.insert(event.name(), (at, event)).filter(|(before, _)| *before >= at) {
+                let was_lost = self.lost.iter().any(|lost| lost["id"] == event["id"]);
+                return Err(format!("{event:?} was forwarded before {earlier:?}; NATS had lost it once: {was_lost}"));
+            }
         }
         Ok(())
     }

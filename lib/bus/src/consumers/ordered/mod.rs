@@ -5,8 +5,9 @@
 mod attempt;
 mod backlog;
 mod object_queue;
+mod recovery;
 
-use std::collections::{BTreeMap, HashMap, hash_map::Entry};
+use std::collections::{HashMap, hash_map::Entry};
 
 use anyhow::{Context, ensure};
 use async_nats::jetstream::AckKind;
@@ -19,11 +20,13 @@ use self::{
     attempt::{Attempted, Attempts, Next, Retry},
     backlog::Key,
     object_queue::ObjectQueue,
+    recovery::Recovery,
 };
 use super::{
     active_replica::Session,
     delivery::{self, HEARTBEAT, Scheduler},
-    metadata::ACK_WAIT,
+    metadata::{ACK_WAIT, FunctionConsumer},
+    registration::Consumer,
 };
 use crate::log::{Batches, Delivery, Pull};
 
@@ -39,32 +42,29 @@ const MAX_OBJECTS: usize = 5000;
 /// After an error a delivery may be lost, so only a new session can keep the order.
 pub async fn deliver_in_order(session: &Session<'_>, handler: &dyn OrderedHandler) -> anyhow::Result<()> {
     let Session { consumer, ended, .. } = session;
-    let read = || async { consumer.stored().await?.context("its consumer was deleted") };
-    let mut stored = read().await?;
-    // What an earlier leader held comes again only after this wait, and then ahead of all that is newer.
+    let mut stored = read(consumer).await?;
+    // What an earlier leader held comes again only after this wait.
     if stored.info.num_ack_pending > 0 {
         if ended.run_until_cancelled(sleep(ACK_WAIT.mul_f32(1.1))).await.is_none() {
             return Ok(());
         }
-        stored = read().await?;
+        stored = read(consumer).await?;
     }
-    let to_recover = stored.info.num_ack_pending;
+    let recovery = Recovery::new(&stored.info);
+    let consumer_sequence = stored.info.delivered.consumer_sequence;
     let highest = stored.info.delivered.stream_sequence;
     let attempts = Attempts::new(session, handler, stored);
     let mut scheduler = Ordered {
         attempts: &attempts,
-        to_recover,
-        recovered: BTreeMap::new(),
-        consumer_sequence: None,
+        recovery: Some(recovery),
+        consumer_sequence,
         highest,
         objects: HashMap::new(),
         running: FuturesUnordered::new(),
         held: 0,
         retrying: 0,
     };
-    if scheduler.to_recover == 0 {
-        scheduler.finish_recovery().await?;
-    }
+    scheduler.try_finish_recovery().await?;
     let saving = async {
         loop {
             attempts.backlog.save().await;
@@ -84,6 +84,10 @@ pub async fn deliver_in_order(session: &Session<'_>, handler: &dyn OrderedHandle
     result
 }
 
+async fn read(consumer: &Consumer) -> anyhow::Result<FunctionConsumer> {
+    consumer.stored().await?.context("its consumer was deleted")
+}
+
 /// An unacknowledged delivery.
 struct Held {
     delivery: Delivery,
@@ -92,11 +96,10 @@ struct Held {
 
 struct Ordered<'a> {
     attempts: &'a Attempts<'a>,
-    /// How many deliveries an earlier leader held, until they have come again. Only all of them show what is owed.
-    to_recover: usize,
-    recovered: BTreeMap<u64, (Key, Held)>,
+    /// Nothing is handled until this is over.
+    recovery: Option<Recovery<(Key, Held)>>,
     /// The consumer's count of its deliveries, at the last one.
-    consumer_sequence: Option<u64>,
+    consumer_sequence: u64,
     /// The highest sequence that was delivered.
     highest: u64,
     objects: HashMap<Key, ObjectQueue<Held>>,
@@ -122,23 +125,24 @@ impl<'a> Scheduler for Ordered<'a> {
     }
 
     async fn accept(&mut self, delivery: Option<Delivery>) -> anyhow::Result<()> {
-        let Some(delivery) = delivery else {
-            return if self.to_recover > 0 { self.finish_recovery().await } else { Ok(()) };
-        };
-        let last = self.consumer_sequence.replace(delivery.consumer_sequence);
-        ensure!(last.is_none_or(|last| last + 1 == delivery.consumer_sequence), "a delivery was lost on its way");
+        let Some(delivery) = delivery else { return self.recount().await };
+        self.consumer_sequence += 1;
+        // A request of an earlier leader that arrives late takes deliveries too.
+        ensure!(self.consumer_sequence == delivery.consumer_sequence, "a delivery was lost on its way");
         let key = Key::of(&delivery.message);
         let sequence = delivery.message.sequence;
         let is_new = sequence > self.highest;
         self.highest = self.highest.max(sequence);
-        if self.to_recover > 0 {
-            self.recovered.insert(sequence, (key, self.hold(delivery)));
-            self.held = self.recovered.len();
-            if is_new || self.held >= self.to_recover {
-                self.finish_recovery().await?;
+        let held = self.hold(delivery);
+        if let Some(recovery) = &mut self.recovery {
+            recovery.add(sequence, (key, held), is_new);
+            self.held = recovery.deliveries.len();
+            match recovery.is_count_outdated(self.consumer_sequence) {
+                true => self.recount().await?,
+                false => self.try_finish_recovery().await?,
             }
         } else if is_new {
-            self.enqueue(key, sequence, self.hold(delivery)).await;
+            self.enqueue(key, sequence, held).await;
         } else {
             let is_held = self.objects.get(&key).is_some_and(|queue| queue.held().any(|(held, _)| held == sequence));
             ensure!(is_held, "a delivery came again out of order");
@@ -156,7 +160,8 @@ impl<'a> Scheduler for Ordered<'a> {
     fn heartbeat(&mut self) -> Vec<&Delivery> {
         self.attempts.handler.report_retrying(self.retrying);
         let queued = self.objects.values().flat_map(ObjectQueue::held).map(|(_, held)| held);
-        queued.chain(self.recovered.values().map(|(_, held)| held)).map(|held| &held.delivery).collect()
+        let recovered = self.recovery.iter().flat_map(|recovery| recovery.deliveries.values());
+        queued.chain(recovered.map(|(_, held)| held)).map(|held| &held.delivery).collect()
     }
 }
 
@@ -170,14 +175,22 @@ impl<'a> Ordered<'a> {
         Held { delivery, has_payload }
     }
 
-    /// Queues what an earlier leader held, and goes on from the positions that it saved.
-    async fn finish_recovery(&mut self) -> anyhow::Result<()> {
+    async fn recount(&mut self) -> anyhow::Result<()> {
+        if let Some(recovery) = &mut self.recovery {
+            recovery.recount(&read(self.attempts.backlog.consumer).await?.info);
+        }
+        self.try_finish_recovery().await
+    }
+
+    /// Once it has all that an earlier leader held, queues that and goes on from the positions that were saved.
+    async fn try_finish_recovery(&mut self) -> anyhow::Result<()> {
+        let is_complete = self.recovery.as_ref().map_or(Ok(false), |held| held.is_complete(self.consumer_sequence))?;
+        let Some(recovery) = self.recovery.take_if(|_| is_complete) else { return Ok(()) };
         let consumer = self.attempts.backlog.consumer;
         let state = consumer.log.state().await?;
         let saved = self.attempts.backlog.load().await?;
-        self.to_recover = 0;
         let mut keys = Vec::new();
-        for (sequence, (key, held)) in std::mem::take(&mut self.recovered) {
+        for (sequence, (key, held)) in recovery.deliveries {
             match self.objects.entry(key) {
                 Entry::Occupied(mut queue) => queue.get_mut().push_recovered(sequence, held),
                 Entry::Vacant(place) => {
