@@ -166,6 +166,8 @@ async fn a_log_without_a_snapshot_gets_one_and_a_damaged_one_is_replaced() {
     assert_eq!(new, [("gone", "deleted"), ("kept", "updated")]);
     assert!(bridge.terminate().await.success());
 
+    // On a slow machine the bridge saved its snapshot before it had stored an object, and that one has no page.
+    log.save_snapshot("lab").await.unwrap();
     damage_pages(&log, true).await.unwrap();
     assert!(!has_snapshot().await);
     let _bridge = rig.start(BRIDGE);

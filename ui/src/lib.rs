@@ -69,7 +69,7 @@ async fn check_access(
             (StatusCode::UNAUTHORIZED, challenge, "Give `ui.token` as the password.\n").into_response()
         }
         None if !is_local => (StatusCode::FORBIDDEN, "Open it as localhost, or set `ui.token`.\n").into_response(),
-        None if !caller.is_own_user() => {
+        None if !caller.is_own_user => {
             (StatusCode::FORBIDDEN, "It serves only the user who started it. To share it, set `ui.token`.\n")
                 .into_response()
         }

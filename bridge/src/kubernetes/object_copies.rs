@@ -5,9 +5,7 @@ use wakeline_schemas::escaping::push_pointer;
 
 use super::raw_json::{Key, RawObject, parse, text_of};
 
-/// Such a copy may be compressed or encoded, so only its key gives it away.
-const KEY_WORDS: [&str; 2] = ["applied", "original"];
-/// A shorter value under such a key is a setting, such as the original number of replicas.
+/// A shorter value under the key of a copy is a setting, such as the original number of replicas.
 const SHORTEST_ENCODED: usize = 32;
 const CONTENT_FIELDS: [&str; 4] = ["spec", "data", "stringData", "binaryData"];
 
@@ -26,8 +24,7 @@ pub fn without_copies(metadata: &RawValue, blanked: &mut Vec<String>) -> Option<
 }
 
 fn is_copy(key: &str, value: &RawValue) -> bool {
-    let key = key.to_ascii_lowercase();
-    let is_named_so = KEY_WORDS.iter().any(|word| key.contains(word)) && value.get().len() > SHORTEST_ENCODED;
+    let is_named_so = wakeline_redaction::names_a_copy(key) && value.get().len() > SHORTEST_ENCODED;
     let is_manifest = || {
         let text = parse::<String>(value).unwrap_or_default();
         let has_field = |field: &&str| text.lines().any(|line| line.strip_prefix(*field) == Some(":"));
@@ -36,7 +33,9 @@ fn is_copy(key: &str, value: &RawValue) -> bool {
             Err(_) => CONTENT_FIELDS.iter().any(has_field),
         }
     };
-    !key.starts_with("wakeline.io/") && (is_named_so || is_manifest())
+    // Most annotations need no parsing.
+    let names_content = || CONTENT_FIELDS.iter().any(|field| value.get().contains(field));
+    !key.starts_with("wakeline.io/") && (is_named_so || (names_content() && is_manifest()))
 }
 
 #[cfg(test)]

@@ -99,7 +99,7 @@ impl Item {
         let resource = destination.resource_for(&self.old).await?;
         let claims = match missing_dependencies::claim_problem(destination, &self.old).await {
             Some(problem) if !self.new_volumes => bail!("{problem}, or pass --new-volumes to accept empty volumes"),
-            problem => problem.map(|_| "It gets empty volumes in place of the claims that are gone.".to_owned()),
+            problem => problem.map(|_| "It gets an empty volume for each claim that does not exist.".to_owned()),
         };
         let manifest = self.complete(values).await?;
         let created = destination.create(&resource, manifest).await;

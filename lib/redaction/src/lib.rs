@@ -22,6 +22,7 @@ use json_tree::Content;
 pub use json_tree::Tree;
 use object_fields::Walk;
 pub use pointers_and_digests::{Digest, Redaction};
+pub use secret_copies::names_a_copy;
 use serde_json::Value;
 use smart_default::SmartDefault;
 use text_scan::{Context, find_secrets, without_secrets};

@@ -66,11 +66,17 @@ pub fn find(tree: &Tree<'_>, texts: &[Text], findings: &mut Findings) {
     }
 }
 
+/// Whether an annotation's key says that it holds a copy of its object, which may be compressed or encoded.
+pub fn names_a_copy(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    COPY_WORDS.iter().any(|word| key.contains(word))
+}
+
 /// Whether an annotation's key says that it was made from a secret. Charts put `checksum/secret` on Pods.
 fn is_derived(key: &str, may_cover_secret: bool) -> bool {
     let key = key.to_ascii_lowercase();
     let has = |words: &[&str]| words.iter().any(|word| key.contains(word));
-    if may_cover_secret { has(&COPY_WORDS) || has(&DIGEST_WORDS) } else { has(&SECRET_WORDS) && has(&DIGEST_WORDS) }
+    if may_cover_secret { names_a_copy(&key) || has(&DIGEST_WORDS) } else { has(&SECRET_WORDS) && has(&DIGEST_WORDS) }
 }
 
 /// What is part of the object's name is public anyway.
