@@ -63,6 +63,17 @@ channels:
       subresource: {}
       verb: {}
     summary: Who wrote
+  custom:
+    address: wakeline.custom.{cluster}.{function}.{topic}
+    messages:
+      emitted:
+        payload:
+          $ref: "#/components/schemas/Envelope"
+    parameters:
+      cluster: {}
+      function: {}
+      topic: {}
+    summary: What functions emit
   fn:
     address: wakeline.fn.{cluster}.{function}.{group}.{kind}.{namespace}.{name}.{outcome}
     messages:
@@ -340,6 +351,16 @@ channels:
   sys:
     address: wakeline.sys.{origin}.{component}.{topic}.{what}
     messages:
+      due:
+        name: io.wakeline.sys.due
+        payload:
+          allOf:
+          - $ref: "#/components/schemas/Envelope"
+          - properties:
+              data:
+                $ref: "#/components/schemas/Due"
+              type:
+                const: io.wakeline.sys.due
       gap:
         name: io.wakeline.sys.gap
         payload:
@@ -654,6 +675,11 @@ components:
       - resource
       - object
       type: object
+    Due:
+      description: >-
+        Wakes a program that is scaled to zero, because a time that it waits for has
+        come.
+      type: object
     Envelope:
       description: A CloudEvent 1.0 as Wakeline writes it.
       properties:
@@ -683,7 +709,14 @@ components:
           - string
           - "null"
         causationid:
-          description: On outcomes, the `id` of the causing event.
+          description: On outcomes and emitted events, the `id` of the causing event.
+          type:
+          - string
+          - "null"
+        chain:
+          description: >-
+            On emitted events, the functions whose events led to this one, oldest first and
+            joined by spaces.
           type:
           - string
           - "null"
@@ -1187,6 +1220,10 @@ operations:
     action: send
     channel:
       $ref: "#/channels/audit"
+  custom:
+    action: send
+    channel:
+      $ref: "#/channels/custom"
   fn:
     action: send
     channel:

@@ -6,7 +6,12 @@ use anyhow::ensure;
 use serde_json::json;
 use wakeline_bus::log::Log;
 use wakeline_forwarder::{Fault, Forwarder, Sources};
-use wakeline_runtime::Loaded;
+use wakeline_kubernetes::{Catalog, Cluster};
+use wakeline_runner::{
+    Runner,
+    offline::{Offline, with_usual_kinds},
+};
+use wakeline_runtime::{Error, Loaded};
 use wakeline_settings::Settings;
 
 use crate::{
@@ -29,16 +34,38 @@ pub struct Arguments {
     release: Option<(String, String)>,
 }
 
-fn parse_release(text: &str) -> Result<(String, String), &'static str> {
+pub fn parse_release(text: &str) -> Result<(String, String), &'static str> {
     let (namespace, name) = text.split_once('/').ok_or("write it like `wakeline/wakeline`")?;
     Ok((namespace.to_owned(), name.to_owned()))
 }
 
+/// Refuses a script that cannot be loaded. Only the cluster knows custom resources.
+async fn load_scripts(settings: &Settings, live: bool) -> anyhow::Result<Vec<Loaded>> {
+    let Some(runner) = Runner::load(settings)? else { return Ok(Vec::new()) };
+    let discovering =
+        async { Catalog::discover(&Cluster::connect(&settings.kubernetes, PROGRAM).await.ok()?).await.ok() };
+    let served = if live { discovering.await } else { None };
+    let is_known = served.is_some();
+    let catalog = served.unwrap_or_else(|| with_usual_kinds(&Catalog::default()));
+    let mut loaded = Vec::new();
+    for script in runner.scripts {
+        let table = format!("`functions.{}`", script.name());
+        match Offline::load(script, &runner.settings, &catalog).await {
+            Ok(script) => loaded.push(script.loaded()),
+            Err(Error::Failure(cause)) if !is_known => {
+                output::note(format!("{table}: {cause}. `check --live` asks the cluster."))
+            }
+            Err(error) => anyhow::bail!("{table}: {error}"),
+        }
+    }
+    Ok(loaded)
+}
+
 /// Refuses a route that can get no event, or that reads what its events never have.
-async fn check_routes(settings: &Settings, live: bool) -> anyhow::Result<()> {
+async fn check_routes(settings: &Settings, scripts: &[Loaded], live: bool) -> anyhow::Result<()> {
     let functions = functions::load(settings)?;
     let Some(forwarder) = Forwarder::load(settings)? else { return Ok(()) };
-    let mut sources = Sources::new(settings, functions.iter().flat_map(Loaded::needs));
+    let mut sources = Sources::new(settings, functions.iter().chain(scripts).flat_map(Loaded::needs));
     if live {
         let reading = async {
             let log = Log::connect(settings, PROGRAM).await?;
@@ -62,13 +89,14 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     if arguments.schema {
         return Ok(writeln!(std::io::stdout(), "{:#}", functions::settings_schema())?);
     }
-    check_routes(settings, arguments.live).await?;
+    let scripts = load_scripts(settings, arguments.live).await?;
+    check_routes(settings, &scripts, arguments.live).await?;
     if arguments.live {
         return crate::check_live::run(settings, arguments.release.as_ref(), output).await;
     }
     let cloud = settings.bridge.openstack.iter().map(|cloud| format!("the cloud {}", cloud.name()));
     let watch: Vec<String> = settings.bridge.watch.iter().map(|rule| rule.resource.to_string()).chain(cloud).collect();
-    let tables = settings.functions()?;
+    let tables = [settings.functions()?, settings.scripts()?].concat();
     let cluster = &*settings.cluster;
     let stream = &settings.log.stream;
     let retention = settings.log.retention.to_string();

@@ -9,8 +9,10 @@ use serde_json::json;
 use wakeline_bus::log::Log;
 use wakeline_cascade_cleaner::CascadeCleaner;
 use wakeline_kubernetes::{Catalog, Cluster};
+use wakeline_runner::Runner;
 use wakeline_runtime::{ApiOnlyReader, Function, Loaded, Right, Source, View};
 use wakeline_schemas::{GroupKind, Resource};
+use wakeline_settings::RUNNER;
 use wakeline_settings::{ResourceName, Settings};
 
 use crate::{
@@ -69,7 +71,8 @@ impl Checks<'_> {
         let cluster = Cluster::connect(&self.settings.kubernetes, PROGRAM).await?;
         let catalog = Catalog::discover(&cluster).await?;
         let needs = functions.iter().flat_map(|function| repeat(function.name().to_owned()).zip(function.needs()));
-        let needs: Vec<_> = needs.collect();
+        let runner = Runner::load(self.settings)?;
+        let needs: Vec<_> = needs.chain(repeat(RUNNER.to_owned()).zip(runner.iter().flat_map(Runner::needs))).collect();
         let watch_set = wakeline_bridge::resolve_watches(&self.settings.bridge, &needs, &catalog);
         watch_set.notes.iter().for_each(|(resource, note)| output::note(format!("{resource}: {note}")));
         for (name, problem) in &watch_set.unresolved {
@@ -93,7 +96,8 @@ impl Checks<'_> {
         let of_functions =
             functions.iter().map(|function| (function.name(), function.rights.clone(), function.table.runtime.dry_run));
         let of_others = [("init", Vec::new(), false), ("bridge", watching, false)];
-        for (program, rights, dry_run) in of_others.into_iter().chain(of_functions) {
+        let of_runner = runner.iter().map(|runner| (RUNNER, runner.rights(), runner.table.runtime.dry_run));
+        for (program, rights, dry_run) in of_others.into_iter().chain(of_functions).chain(of_runner) {
             let mut all = BTreeSet::new();
             for right in rights.iter().chain([&identity]) {
                 for resource in resources(&right.source, self.settings, &catalog) {

@@ -4,7 +4,7 @@ use anyhow::bail;
 use serde_json::json;
 use wakeline_bus::{consumers::DeadLetter, log::Log};
 use wakeline_history::{ClusterFlags, describe};
-use wakeline_settings::{DnsLabel, Settings};
+use wakeline_settings::Settings;
 
 use crate::{
     PROGRAM,
@@ -20,7 +20,7 @@ pub enum Command {
     List {
         /// Only those of this function
         #[arg(long, short, value_name = "NAME")]
-        function: Option<DnsLabel>,
+        function: Option<String>,
         #[command(flatten)]
         flags: ClusterFlags,
     },
@@ -39,7 +39,7 @@ pub struct Choice {
     ids: Vec<u64>,
     /// Those of this function
     #[arg(long, short, value_name = "NAME")]
-    function: Option<DnsLabel>,
+    function: Option<String>,
     /// Every one
     #[arg(long)]
     all: bool,

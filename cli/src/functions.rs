@@ -3,9 +3,10 @@
 use schemars::SchemaGenerator;
 use serde_json::{Map, Value, json};
 use wakeline_forwarder::{Forwarder, Routes};
+use wakeline_runner::{Runner, RunnerSettings, ScriptSettings};
 use wakeline_runtime::{Definition, Loaded};
 use wakeline_schemas::schema_id;
-use wakeline_settings::{FORWARDER, FunctionTable, RuntimeSettings, Settings, SettingsError};
+use wakeline_settings::{FORWARDER, FunctionTable, RUNNER, RuntimeSettings, SCRIPT_KEYS, Settings, SettingsError};
 
 /// The settings schema and the Helm chart's functions and RBAC are generated from this list.
 pub const BUILT_IN: &[Definition] = &[
@@ -19,6 +20,7 @@ pub const BUILT_IN: &[Definition] = &[
 /// The built-in functions that the settings turn on.
 pub fn load(settings: &Settings) -> Result<Vec<Loaded>, SettingsError> {
     Forwarder::load(settings)?;
+    Runner::load(settings)?;
     settings.functions()?.into_iter().filter_map(load_table).collect()
 }
 
@@ -35,13 +37,22 @@ pub fn check_keys(settings: &Settings) -> Result<(), SettingsError> {
 pub fn settings_schema() -> Value {
     let mut generator = SchemaGenerator::default();
     let runtime = <RuntimeSettings as schemars::JsonSchema>::json_schema(&mut generator).to_value();
-    let mut tables = Map::new();
-    let routes = (FORWARDER, <Routes as schemars::JsonSchema>::json_schema(&mut generator));
-    for (name, schema) in BUILT_IN.iter().map(|known| (known.name, known.schema(&mut generator))).chain([routes]) {
+    let with_runtime_keys = |schema: schemars::Schema| {
         let mut table = schema.to_value();
         for (key, schema) in runtime["properties"].as_object().into_iter().flatten() {
             table["properties"][key] = schema.clone();
         }
+        table
+    };
+    let mut script = with_runtime_keys(<ScriptSettings as schemars::JsonSchema>::json_schema(&mut generator));
+    script["oneOf"] = SCRIPT_KEYS.map(|key| json!({"required": [key]})).into();
+    let mut tables = Map::new();
+    let routes = (FORWARDER, <Routes as schemars::JsonSchema>::json_schema(&mut generator));
+    let runner = (RUNNER, <RunnerSettings as schemars::JsonSchema>::json_schema(&mut generator));
+    for (name, schema) in
+        BUILT_IN.iter().map(|known| (known.name, known.schema(&mut generator))).chain([routes, runner])
+    {
+        let mut table = with_runtime_keys(schema);
         table["type"] = json!(["object", "null"]);
         tables.insert(name.to_owned(), table);
     }
@@ -51,7 +62,7 @@ pub fn settings_schema() -> Value {
         "description": schema["properties"]["functions"]["description"],
         "type": "object",
         "properties": tables,
-        "additionalProperties": {"type": "object", "required": ["external"]},
+        "additionalProperties": {"anyOf": [{"type": "object", "required": ["external"]}, script]},
     });
     schema
 }

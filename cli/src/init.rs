@@ -7,6 +7,7 @@ use wakeline_bus::{
 };
 use wakeline_forwarder::Forwarder;
 use wakeline_kubernetes::{Catalog, Cluster, IdentityError};
+use wakeline_runner::Runner;
 use wakeline_settings::{FORWARDER, Period, Settings};
 
 use crate::{
@@ -102,13 +103,20 @@ pub async fn set_up(settings: &Settings, log: &Log, arguments: Arguments) -> any
                 Catalog::from_log(log, name).await?
             }
         };
+        let mut registered = Vec::new();
         for function in functions::load(settings)? {
-            let result = match function.register(log, name, &catalog).await? {
+            registered.push((function.table.consumer_name(name), function.register(log, name, &catalog).await?));
+        }
+        if let Some(runner) = Runner::load(settings)? {
+            registered.push((runner.table.consumer_name(name), runner.register(log, name).await?));
+        }
+        for (consumer, registered) in registered {
+            let result = match registered {
                 Registered::Created => "created; it will look at every existing object",
                 Registered::Updated => "has new settings; it will look at every existing object",
                 Registered::Unchanged => "unchanged",
             };
-            notes.push(Note { what: "consumer", name: function.table.consumer_name(name), result: result.to_owned() });
+            notes.push(Note { what: "consumer", name: consumer, result: result.to_owned() });
         }
     }
 

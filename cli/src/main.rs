@@ -1,4 +1,4 @@
-//! The `wakeline` command. Each subcommand is the module of the same name.
+//! The `wakeline` command. Each subcommand is the module of the same name, and `fn` is `scripts`.
 
 mod arguments;
 mod at;
@@ -21,12 +21,14 @@ mod passwords;
 mod pools;
 mod replay;
 mod restore;
+mod scripts;
 mod status;
 mod tail;
 mod ui;
 mod up;
 mod verify;
 mod withdraw;
+mod withdraw_applied;
 
 use std::process::ExitCode;
 
@@ -85,6 +87,7 @@ commands! {
     Check(check::Arguments),
     Status(status::Arguments),
     Env(env::Arguments),
+    #[command(subcommand)] Fn(scripts::Command),
     Tail(tail::Arguments),
     Events(events::Arguments),
     History(history::Arguments),
@@ -107,9 +110,15 @@ commands! {
 }
 
 fn main() -> ExitCode {
+    if let Some(code) = wakeline_runner::run_as_interpreter() {
+        return code;
+    }
     let CommandLine { command, output, flags } = CommandLine::parse();
     let has_format = match output {
-        Output::Yaml => matches!(command, Command::At(_) | Command::Restore(_) | Command::Crds(_) | Command::Pools(_)),
+        Output::Yaml => match &command {
+            Command::Fn(command) => matches!(**command, scripts::Command::Manifest(_)),
+            command => matches!(command, Command::At(_) | Command::Restore(_) | Command::Crds(_) | Command::Pools(_)),
+        },
         Output::Csv => matches!(command, Command::Events(_)),
         Output::Text | Output::Json => true,
     };
@@ -124,7 +133,8 @@ fn main() -> ExitCode {
         _ => flags,
     };
     let drains = matches!(command, Command::Up(_));
-    let runs_until_stopped = matches!(command, Command::Tail(_) | Command::Ui(_));
+    let runs_until_stopped = matches!(command, Command::Tail(_) | Command::Ui(_))
+        || matches!(&command, Command::Fn(command) if command.runs_until_stopped());
     wakeline_service::main(&flags, async |program| {
         tokio::select! {
             result = run(&command, &program, output) => result,

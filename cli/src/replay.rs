@@ -5,20 +5,23 @@ mod resend;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, ensure};
+use futures::future::OptionFuture;
 use serde_json::json;
 use wakeline_history::{
     describe,
     replay::{Finding, Verdict},
 };
+use wakeline_runner::offline::with_usual_kinds;
 use wakeline_runtime::Loaded;
 use wakeline_schemas::escaping::shortened;
-use wakeline_settings::{DnsLabel, FORWARDER, Settings};
+use wakeline_settings::{FORWARDER, Settings};
 
 use self::resend::Destination;
 use crate::{
     arguments::EventFlags,
     functions,
     output::{self, Output, count},
+    scripts::{self, Params},
 };
 
 /// Run a function over past events and compare with what was done, or send past events again
@@ -27,9 +30,11 @@ use crate::{
 #[derive(clap::Args)]
 #[command(mut_arg("since", |since| since.required(true)))]
 pub struct Arguments {
-    /// A built-in function or `forwarder`, with its table in the settings. With --to-…, the events that it would get
+    /// A script's file, or a function or `forwarder` with its table in the settings. With --to-…, the events that it would get
     #[arg(required_unless_present_any = ["to_subject", "to_url"])]
-    function: Option<DnsLabel>,
+    function: Option<String>,
+    #[command(flatten)]
+    params: Params,
     /// Show only what differs from what was done
     #[arg(long, conflicts_with_all = ["to_subject", "to_url"])]
     differences: bool,
@@ -39,19 +44,26 @@ pub struct Arguments {
     destination: Destination,
 }
 
-fn load(settings: &Settings, name: &str) -> anyhow::Result<Loaded> {
+async fn load(settings: &Settings, name: &str, Arguments { params, flags, .. }: &Arguments) -> anyhow::Result<Loaded> {
+    if functions::BUILT_IN.iter().all(|known| known.name != name) {
+        let spec = params.spec(name, settings)?;
+        let history = flags.open(settings).await?;
+        let catalog = with_usual_kinds(&history.catalog(&history.cluster(settings)));
+        return Ok(scripts::load(spec, settings, &catalog).await?.loaded());
+    }
     let found = functions::load(settings)?.into_iter().find(|function| function.name() == name);
     let remedy = format!("give --config a file with its table, [functions.{name}]");
     found.with_context(|| format!("the settings have no built-in function {name}: {remedy}"))
 }
 
 pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
-    let Arguments { function, differences, flags, destination } = arguments;
+    let Arguments { function, differences, flags, destination, .. } = arguments;
     if function.as_deref() == Some(FORWARDER) {
         return forwarder::run(settings, arguments, output).await;
     }
     ensure!(destination.route.is_none() || destination.is_given(), "--route goes with `forwarder` or --to-url");
-    let function = function.as_deref().map(|name| load(settings, name)).transpose()?;
+    let function =
+        OptionFuture::from(function.as_deref().map(|name| load(settings, name, arguments))).await.transpose()?;
     let Some(function) = function.as_ref().filter(|_| !destination.is_given()) else {
         return destination.send(settings, flags, function.as_ref()).await;
     };

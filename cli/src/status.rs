@@ -1,5 +1,7 @@
 //! `wakeline status`
 
+use std::collections::BTreeMap;
+
 use bytesize::ByteSize;
 use serde::Serialize;
 use serde_json::json;
@@ -11,7 +13,7 @@ use wakeline_bus::{
 };
 use wakeline_history::ClusterFlags;
 use wakeline_runtime::Loaded;
-use wakeline_settings::{Period, Settings};
+use wakeline_settings::{Period, RUNNER, Settings};
 
 use crate::{
     PROGRAM,
@@ -84,12 +86,15 @@ async fn report(
     let letters = log.dead_letters(cluster, None).await?;
     let functions = function_statuses(settings, cluster, &log.function_consumers(cluster).await?, &letters)?;
 
+    let scripts = crate::scripts::functions(&log, cluster).await?.into_iter();
+    let stuck: BTreeMap<_, _> = scripts.filter_map(|(name, record)| Some((name, record.problem?))).collect();
+
     if output == Output::Json {
         let stream = json!({"stream": log.stream_name(), "events": state.messages, "bytes": state.bytes,
             "maxBytes": state.max_bytes, "problem": problem.as_ref().map(ToString::to_string),
             "firstSequence": state.first_sequence, "lastSequence": state.last_sequence});
         let status = json!({"cluster": cluster, "log": stream, "bridge": bridge, "sources": sources,
-            "functions": functions, "deadLetters": letters.len()});
+            "functions": functions, "scriptProblems": stuck, "deadLetters": letters.len()});
         return Ok(output::json(status)?);
     }
     let retention = state.retention.map_or_else(|| "ever".to_owned(), |time| Period(time).to_string());
@@ -114,6 +119,9 @@ async fn report(
         let header = ["FUNCTION", "MODE", "STATE", "LAG", "DEAD LETTERS", "NOTE"];
         output::table(header, functions.iter().map(function_row))?;
     }
+    for (name, problem) in &stuck {
+        output::line(format!("{name}: {}. {}", problem.reason, problem.message))?;
+    }
     if !letters.is_empty() {
         output::line("")?;
         output::line(format!("{}: see `wakeline dead-letters list`.", count(letters.len(), "dead letter")))?;
@@ -129,6 +137,11 @@ pub fn function_statuses(
 ) -> anyhow::Result<Vec<FunctionStatus>> {
     let loaded = functions::load(settings)?;
     let tables = settings.functions()?;
+    // The runner's are under the names of its functions, which have no consumer.
+    let is_of = |letter: &DeadLetter, function: &str| {
+        let has_consumer = consumers.iter().any(|other| other.registration.function == letter.data.function);
+        letter.data.function == function || (function == RUNNER && !has_consumer)
+    };
     let mut statuses = Vec::new();
     for consumer in consumers {
         let name = &consumer.info.name;
@@ -148,7 +161,7 @@ pub fn function_statuses(
             is_left_over: consumer.pauses.is_paused() || is_old_dry_run,
             dead_letters: letters
                 .iter()
-                .filter(|letter| !registration.dry_run && letter.data.function == registration.function)
+                .filter(|letter| !registration.dry_run && is_of(letter, &registration.function))
                 .filter(|letter| letter.data.target.as_route().is_none_or(|route| name.ends_with(&format!("_{route}"))))
                 .count(),
             note: if consumer.pauses.is_paused() {

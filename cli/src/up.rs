@@ -8,6 +8,7 @@ use futures::{FutureExt, future::try_join_all};
 use wakeline_bridge::plugins::Agent;
 use wakeline_bus::log::Log;
 use wakeline_forwarder::Forwarder;
+use wakeline_runner::Runner;
 use wakeline_service::Program;
 
 use self::local_nats::LocalNats;
@@ -49,7 +50,9 @@ pub async fn run(program: &Program, Arguments { init: arguments, agent }: &Argum
         let forwarder = Forwarder::load(settings)?;
         let routes = forwarder.iter().map(|forwarder| forwarder.run(program, &log).boxed_local());
         let bridge = wakeline_bridge::run(&sources, program, &log).boxed_local();
-        try_join_all(functions.chain(routes).chain([bridge])).await.map(drop)
+        let runner = Runner::load(settings)?;
+        let scripts = runner.iter().map(|runner| runner.run(program, &log).boxed_local());
+        try_join_all(functions.chain(routes).chain(scripts).chain([bridge])).await.map(drop)
     };
     let Some(server) = &mut local else { return working.await };
     let result = tokio::select! {

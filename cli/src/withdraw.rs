@@ -18,14 +18,13 @@ use crate::{
 /// Each round reads the cluster again, which is needed after a conflict.
 const MOST_ROUNDS: usize = 10;
 
-/// Show the labels, taints or tolerations that a function has set; --apply takes them back
+/// Show the labels, taints, tolerations or objects that a function has made; --apply takes them back
 ///
 /// It asks the cluster itself, and needs no NATS.
 #[derive(clap::Args)]
 #[command(next_help_heading = None)]
 pub struct Arguments {
-    /// The function whose labels, taints or tolerations go
-    #[arg(value_parser = ["node-labeller", "toleration-patcher"])]
+    /// `node-labeller`, `toleration-patcher`, or a script as `wakeline fn list` names it
     function: String,
     /// Make the changes. Without it they are only shown
     #[arg(long)]
@@ -96,23 +95,32 @@ impl Backend for Withdrawal<'_> {
 }
 
 pub async fn run(settings: &Settings, Arguments { function, apply }: &Arguments, output: Output) -> anyhow::Result<()> {
-    let function = without_rules(settings, function)?;
+    let name = function;
+    let function = match name.as_str() {
+        "node-labeller" | "toleration-patcher" => Some(without_rules(settings, name)?),
+        _ if functions::BUILT_IN.iter().any(|known| known.name == name) => bail!("{name} has nothing to withdraw"),
+        _ => None,
+    };
+    let rights = function.as_ref().map(|function| function.rights.clone()).unwrap_or_default();
     let apply = *apply && !settings.dry_run;
     let cluster = Cluster::connect(&settings.kubernetes, PROGRAM).await?;
     let reader = Arc::new(ApiOnlyReader::new(cluster.clone(), PROGRAM));
     let view = View::new(reader.clone(), 0);
     let mut withdrawal = Withdrawal { reader: &reader, apply, output, changed: 0 };
     for _ in 0..MOST_ROUNDS {
-        let plans = plans(&function, &reader, &view).await?;
+        let plans = match &function {
+            Some(function) => plans(function, &reader, &view).await?,
+            None => vec![crate::withdraw_applied::plan(settings, name, &view).await?],
+        };
         for plan in &plans {
-            execute(plan, &function.rights, &view, &mut withdrawal).await?;
+            execute(plan, &rights, &view, &mut withdrawal).await?;
         }
         if !apply || plans.iter().all(|plan| plan.steps.is_empty()) {
             let changes = format!("{} at {}", count(withdrawal.changed, "object"), cluster.url());
-            let plan = format!("--apply would change {changes}. Stop {} first, or it puts all back.", function.name());
+            let plan = format!("--apply would change {changes}. Stop {name} first, or it puts all back.");
             output::note(if apply { format!("Changed {changes}.") } else { plan });
             return Ok(());
         }
     }
-    bail!("the marks keep coming back: stop {}, and run this again", function.name())
+    bail!("the marks keep coming back: stop {name}, and run this again")
 }

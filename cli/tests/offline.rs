@@ -38,7 +38,7 @@ fn the_checked_in_settings_schema_chart_files_and_asyncapi_document_are_current(
     values["$defs"] = settings.remove("$defs").unwrap();
     settings.retain(|key, _| !key.starts_with('$'));
     values["properties"]["config"] = settings.into();
-    let programs = ["init", "passwords", "bridge", "plugin-agent", "forwarder", "export"];
+    let programs = ["init", "passwords", "bridge", "plugin-agent", "forwarder", "runner", "export"];
     values["properties"]["programs"]["propertyNames"]["enum"] =
         programs.into_iter().chain(chart_rbac::function_names()).collect();
     assert_current("deploy/helm/wakeline/files/rights.yaml", &chart_rbac::rights_file());
@@ -82,4 +82,37 @@ fn completions_know_the_subcommands() {
     for shell in ["bash", "zsh", "fish"] {
         assert!(wakeline(&["completions", shell]).1.contains("dead-letters"));
     }
+}
+
+#[test]
+fn the_cases_of_the_catalogue_and_of_the_examples_pass() {
+    for (folder, scripts) in [("functions/catalogue", wakeline_runner::catalogue::ENTRIES.len() + 1), ("examples", 1)] {
+        let (code, printed) = wakeline(&["fn", "test", &format!("{}/../{folder}", env!("CARGO_MANIFEST_DIR"))]);
+        let tested = printed.lines().filter_map(|line| Some(line.strip_prefix("ok ")?.split_once(':')?.0));
+        assert_eq!((code, std::collections::BTreeSet::from_iter(tested).len()), (Some(0), scripts), "{printed}");
+    }
+}
+
+#[test]
+fn check_names_the_mistake_in_a_script_or_its_table() {
+    let script =
+        |meta: &str| format!("source = \"export const meta = {{ {meta} }}; export function reconcile() {{}}\"");
+    for (table, expected) in [
+        ("catalogue = 'relaod'".to_owned(), "It has: reload"),
+        ("catalogue = 'ttl'\nsource = ''".to_owned(), "give one of"),
+        ("catalogue = 'ttl'\nparams = { warnings = '1h' }".to_owned(), "no parameter `warnings`. It has: warning"),
+        ("catalogue = 'ttl'\nparms = {}".to_owned(), "Did you mean `params`?"),
+        ("script = 'missing.js'".to_owned(), "missing.js"),
+        ("source = 'export function reconcile() {}'".to_owned(), "it needs `export const meta"),
+        (script("wacth: 'pods'"), "`meta.wacth`: unknown key: use `watch`"),
+        (script("watch: 'pods', writes: { pods: ['update'] }"), "expected one of `apply`"),
+        (script("watch: 'pods', schedule: 'daily'"), "is not a cron schedule"),
+        (script("watch: 'pods', timeZone: 'Mars'"), "`meta.timeZone`"),
+        (script("watch: 'pods', subjects: 'k8s.core.pod.>'"), "it goes with `export function handle`"),
+    ] {
+        let (code, printed) = check(&format!("[functions.mine]\n{table}"));
+        assert!(code == Some(1) && printed.contains(expected), "{table}: {printed}");
+    }
+    assert!(check("[functions.node-labeller]\ncatalogue = 'ttl'").1.contains("a built-in function has this name"));
+    assert_eq!(check(&format!("[functions.mine]\n{}", script("watch: 'Deploy'"))).0, Some(0));
 }

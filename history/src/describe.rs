@@ -64,6 +64,8 @@ pub fn parts_after(event: &Event, previous: Option<&Event>) -> (String, String) 
         }
         Data::Resync(resync) => (component(), resync.reason.clone()),
         Data::Padding(_) => (component(), "in the place of an event that NATS lost".to_owned()),
+        Data::Due(_) => (component(), "a time that it waits for has come".to_owned()),
+        Data::Custom(data) => (component(), data.to_string()),
         Data::Retry(retry) => (component(), object(&retry.target.object)),
     };
     (about, shortened(&detail, 600).into_owned())

@@ -15,6 +15,7 @@ const CLOUD_RESOURCES: [&str; 8] = ["server", "port", "floatingip", "volume", "i
 const ANY: &str = "*";
 
 /// The names that the user gave.
+#[derive(Clone)]
 pub struct Query {
     /// Or `*` for all.
     pub cluster: String,
@@ -175,6 +176,7 @@ impl Selection {
                 (Family::Fn, Kind::Cluster(found)) => vec![format!("{cluster}.*.{}.{place}", found.group_kind().key())],
                 (Family::Fn, Kind::Cloud(resource)) => vec![format!("{cluster}.*.{OPENSTACK}.{resource}.{place}")],
                 (Family::Sys, _) if is_whole => vec![format!("{cluster}.*.*"), format!("{cloud}.{OPENSTACK}.*")],
+                (Family::Custom, _) if is_whole => vec![format!("{cluster}.*")],
                 _ => Vec::new(),
             }
         });

@@ -14,6 +14,7 @@ fn grammar(family: Family) -> (&'static [&'static str], &'static str) {
         Family::Audit => (&["cluster", "group", "resource", "namespace", "name", "subresource", "verb"], "Who wrote"),
         Family::Fn => (&["cluster", "function", "group", "kind", "namespace", "name", "outcome"], "What functions do"),
         Family::Sys => (&["origin", "component", "topic", "what"], "What the log says about itself"),
+        Family::Custom => (&["cluster", "function", "topic"], "What functions emit"),
     }
 }
 
@@ -42,6 +43,7 @@ pub fn document() -> Value {
         document["channels"][kind.family.to_string()]["messages"][kind.last] =
             json!({"name": kind.name(), "payload": {"allOf": [envelope, own]}});
     }
+    document["channels"]["custom"]["messages"]["emitted"] = json!({"payload": envelope});
     document["components"]["schemas"] = generator.take_definitions(true).into();
     document
 }

@@ -81,8 +81,10 @@ envelope! {
     manager,
     /// `"true"` when worked out from a list, not watched.
     inferred,
-    /// On outcomes, the `id` of the causing event.
+    /// On outcomes and emitted events, the `id` of the causing event.
     causationid,
+    /// On emitted events, the functions whose events led to this one, oldest first and joined by spaces.
+    chain,
     /// The W3C context of the trace that a change begins. Its outcomes repeat it.
     traceparent,
     /// Where `data` is, if it was too large for a message.

@@ -5,7 +5,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    AuditData, Cause, Change, ChangeData, ChangeId, CloudChange, CloudData, DecodeError, Envelope, Family, Notice,
+    AuditData, Cause, Change, ChangeData, ChangeId, CloudChange, CloudData, DecodeError, Due, Envelope, Family, Notice,
     Object, Outcome, OutcomeData, Padding, PluginChange, PluginData, Resync, Retry, Span, Subject, Synced, Target,
     Topic, Verb, escaping::from_attribute,
 };
@@ -27,6 +27,8 @@ pub enum Data {
     Resync(Resync),
     Retry(Box<Retry>),
     Padding(Padding),
+    Due(Due),
+    Custom(Value),
 }
 
 /// A stored event whose attributes fit its subject. It derefs to those attributes.
@@ -70,7 +72,9 @@ impl Event {
                 Notice::Resync => read(payload, Data::Resync)?,
                 Notice::Retry => read(payload, Data::Retry)?,
                 Notice::Padding => read(payload, Data::Padding)?,
+                Notice::Due => read(payload, Data::Due)?,
             },
+            Family::Custom => read(payload, Data::Custom)?,
             _ => return Err(DecodeError::Unknown),
         };
         let event = Self { sequence, subject, envelope };

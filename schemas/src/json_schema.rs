@@ -5,8 +5,8 @@ use serde_json::Value;
 use strum::VariantArray;
 
 use crate::{
-    AuditData, Change, ChangeData, CloudChange, CloudData, Envelope, Family, Notice, Outcome, OutcomeData, Padding,
-    PluginChange, PluginData, Resync, Retry, Span, Synced, Verb, schema_id,
+    AuditData, Change, ChangeData, CloudChange, CloudData, Due, Envelope, Family, Notice, Outcome, OutcomeData,
+    Padding, PluginChange, PluginData, Resync, Retry, Span, Synced, Verb, schema_id,
 };
 
 /// A schema with its id.
@@ -51,6 +51,7 @@ pub fn event_types() -> Vec<EventType> {
         Notice::Resumed | Notice::Gap | Notice::Unwatched => each::<Span, _>(Family::Sys, notice),
         Notice::Resync => each::<Resync, _>(Family::Sys, notice),
         Notice::Padding => each::<Padding, _>(Family::Sys, notice),
+        Notice::Due => each::<Due, _>(Family::Sys, notice),
         Notice::Retry => each::<Retry, _>(Family::Sys, notice),
     });
     families.into_iter().chain(notices).flatten().collect()

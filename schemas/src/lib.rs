@@ -35,4 +35,4 @@ pub use plan::{Effect, Fallback, Plan, Refusal, Sensitive, SharedFields, Step, U
 pub use plugin::{PLUGIN_AGENT, PluginChange, PluginData, SocketState};
 pub use resource::Resource;
 pub use subject::{Family, OPENSTACK, Subject, Topic};
-pub use system::{Notice, Padding, Resync, Retry, Span, Synced, WatchFilter};
+pub use system::{Due, Notice, Padding, Resync, Retry, Span, Synced, WatchFilter};

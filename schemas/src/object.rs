@@ -110,6 +110,8 @@ pub struct Object(#[schemars(with = "serde_json::Map<String, Value>")] Arc<Value
 impl Object {
     /// Where kubectl keeps a copy of an object, secrets and all. Wakeline drops it.
     pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+    /// Says which function keeps an object, and for which other. It holds only names.
+    pub const MANAGED: &str = "wakeline.io/managed";
 
     pub fn api_version(&self) -> &str {
         self["apiVersion"].as_str().unwrap_or_default()

@@ -19,14 +19,18 @@ pub enum Family {
     Audit,
     Fn,
     Sys,
+    /// What a function emits. Its last token is the function's own word.
+    Custom,
 }
 
 impl Family {
-    pub const ALL: [Self; 6] = [Self::K8s, Self::Openstack, Self::Plugin, Self::Audit, Self::Fn, Self::Sys];
+    pub const ALL: [Self; 7] =
+        [Self::K8s, Self::Openstack, Self::Plugin, Self::Audit, Self::Fn, Self::Sys, Self::Custom];
 
     /// How many tokens stand between the cluster's name and the last token.
     pub fn key_tokens(self) -> usize {
         match self {
+            Self::Custom => 1,
             Self::Sys => 2,
             Self::Plugin => 3,
             Self::K8s | Self::Openstack => 4,

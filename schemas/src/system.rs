@@ -19,6 +19,7 @@ pub enum Notice {
     Resync,
     Retry,
     Padding,
+    Due,
 }
 
 /// The log holds every watched object of a resource, or every plugin socket of a node.
@@ -98,3 +99,7 @@ pub struct Padding {
     /// The last sequence that a consumer had been given.
     pub up_to: u64,
 }
+
+/// Wakes a program that is scaled to zero, because a time that it waits for has come.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Due {}

@@ -244,5 +244,5 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
     assert!(refusals.all(|line| line.contains("$JS.API.STREAM.CREATE.")), "{logs}");
 
     run_helm(&["uninstall", "w"], &Value::Null).await;
-    assert_eq!(node.api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await.len(), 2);
+    assert_eq!(node.api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await.len(), 4);
 }

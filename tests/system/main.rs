@@ -42,6 +42,7 @@ mod rollbacks;
 mod routes;
 mod runtime;
 mod scaling;
+mod scripts;
 mod traces;
 mod tutorial;
 mod undo;

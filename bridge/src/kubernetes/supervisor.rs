@@ -11,7 +11,8 @@ use wakeline_bus::{
 };
 use wakeline_kubernetes::{Catalog, Cluster, IdentityError};
 use wakeline_schemas::{GroupKind, Resource, WatchFilter};
-use wakeline_service::{Backoff, Part, metrics::Gauge};
+use wakeline_service::{Backoff, Part, metrics::Gauge, report_outage};
+use wakeline_settings::RUNNER;
 
 use super::{
     cache::BodyCache,
@@ -147,6 +148,11 @@ async fn store_server_url(shared: &Shared) {
 async fn resolve(shared: &Shared, catalog: &mut Catalog) -> anyhow::Result<WatchSet> {
     let consumers = shared.log.function_consumers(&shared.settings.cluster).await?;
     consumers.iter().for_each(|consumer| LAG.set([&consumer.info.name], consumer.lag()));
+    for runner in consumers.iter().filter(|consumer| consumer.registration.function == RUNNER) {
+        if let Err(error) = shared.log.check_alarm(runner).await {
+            report_outage(&format!("cannot wake the runner: {error}"));
+        }
+    }
     let needs = consumers.iter().flat_map(|FunctionConsumer { registration, .. }| {
         registration.needs.iter().map(|need| (registration.function.clone(), need.clone()))
     });

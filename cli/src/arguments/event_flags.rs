@@ -26,7 +26,7 @@ pub struct EventFlags {
     name: Option<String>,
     #[command(flatten)]
     pub scope: Scope,
-    /// Only these of k8s, openstack, plugin, audit, fn and sys
+    /// Only these of k8s, openstack, plugin, audit, fn, sys and custom
     #[arg(long = "source", value_name = "SOURCE", value_delimiter = ',', value_parser = parse_source)]
     sources: Vec<Family>,
     /// Only these last tokens of the subject, such as `created,deleted`
@@ -43,7 +43,7 @@ pub struct EventFlags {
 }
 
 fn parse_source(text: &str) -> Result<Family, &'static str> {
-    text.trim().to_lowercase().parse().map_err(|_| "use k8s, openstack, plugin, audit, fn or sys")
+    text.trim().to_lowercase().parse().map_err(|_| "use k8s, openstack, plugin, audit, fn, sys or custom")
 }
 
 fn parse_action(text: &str) -> Result<String, String> {

@@ -45,6 +45,25 @@ pub fn commented_manifest(object: &serde_json::Value) -> io::Result<()> {
     write!(io::stdout(), "---\n{lines}")
 }
 
+pub fn to_yaml(value: &serde_json::Value) -> String {
+    yaml::to_string(value)
+}
+
+/// The lines of YAML that differ, with some around them. Null has no lines.
+pub fn yaml_diff(old: &serde_json::Value, new: &serde_json::Value) -> io::Result<()> {
+    let [old, new] = [old, new].map(|value| if value.is_null() { String::new() } else { yaml::to_string(value) });
+    let difference = wakeline_history::field_changes::line_diff(&old, &new);
+    for change in difference.grouped_ops(3).iter().flatten().flat_map(|part| difference.iter_changes(part)) {
+        let colour = match change.tag() {
+            similar::ChangeTag::Delete => Some(anstyle::AnsiColor::Red.into()),
+            similar::ChangeTag::Insert => Some(anstyle::AnsiColor::Green.into()),
+            similar::ChangeTag::Equal => None,
+        };
+        styled(anstyle::Style::new().fg_color(colour), &format!("    {} {}", change.tag(), change.value().trim_end()))?;
+    }
+    Ok(())
+}
+
 pub fn line(text: impl AsRef<str>) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(text.as_ref()))
 }

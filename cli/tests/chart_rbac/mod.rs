@@ -14,9 +14,10 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use wakeline_lab::{Folder, chart::Rendered};
+use wakeline_runner::Runner;
 use wakeline_runtime::{Definition, Loaded, Right, Source};
-use wakeline_schemas::GroupKind;
-use wakeline_settings::{FunctionTable, Settings};
+use wakeline_schemas::{GroupKind, Object};
+use wakeline_settings::{FunctionTable, RUNNER, Settings};
 
 const HEADER: &str = "\
 # Generated from each function's rights() and triggers(). To update it:
@@ -26,6 +27,7 @@ const HEADER: &str = "\
 #   ifSet: KEY            The function's setting KEY is true, or is a list or table that is not empty.
 #   ifAnyItemHas: FIELD   With ifSet: also, an item of that list has this field.
 #   ifAbsent: KEY         The setting is left out, so that its default applies.
+# runner.<program> lists the same for [functions.runner].
 # $items stands for the items or keys of the setting in ifSet, and $watched for the resources in bridge.watch.
 ";
 const ITEMS: &str = "$items";
@@ -111,6 +113,13 @@ fn needed_for(function: &Loaded) -> BTreeSet<Permission> {
     &permissions(function.name(), &function.rights) | &permissions("bridge", &function.bridge_rights())
 }
 
+fn needed_for_runner(settings: &Settings) -> BTreeSet<Permission> {
+    let Some(runner) = Runner::load(settings).unwrap() else { return BTreeSet::new() };
+    let identity = Right::to(&["get"], GroupKind::new("", "Namespace")).named("kube-system");
+    let watches = runner.rights().into_iter().map(|right| Right::to(&["list", "watch"], right.source));
+    &permissions(RUNNER, &[runner.rights(), vec![identity]].concat()) | &permissions("bridge", &Vec::from_iter(watches))
+}
+
 /// Each condition, with the permissions that it adds.
 fn conditional_permissions(function: &Definition) -> Vec<(Value, BTreeSet<Permission>)> {
     let settings = settings_of(function);
@@ -152,9 +161,9 @@ fn conditional_permissions(function: &Definition) -> Vec<(Value, BTreeSet<Permis
 }
 
 /// By program. Resources with the same condition, verbs and scope share an entry.
-fn entries(function: &Definition) -> BTreeMap<String, Vec<Table>> {
+fn entries(conditional: Vec<(Value, BTreeSet<Permission>)>) -> BTreeMap<String, Vec<Table>> {
     let mut entries: BTreeMap<String, Vec<Table>> = BTreeMap::new();
-    for (condition, permissions) in conditional_permissions(function) {
+    for (condition, permissions) in conditional {
         let mut verbs: BTreeMap<_, Vec<String>> = BTreeMap::new();
         for Permission { program, verb, resource, scope } in permissions {
             verbs.entry((program, scope, resource)).or_default().push(verb);
@@ -184,12 +193,15 @@ fn watched(settings: &Settings) -> Vec<String> {
 }
 
 pub fn rights_file() -> String {
-    let functions: BTreeMap<_, _> =
-        functions::BUILT_IN.iter().map(|function| (function.name, entries(function))).collect();
+    let functions: BTreeMap<_, _> = functions::BUILT_IN
+        .iter()
+        .map(|function| (function.name, entries(conditional_permissions(function))))
+        .collect();
     let file = json!({
         "defaultWatch": watched(&Settings::default()),
         "presets": {"audit": watched(&load(&json!({"bridge": {"watch": [], "presets": ["audit"]}})))},
         "functions": functions,
+        "runner": entries(vec![(json!({}), needed_for_runner(&load(&json!({"functions": {"runner": {}}}))))]),
     });
     format!("{HEADER}{}", serde_saphyr::to_string(&file).unwrap())
 }
@@ -203,6 +215,7 @@ fn needed(settings: &Settings) -> BTreeSet<Permission> {
         let rights: Vec<Right> = rule.namespaces.iter().map(|namespace| right.clone().within(namespace)).collect();
         all.extend(permissions("bridge", &if rights.is_empty() { vec![right] } else { rights }));
     }
+    all.extend(needed_for_runner(settings));
     for function in functions::load(settings).unwrap() {
         all.extend(permissions(function.name(), &identity));
         for permission in needed_for(&function) {
@@ -220,7 +233,8 @@ fn needed(settings: &Settings) -> BTreeSet<Permission> {
 fn granted(config: &Value) -> BTreeSet<Permission> {
     let rendered = Rendered::new(&[], json!({"config": config, "existingSecret": "passwords", "crds": false})).unwrap();
     let mut all = BTreeSet::new();
-    for role in rendered.of_kinds(&["ClusterRole", "Role"]) {
+    let is_for_people = |role: &Object| role.label("rbac.authorization.k8s.io/aggregate-to-edit").is_some();
+    for role in rendered.of_kinds(&["ClusterRole", "Role"]).into_iter().filter(|role| !is_for_people(role)) {
         for rule in role.items("/rules") {
             let only = |key: &str| {
                 assert!(rule[key][1].is_null(), "{rule}");
@@ -259,6 +273,8 @@ fn the_chart_grants_exactly_the_rights_that_the_functions_and_the_bridge_need() 
     selecting["namespace_selector"] = "a=b".into();
     let mut configs = vec![
         json!({}),
+        json!({"functions": {"runner": {}}}),
+        json!({"functions": {"mine": {"catalogue": "ttl"}}}),
         json!({"functions": all_on(&|_| Table::new())}),
         json!({"functions": all_on(&|settings| table(settings, |setting| &setting.empty)), "bridge": {"watch": []}}),
         json!({"functions": examples, "dry_run": true}),

@@ -70,7 +70,7 @@ defaults:
   # Extra rules for the program's ClusterRole.
   rules: []
 
-# Overrides of `defaults` for one program: init, bridge, plugin-agent, forwarder, export, or a function's name.
+# Overrides of `defaults` for one program: init, bridge, plugin-agent, forwarder, runner, export, or a function's name.
 # A key here replaces the whole key in `defaults`.
 programs:
   bridge:

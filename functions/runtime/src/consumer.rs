@@ -97,7 +97,7 @@ impl Worker for FunctionWorker<'_> {
     fn observe(&self, stored: &FunctionConsumer) {
         self.engine.reader.recent.forget_old();
         LAG.set([self.engine.function.name()], stored.lag());
-        DEAD_LETTERS.set([self.engine.function.name()], self.engine.dead_letters.count() as u64);
+        DEAD_LETTERS.set([self.engine.function.name()], self.engine.shared.dead_letters.count() as u64);
     }
 }
 
@@ -134,7 +134,7 @@ impl FunctionWorker<'_> {
         loop {
             match cursor.next_change().await {
                 Ok(Some(event)) if event.outcome().is_some() => {
-                    retry(|| self.engine.dead_letters.update(log, &event)).await
+                    retry(|| self.engine.shared.dead_letters.update(log, &event)).await
                 }
                 Ok(_) if cursor.position().is_some() => {
                     caught_up.notify_one();

@@ -29,3 +29,8 @@ pub fn strings_mut(value: &mut Value) -> Vec<&mut String> {
         _ => Vec::new(),
     }
 }
+
+/// Whether it has this label or annotation. Any value but `false` counts, so that a misspelt one does no harm.
+pub fn has_flag(object: &Object, wanted: &str) -> bool {
+    labels_and_annotations(object).any(|(key, value)| key == wanted && !value.eq_ignore_ascii_case("false"))
+}

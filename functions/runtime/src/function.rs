@@ -50,9 +50,13 @@ pub trait Function: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     }
 }
 
-trait AnyFunction: Send + Sync {
+/// A [`Function`] whose type is not known, such as a script.
+pub trait AnyFunction: Send + Sync {
+    /// See [`Function::key`].
     fn key(&self, event: &Event) -> String;
+    /// See [`Function::decide`].
     fn decide<'a>(&'a self, event: &'a Event, view: &'a View) -> BoxFuture<'a, Result<Plan>>;
+    /// See [`Function::apply_effect`].
     fn apply_effect<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, Result<(), WriteError>>;
 }
 
@@ -122,6 +126,16 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    /// A function that is made while the program runs.
+    pub fn new(
+        table: FunctionTable,
+        triggers: Vec<Trigger>,
+        rights: Vec<Right>,
+        function: Arc<dyn AnyFunction>,
+    ) -> Self {
+        Self { hash: table.hash(), table, rights, triggers, exclusive: false, function }
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         &self.table.name

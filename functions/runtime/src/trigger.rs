@@ -66,6 +66,8 @@ enum Subjects {
     Plugins,
     /// Of the cloud with this name.
     Servers(String),
+    /// A filter, with `{}` for the cluster.
+    Filter(String),
 }
 
 impl Trigger {
@@ -88,6 +90,11 @@ impl Trigger {
     /// When a server of this cloud is created, changes, fails or is deleted.
     pub fn servers(cloud: &str) -> Self {
         Self { subjects: Subjects::Servers(cloud.to_owned()), ..Self::plugins() }
+    }
+
+    /// On each event whose subject matches. `filter` lacks the stream's prefix, and has `{}` for the cluster's name.
+    pub fn subjects(filter: &str) -> Self {
+        Self { subjects: Subjects::Filter(filter.to_owned()), ..Self::plugins() }
     }
 
     pub(crate) fn source(&self) -> Option<&Source> {
@@ -138,7 +145,8 @@ impl Trigger {
         self
     }
 
-    pub(crate) fn need(&self) -> Option<Need> {
+    /// What the bridge must watch for it.
+    pub fn need(&self) -> Option<Need> {
         let source = self.source().filter(|source| **source != Source::Watched)?;
         Some(Need { resource: source.to_string(), ..self.scope.clone() })
     }
@@ -152,13 +160,15 @@ impl Trigger {
         keys.iter().flat_map(|key| namespaces.iter().map(move |namespace| format!("{key}.{namespace}.*"))).collect()
     }
 
-    pub(crate) fn wake_filters(&self, cluster: &str, catalog: &Catalog) -> Vec<String> {
+    /// The filters of the events that it stands for.
+    pub fn wake_filters(&self, cluster: &str, catalog: &Catalog) -> Vec<String> {
         match &self.subjects {
             Subjects::Objects(_) => {
                 let keys = self.keys(catalog).into_iter();
                 keys.flat_map(|key| self.changes.iter().map(move |change| format!("k8s.{cluster}.{key}.{change}")))
                     .collect()
             }
+            Subjects::Filter(filter) => vec![filter.replace("{}", cluster)],
             Subjects::Plugins => vec![format!("plugin.{cluster}.>"), format!("sys.{cluster}.{PLUGIN_AGENT}.*.synced")],
             Subjects::Servers(cloud) => {
                 let changes = [CloudChange::Created, CloudChange::Updated, CloudChange::Failed, CloudChange::Deleted];
@@ -173,6 +183,7 @@ impl fmt::Display for Trigger {
         let changes: Vec<&str> = self.changes.iter().map(Into::into).collect();
         let source = match &self.subjects {
             Subjects::Objects(source) => source.to_string(),
+            Subjects::Filter(filter) => filter.clone(),
             Subjects::Plugins => "plugins".to_owned(),
             Subjects::Servers(cloud) => format!("servers of {cloud}"),
         };

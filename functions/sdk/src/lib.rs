@@ -137,7 +137,7 @@
 pub use wakeline_openstack as openstack;
 pub use wakeline_runtime::{
     Budget, Error, Events, Function, Index, LiveRead, Result, Right, Source, Trigger, View, WriteError, async_trait,
-    fields, run, testing, workloads,
+    fields, protection, run, testing, workloads,
 };
 pub use wakeline_schemas as schemas;
 pub use wakeline_schemas::{Effect, Fallback, Plan, Refusal, Step};

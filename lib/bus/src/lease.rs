@@ -117,6 +117,14 @@ impl Lease {
         }
     }
 
+    /// Waits for the lease, or for an error. A replica that stands by is `ready`.
+    pub async fn acquire(log: &Log, key: &str, ready: &Part) -> Result<Self> {
+        match Self::try_acquire(log, key).await? {
+            Some(lease) => Ok(lease),
+            None => Self::stand_by(log, key, ready).await,
+        }
+    }
+
     async fn stand_by(log: &Log, key: &str, ready: &Part) -> Result<Self> {
         tracing::info!(lease = key, "standing by: another replica is active");
         ready.set(true);

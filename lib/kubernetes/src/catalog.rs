@@ -81,7 +81,8 @@ impl Catalog {
         Ok(())
     }
 
-    fn all(&self) -> impl Iterator<Item = &Resource> + Clone {
+    /// Each version of each resource.
+    pub fn all(&self) -> impl Iterator<Item = &Resource> + Clone {
         self.core.iter().chain(&self.groups)
     }
 

@@ -1,5 +1,6 @@
 //! The Kubernetes API as bytes in and out, so that any kind works and nothing is parsed twice.
 
+pub mod built_in;
 mod catalog;
 mod identity;
 mod kubeconfig;
@@ -104,9 +105,17 @@ impl ApiError {
 #[derive(Clone)]
 pub struct Cluster {
     connection: Arc<kubeconfig::Connection>,
+    impersonated: Option<Arc<str>>,
 }
 
 impl Cluster {
+    /// The same connection, acting as a service account. `None` if the kubeconfig impersonates someone already, whose
+    /// groups would be added to the account's.
+    pub fn as_service_account(&self, namespace: &str, name: &str) -> Option<Self> {
+        let impersonated = Some(format!("system:serviceaccount:{namespace}:{name}").into());
+        (!self.connection.impersonates()).then(|| Self { impersonated, ..self.clone() })
+    }
+
     /// The server's address, for messages.
     pub fn url(&self) -> &str {
         self.connection.address()
@@ -159,6 +168,8 @@ impl Cluster {
 
     async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
         let invalid = |error: http::Error| ApiError::status(400, error.to_string());
+        let request =
+            self.impersonated.iter().fold(request, |request, user| request.header("Impersonate-User", &**user));
         let request = request.body(Bytes::from(body)).map_err(invalid)?;
         API_REQUESTS.add([request.method().as_str()], 1);
         // Boxed, or the future of every caller would hold a renewal of the credentials.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use memchr::memmem::Finder;
-use wakeline_schemas::escaping::url_part;
+use wakeline_schemas::{Object, escaping::url_part};
 
 use crate::{
     MARKER,
@@ -52,7 +52,9 @@ pub fn find(tree: &Tree<'_>, texts: &[Text], findings: &mut Findings) {
         let is_distinctive = !is_wordlike(secret) || secret.len() >= 16;
         for spelling in spellings(secret) {
             let finder = Finder::new(&spelling);
-            for text in texts.iter().filter(|text| is_distinctive || text.is_annotation) {
+            // A function finds its objects by these names, even if a secret happens to equal one.
+            let is_names = |text: &Text| text.is_annotation && tree.nodes[text.index].key == Object::MANAGED;
+            for text in texts.iter().filter(|text| is_distinctive || (text.is_annotation && !is_names(text))) {
                 for start in finder.find_iter(text_of(text).as_bytes()) {
                     let parts = findings.entry(text.index).or_default();
                     if parts.len() > MOST_PARTS {

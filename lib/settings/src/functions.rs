@@ -10,9 +10,13 @@ use super::{Rate, Settings, SettingsError, errors, values::is_http};
 
 /// The function that has a consumer for each of its routes.
 pub const FORWARDER: &str = "forwarder";
+/// The program that runs scripts, all on one consumer.
+pub const RUNNER: &str = "runner";
 /// What the name of a dry run's consumer ends in.
 pub const DRY_RUN_SUFFIX: &str = "_dry-run";
 
+/// A table with one of these is the runner's to run.
+pub const SCRIPT_KEYS: [&str; 4] = ["script", "source", "catalogue", "endpoint"];
 const RUNTIME_KEYS: [&str; 6] = ["dry_run", "url", "external", "attempts", "concurrency", "fight_limit"];
 
 /// What the runtime reads of a function's table.
@@ -58,6 +62,10 @@ impl FunctionTable {
         Ok(Self { name: name.to_owned(), runtime, own })
     }
 
+    fn is_script(&self) -> bool {
+        !self.runtime.external && SCRIPT_KEYS.iter().any(|key| self.own.contains_key(*key))
+    }
+
     /// `<cluster>_<function>`; a dry run has its own.
     pub fn consumer_name(&self, cluster: &str) -> String {
         format!("{cluster}_{}{}", self.name, self.consumer_suffix())
@@ -100,28 +108,54 @@ impl FunctionTable {
 }
 
 impl Settings {
-    /// The tables of the functions that are on.
+    /// The tables of the functions that are on and have a program. Scripts turn the runner on.
     pub fn functions(&self) -> Result<Vec<FunctionTable>, SettingsError> {
-        let tables = self.functions.iter().map(|(name, table)| {
-            let mut table = FunctionTable::new(name, table.clone().unwrap_or_default())?;
-            table.runtime.dry_run |= self.dry_run;
-            Ok(table)
-        });
-        tables.collect()
+        let (scripts, mut programs): (Vec<_>, Vec<_>) = self.tables()?.into_iter().partition(FunctionTable::is_script);
+        if !scripts.is_empty() && !self.runs_function_resources() {
+            programs.push(self.table(RUNNER, Map::new())?);
+        }
+        Ok(programs)
+    }
+
+    /// The tables of the scripts, catalogue entries and endpoints.
+    pub fn scripts(&self) -> Result<Vec<FunctionTable>, SettingsError> {
+        Ok(self.tables()?.into_iter().filter(FunctionTable::is_script).collect())
+    }
+
+    /// Whether `[functions.runner]` is there.
+    pub fn runs_function_resources(&self) -> bool {
+        self.functions.keys().any(|name| **name == *RUNNER)
+    }
+
+    fn tables(&self) -> Result<Vec<FunctionTable>, SettingsError> {
+        self.functions.iter().map(|(name, table)| self.table(name, table.clone().unwrap_or_default())).collect()
+    }
+
+    fn table(&self, name: &str, keys: Map<String, Value>) -> Result<FunctionTable, SettingsError> {
+        let mut table = FunctionTable::new(name, keys)?;
+        table.runtime.dry_run |= self.dry_run;
+        Ok(table)
     }
 
     /// Refuses an unknown function or key. `schema` is that of the whole file, with each built-in function's table.
     pub fn check_function_keys(&self, schema: &Value) -> Result<(), SettingsError> {
         let built_in = &schema["properties"]["functions"]["properties"];
-        for table in self.functions()? {
+        for table in self.tables()? {
             let path = format!("functions.{}", table.name);
             match built_in.get(&table.name) {
+                Some(_) if table.is_script() => {
+                    return Err(SettingsError::at(path, "a built-in function has this name: give the script another"));
+                }
+                None if table.is_script() => {}
                 Some(keys) => check_keys(&Value::Object(table.own), keys, schema, &path)?,
                 None if table.runtime.external => {}
                 None => {
                     let known = built_in.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
                     let unknown = errors::unknown("function", &table.name, known);
-                    return Err(SettingsError::at(path, format!("{unknown} For your own, add `external = true`.")));
+                    return Err(SettingsError::at(
+                        path,
+                        format!("{unknown} For your own, add `script`, or `external = true`."),
+                    ));
                 }
             }
         }

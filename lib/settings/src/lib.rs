@@ -20,7 +20,7 @@ pub use bridge::{BridgeSettings, FieldPath, Redaction, ResourceName, WatchRule};
 pub use condition::{Condition, ConditionError, EventCondition};
 pub use errors::{SettingsError, nearest};
 pub use files::{read_document, read_text, read_yaml};
-pub use functions::{DRY_RUN_SUFFIX, FORWARDER, FunctionTable, RuntimeSettings};
+pub use functions::{DRY_RUN_SUFFIX, FORWARDER, FunctionTable, RUNNER, RuntimeSettings, SCRIPT_KEYS};
 pub use listeners::{AuditSettings, HttpSettings, UiSettings};
 pub use nats::{Compression, LogSettings, MaxBytes, NatsSettings, data_folder};
 pub use openstack::{ClientTls, OpenstackSettings, Polled, QueueType};
@@ -61,6 +61,9 @@ pub struct Settings {
     pub http: HttpSettings,
     /// A function is on when its table exists.
     functions: BTreeMap<DnsLabel, Option<Map<String, Value>>>,
+    /// The settings file's, against which the paths of scripts are taken.
+    #[serde(skip)]
+    pub folder: PathBuf,
 }
 
 impl Settings {

@@ -40,6 +40,7 @@ impl Settings {
             });
             SettingsError::within(format!("variable {variable}"), problem)
         })?;
+        settings.folder = file.and_then(Path::parent).map(Path::to_owned).unwrap_or_default();
         settings.bridge.add_presets();
         settings.share_cloud_with_workers()?;
         settings.validate()?;

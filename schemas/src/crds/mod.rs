@@ -1,8 +1,10 @@
 //! Wakeline's custom resources. Their definitions are made from these types.
 
+mod function;
 mod plugin_registration;
 mod worker_pool;
 
+pub use function::{CLUSTER_FUNCTION, FUNCTION, FunctionSpec, FunctionStatus, LONGEST_SOURCE, ServiceReference};
 use jiff::Timestamp;
 pub use plugin_registration::{PLUGIN_REGISTRATION, Phase, PluginRegistrationSpec, PluginRegistrationStatus};
 use schemars::{JsonSchema, generate::SchemaSettings, transform::RecursiveTransform};
@@ -15,9 +17,9 @@ pub use worker_pool::{
 pub const GROUP: &str = "wakeline.io";
 pub const VERSION: &str = "v1alpha1";
 
-/// Every CustomResourceDefinition.
+/// Every CustomResourceDefinition, after the admission policy without which Functions are not safe.
 pub fn all() -> Vec<Value> {
-    vec![plugin_registration::crd(), worker_pool::crd()]
+    [function::admission_policy(), [plugin_registration::crd(), worker_pool::crd()], function::crds()].concat()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,6 +5,7 @@
 #   ifSet: KEY            The function's setting KEY is true, or is a list or table that is not empty.
 #   ifAnyItemHas: FIELD   With ifSet: also, an item of that list has this field.
 #   ifAbsent: KEY         The setting is left out, so that its default applies.
+# runner.<program> lists the same for [functions.runner].
 # $items stands for the items or keys of the setting in ifSet, and $watched for the resources in bridge.watch.
 defaultWatch:
 - nodes
@@ -367,3 +368,29 @@ presets:
   - resourcequotas
   - limitranges
   - secrets
+runner:
+  bridge:
+  - resources:
+    - clusterfunctions.wakeline.io
+    - functions.wakeline.io
+    verbs:
+    - list
+    - watch
+  runner:
+  - resources:
+    - clusterfunctions.wakeline.io
+    - functions.wakeline.io
+    verbs:
+    - get
+    - list
+  - name: kube-system
+    resources:
+    - namespaces
+    verbs:
+    - get
+  - resources:
+    - clusterfunctions.wakeline.io
+    - functions.wakeline.io
+    subresource: status
+    verbs:
+    - patch

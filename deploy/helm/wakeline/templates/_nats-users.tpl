@@ -24,6 +24,10 @@
 {{- $bridge = concat $bridge (list (printf "%s.bookmark.*" $state) (printf "_WAKELINE.%s.%s.write-problem" $stream $cluster)) }}
 {{- range list "k8s.%s.>" "audit.%s.>" "sys.%s.bridge.>" }}{{ $bridge = append $bridge (printf "%s.%s" $prefix (printf . $cluster)) }}{{ end }}
 {{- with $cloud }}{{ $bridge = concat $bridge (list (printf "%s.openstack.%s.>" $prefix .) (printf "%s.sys.%s.openstack.>" $prefix .)) }}{{ end }}
+{{- $runs := include "wakeline.runsScripts" . }}
+{{- if $runs }}
+  {{- range list "runner" "runner_dry-run" }}{{ $bridge = append $bridge (printf "%s.sys.%s.%s._.due" $prefix $cluster .) }}{{ end }}
+{{- end }}
 {{- $agent := list (printf "%s.plugin.%s.>" $prefix $cluster) (printf "%s.sys.%s.plugin-agent.>" $prefix $cluster) (printf "%s.plugin-agent.>" $state) }}
 {{- /* For durable consumers of its own, in each form that names the consumer in its subject. */}}
 {{- $reader := list }}
@@ -33,9 +37,14 @@
 {{- $users := dict "reader" $reader "bridge" $bridge "plugin-agent" $agent }}
 
 {{- $consumers := dict }}
-{{- range $name := concat (keys ($config.functions | default dict)) (ternary (list "forwarder") list (not (empty (include "wakeline.forwards" .)))) | uniq | sortAlpha }}
+{{- $programs := keys ($config.functions | default dict) }}
+{{- range keys (include "wakeline.scripts" . | fromJson) }}{{ $programs = without $programs . }}{{ end }}
+{{- if include "wakeline.forwards" . }}{{ $programs = append $programs "forwarder" }}{{ end }}
+{{- if $runs }}{{ $programs = append $programs "runner" }}{{ end }}
+{{- range $name := $programs | uniq | sortAlpha }}
   {{- $own := include "wakeline.consumers" (dict "root" $ "name" $name) | fromJsonArray }}
   {{- $subjects := list (printf "%s.fn.%s.%s.>" $prefix $cluster $name) (printf "%s.sys.%s.%s.>" $prefix $cluster $name) (printf "%s.sys.%s.%s_dry-run.>" $prefix $cluster $name) }}
+  {{- if eq $name "runner" }}{{ $subjects = concat $subjects (list (printf "%s.fn.%s.>" $prefix $cluster) (printf "%s.custom.%s.>" $prefix $cluster)) }}{{ end }}
   {{- range $own }}
     {{- $subjects = concat $subjects (list (printf "%s.bookmark.%s" $state .) (printf "%s.budget.%s.>" $state .) (printf "%s.work.%s.>" $leases .)) }}
     {{- if eq $name "forwarder" }}{{ $subjects = append $subjects (printf "%s.backlog.%s" $state .) }}{{ end }}
@@ -48,6 +57,8 @@
   {{- /* Any reader makes consumers of its own, and a wildcard cannot tell those from the functions'. So these are barred by name. */}}
   {{- $denied := list }}
   {{- range $owner, $names := $consumers }}
+    {{- /* Functions come and go, so the runner may publish the outcomes of all but the other programs. */}}
+    {{- if and (eq $name "runner") (ne $owner $name) }}{{ $denied = append $denied (printf "%s.fn.%s.%s.>" $prefix $cluster $owner) }}{{ end }}
     {{- $feeds := and (eq $name "forwarder") (eq $.Values.scaling.mode "knative") (hasKey $on $owner) }}
     {{- range $consumer := $names }}
       {{- range ternary (list "DELETE") (ternary (list "DELETE" "CREATE") (list "DELETE" "CREATE" "MSG.NEXT") $feeds) (eq $owner $name) }}

@@ -37,6 +37,11 @@ What the program .name needs, as YAML: entries with `verbs`, `resources`, and pe
 - {{ dict "verbs" (list "list" "watch") "resources" (list $rule.resource) "namespaces" $rule.namespaces | toJson }}
   {{- end }}
 {{- end }}
+{{- if hasKey ($config.functions | default dict) "runner" }}
+  {{- range dig .name list $generated.runner }}
+- {{ merge (dict "namespaces" list) . | toJson }}
+  {{- end }}
+{{- end }}
 {{- range $function, $table := include "wakeline.functions" .root | fromJson }}
   {{- range $right := dig $function $.name list $generated.functions }}
     {{- $applies := true }}

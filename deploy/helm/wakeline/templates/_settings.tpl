@@ -27,6 +27,25 @@ labels: {{- include "wakeline.labels" . | nindent 2 }}
 {{- toJson $on }}
 {{- end }}
 
+{{/* The tables that the runner runs, as JSON. */}}
+{{- define "wakeline.scripts" -}}
+{{- $scripts := dict }}
+{{- range $name, $table := .Values.config.functions }}
+  {{- if and $table (not $table.external) (or $table.script $table.source $table.catalogue $table.endpoint) }}
+    {{- if and $table.script (not (isAbs $table.script)) }}
+      {{- fail (printf "config.functions.%s.script: the chart has no such file. Use --set-file config.functions.%s.source=%s" $name $name $table.script) }}
+    {{- end }}
+    {{- $_ := set $scripts $name $table }}
+  {{- end }}
+{{- end }}
+{{- toJson $scripts }}
+{{- end }}
+
+{{/* Whether the runner runs. */}}
+{{- define "wakeline.runsScripts" -}}
+{{- if or (include "wakeline.scripts" . | fromJson) (hasKey (.Values.config.functions | default dict) "runner") }}true{{ end }}
+{{- end }}
+
 {{/* Whether the forwarder runs. */}}
 {{- define "wakeline.forwards" -}}
 {{- $feeds := and (eq .Values.scaling.mode "knative") (include "wakeline.functions" . | fromJson) }}

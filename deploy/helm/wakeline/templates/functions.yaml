@@ -1,10 +1,12 @@
 {{- $scaling := .Values.scaling }}
 {{- $names := include "wakeline.functions" . | fromJson | keys | sortAlpha }}
 {{- if include "wakeline.forwards" . }}{{ $names = append $names "forwarder" }}{{ end }}
+{{- if include "wakeline.runsScripts" . }}{{ $names = append $names "runner" }}{{ end }}
 {{- range $name := $names }}
+{{- $pulls := has $name (list "forwarder" "runner") }}
 {{- $program := dict "root" $ "name" $name }}
 {{- $consumers := include "wakeline.consumers" $program | fromJsonArray }}
-{{- if and (eq $scaling.mode "knative") (ne $name "forwarder") }}
+{{- if and (eq $scaling.mode "knative") (not $pulls) }}
 ---
 apiVersion: serving.knative.dev/v1
 kind: Service
@@ -23,8 +25,8 @@ metadata: {{- include "wakeline.metadata" $program | nindent 2 }}
 spec:
   scaleTargetRef: { name: {{ $.Release.Name }}-{{ $name }} }
   minReplicaCount: 0
-  {{- /* One replica of the forwarder works on a route, however many there are. */}}
-  maxReplicaCount: {{ ternary 1 $scaling.maxReplicas (eq $name "forwarder") }}
+  {{- /* One replica of these works at a time, however many there are. */}}
+  maxReplicaCount: {{ ternary 1 $scaling.maxReplicas $pulls }}
   pollingInterval: {{ $scaling.keda.pollingInterval }}
   cooldownPeriod: {{ $scaling.keda.cooldownPeriod }}
   triggers:

@@ -3,6 +3,7 @@
 {{- if include "wakeline.forwards" . }}{{ $withoutRights = append $withoutRights "forwarder" }}{{ end }}
 {{- if hasKey $on "plugin-registrar" }}{{ $withoutRights = append $withoutRights "plugin-agent" }}{{ end }}
 {{- if .Values.export.enabled }}{{ $withoutRights = append $withoutRights "export" }}{{ end }}
+{{- if include "wakeline.runsScripts" . }}{{ $_ := set $on "runner" (get .Values.config.functions "runner" | default dict) }}{{ end }}
 {{- range $name := concat (list "init" "bridge") (keys $on | sortAlpha) $withoutRights }}
 {{- $program := dict "root" $ "name" $name }}
 ---

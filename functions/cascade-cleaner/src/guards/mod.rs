@@ -4,11 +4,10 @@ mod deployment_tools;
 mod load_balancers;
 mod routes;
 
-use wakeline_sdk::{fields::labels_and_annotations, prelude::*};
+pub use wakeline_sdk::protection::is_kept;
+use wakeline_sdk::{fields::has_flag, prelude::*, protection};
 
 use crate::{cached_reader::Reader, candidates::service_kind, settings::CascadeCleaner};
-
-const KEEP: &str = "wakeline.io/keep";
 
 /// The labels and annotations with which a mesh shares a Service between clusters.
 const MULTI_CLUSTER: [&str; 12] = [
@@ -25,15 +24,6 @@ const MULTI_CLUSTER: [&str; 12] = [
     "internal.skupper.io/controlled",
     "multicluster.kubernetes.io/service-name",
 ];
-
-/// Any value but `false` counts, so that a misspelt value does not get the object deleted.
-fn has_flag(object: &Object, wanted: &str) -> bool {
-    labels_and_annotations(object).any(|(key, value)| key == wanted && !value.eq_ignore_ascii_case("false"))
-}
-
-pub fn is_kept(object: &Object) -> bool {
-    has_flag(object, KEEP)
-}
 
 pub fn namespace_kind() -> GroupKind {
     GroupKind::new("", "Namespace")
@@ -57,16 +47,7 @@ pub fn needed_by_next_job(object: &Object, owner: &Object) -> Option<String> {
 impl CascadeCleaner {
     /// Why it is never deleted, whoever asks.
     pub fn protects(&self, object: &Object) -> Option<String> {
-        let is_namespace = object.group_kind() == namespace_kind();
-        let namespace = if is_namespace { object.name() } else { object.namespace().unwrap_or_default() };
-        let protected =
-            namespace.starts_with("kube-") || self.protected_namespaces.iter().any(|name| **name == *namespace);
-        if is_kept(object) {
-            Some(format!("it is marked {KEEP}"))
-        } else {
-            (protected || (is_namespace && namespace == "default"))
-                .then(|| format!("the namespace {namespace} is protected"))
-        }
+        protection::protects(object, &self.protected_namespaces)
     }
 
     /// Why it is deleted only if it has `wakeline.io/delete-with`.

@@ -49,9 +49,11 @@ pub fn check(route: &Route, prefix: &str) -> BTreeSet<String> {
     let families = route.subjects.iter().map(family).collect::<Option<Vec<_>>>().unwrap_or_else(|| Family::ALL.into());
     let types = json_schema::event_types().into_iter().filter(|kind| families.contains(&kind.family));
     let data: BTreeSet<&str> = types.flat_map(|kind| &FIELDS[&kind.name()]).map(String::as_str).collect();
+    let names_custom = route.subjects.iter().any(|subject| family(subject) == Some(Family::Custom));
     let mut shape = Shape {
         attributes: FIELDS["envelope"].iter().filter(|name| !NEVER_SENT.contains(&name.as_str())).cloned().collect(),
         data: data.into_iter().collect(),
+        has_free_data: names_custom,
         is_kubernetes: !families.contains(&Family::Openstack),
     };
     let mut problems = BTreeSet::new();
@@ -85,6 +87,8 @@ struct Shape {
     data: Vec<&'static str>,
     /// Whether `data.object` is always a Kubernetes object.
     is_kubernetes: bool,
+    /// Whether a function chooses the fields of `data`.
+    has_free_data: bool,
 }
 
 /// It displays as its remedy.
@@ -110,6 +114,7 @@ impl Shape {
         let attributes = || self.attributes.iter().map(String::as_str);
         match fields {
             [] | ["data"] => None,
+            ["data", ..] if self.has_free_data => None,
             ["data", "object", rest @ ..] if self.data.contains(&"object") => {
                 self.check_object("event.data.object", rest)
             }

@@ -3,7 +3,6 @@
 //! `wakeline check` refuses them. A running forwarder reports them, and goes on with all that it can deliver.
 
 mod fields;
-mod kinds;
 mod sources;
 mod spelling;
 #[cfg(test)]

@@ -7,11 +7,11 @@ use wakeline_bus::{
     log::{Log, LogError},
     source_state::BRIDGE,
 };
-use wakeline_kubernetes::Catalog;
+use wakeline_kubernetes::{Catalog, built_in};
 use wakeline_schemas::{Data, Family, GroupKind, Resource, token};
 use wakeline_settings::{ResourceName, Settings, nearest};
 
-use super::{Fault, closest, kinds, literal, tokens};
+use super::{Fault, closest, literal, tokens};
 use crate::route::Route;
 
 const ASK_THE_LOG: &str = "`wakeline check --live` asks the cluster and the log";
@@ -40,7 +40,7 @@ impl<'a> Sources<'a> {
         let watches =
             rules.map(|rule| (rule.resource.clone(), rule.namespaces.iter().map(ToString::to_string).collect()));
         let mut sources =
-            Self { settings, resources: kinds::built_in().collect(), watches: watches.collect(), log: None };
+            Self { settings, resources: built_in::resources().collect(), watches: watches.collect(), log: None };
         sources.add_needs(needs);
         sources
     }
@@ -115,8 +115,9 @@ impl<'a> Sources<'a> {
                 Some((Fault::Unpublished, "the audit webhook is off. Add [bridge.audit] to the settings.".to_owned()))
             }
             (Family::Fn, Some(_)) => {
-                let function = literal(tokens, 2)?;
-                let tables = self.settings.functions().ok()?;
+                // A name with `_` is a Function's, which the settings do not list.
+                let function = literal(tokens, 2).filter(|name| !name.contains('_'))?;
+                let tables = [self.settings.functions().ok()?, self.settings.scripts().ok()?].concat();
                 let meant =
                     closest(2, function, tables.iter().map(|table| &*table.name)).filter(|meant| *meant != function)?;
                 Some((Fault::Unpublished, format!("there is no function `{function}`. Did you mean `{meant}`?")))
@@ -191,7 +192,7 @@ impl<'a> Sources<'a> {
             let is_named = |name: &&ResourceName| {
                 literal(tokens, 3).is_none_or(|kind| {
                     name.is_whole_group()
-                        || name.parts().0 == kinds::plural(kind)
+                        || name.parts().0 == built_in::plural(kind)
                         || (name.parts().0 == kind && !kind.ends_with('s'))
                 })
             };

@@ -115,6 +115,7 @@ impl Typed<'_> {
             Family::Audit => "<cluster>.<group>.<resource>.<namespace>.<name>.<subresource>.<verb>",
             Family::Fn => "<cluster>.<function>.<group>.<kind>.<namespace>.<name>.<outcome>",
             Family::Sys => "<cluster>.<component>.<topic>.<what>",
+            Family::Custom => "<cluster>.<function>.<topic>",
         }
     }
 
@@ -328,6 +329,7 @@ impl Typed<'_> {
                 let why = "no route carries a forwarder's own events, which could loop: alert on its metrics";
                 Correction::new(why, None)
             }
+            Family::Custom => return None,
             _ => None,
         };
         let last = self.last_index();

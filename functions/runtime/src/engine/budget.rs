@@ -30,7 +30,11 @@ impl Engine {
     pub(super) async fn spend(&self, budget: &WriteLimit, write: &str) -> Result<Option<Timestamp>, LogError> {
         let _turn = self.budget_turn.lock().await;
         let bucket = self.log().state_bucket();
-        let key = format!("budget.{}.{}", self.consumer_name(), token::escape(&budget.setting));
+        let mut key = format!("budget.{}.{}", self.reader.consumer, token::escape(&budget.setting));
+        if self.reader.consumer != self.consumer_name() {
+            // Each function of a host has its own.
+            key = format!("{key}.{}", token::escape(self.function.name()));
+        }
         loop {
             let stored = bucket.get::<BTreeMap<String, Timestamp>>(&key).await?;
             let now = Timestamp::now();

@@ -4,13 +4,13 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use serde_json::json;
 use wakeline_bus::{LeaseGuard, log::Fence};
-use wakeline_schemas::{Action, Event, Outcome, Plan, Refusal, SharedFields, Step, Target, token};
+use wakeline_schemas::{Action, Event, Outcome, Plan, Refusal, SharedFields, Step, Target, Topic, token};
 use wakeline_service::{retry, spans::Span};
 use wakeline_settings::{Period, Rate};
 
 use super::{Engine, SOON, outcomes::Outcomes};
 use crate::{
-    Backend, Error, OutcomeContent, Progress, Result, StepResult, View, WriteError, execute,
+    Backend, ClusterReader, Error, OutcomeContent, Progress, Result, StepResult, View, WriteError, execute,
     live::{FieldOwnership, Written},
 };
 
@@ -75,7 +75,7 @@ impl Backend for ClusterBackend<'_> {
         if !is_failure {
             return Ok(outcomes.publish_once(Outcome::Refused, content).await?);
         }
-        let open = engine.dead_letters.about(&engine.outcome_topic(target));
+        let open = engine.shared.dead_letters.about(&engine.outcome_topic(target));
         if open.is_none_or(|letter| letter.data.reason != *reason) {
             outcomes.publish_dead_letter(content).await?;
         }
@@ -103,7 +103,7 @@ impl ClusterBackend<'_> {
             return Ok(StepResult::HeldUntil(until));
         }
 
-        let version = step.seen().map_or("", |seen| seen.resource_version());
+        let version = &self.version_before(step).await?;
         outcomes.publish(&outcomes.prepare(Outcome::Started, content, version, Fence::Id), content).await?;
         if let Some(lease) = self.lease
             && !lease.is_unbroken().await
@@ -123,27 +123,59 @@ impl ClusterBackend<'_> {
             }
         }
         engine.breaker.note(digest);
+        engine.loop_breaker.iter().for_each(|breaker| breaker.note(step.target.object.key()));
         // The next delivery would find nothing to do, so this is the only chance to publish it.
         let applied = outcomes.prepare(Outcome::Applied, content, version, Fence::Id);
         retry(|| outcomes.publish(&applied, content)).await;
         let still_fails = self.plan.refusals.iter().any(|refusal| refusal.is_failure && refusal.target == step.target);
-        let letter = engine.dead_letters.about(&applied.subject.topic).filter(|_| !still_fails);
+        let letter = engine.shared.dead_letters.about(&applied.subject.topic).filter(|_| !still_fails);
         if let Some(letter) = letter {
             letter.resolve(engine.log(), "A later write succeeded.").await?;
         }
         Ok(StepResult::Applied)
     }
 
-    /// Until when the circuit breaker or a budget holds the write back, and why.
+    /// Tells this write from the same one that was made before for the same event.
+    async fn version_before(&self, step: &Step) -> Result<String> {
+        if !matches!(step.action, Action::Create { .. }) || step.may_exist {
+            return Ok(step.seen().map(|seen| seen.resource_version().to_owned()).unwrap_or_default());
+        }
+        // What was deleted is created again.
+        let topic = Topic::object(self.engine.reader.cluster(), &step.target.object);
+        Ok(self
+            .engine
+            .log()
+            .last_message(&topic.filter())
+            .await?
+            .map(|last| last.sequence.to_string())
+            .unwrap_or_default())
+    }
+
+    /// The field manager of the target's last change, for a message. Empty if that is not known, or is this function.
+    async fn rival(&self, step: &Step) -> Result<String> {
+        let reader = &self.engine.reader;
+        let last = reader.latest(&Topic::object(reader.cluster(), &step.target.object)).await?;
+        let rival = last.and_then(|last| last.envelope.manager).filter(|name| *name != reader.home.manager);
+        Ok(rival.map(|name| format!(", perhaps {name},")).unwrap_or_default())
+    }
+
+    /// Until when a circuit breaker or a budget holds the write back, and why.
     async fn held_until(&self, step: &Step, digest: &str) -> Result<Option<(Timestamp, String)>> {
-        let Self { engine, event, .. } = self;
+        let engine = self.engine;
+        let limit = engine.function.table.runtime.fight_limit;
+        let remedy = format!("so it is paused for {}. Change one of the two", limit.per);
         if let Some(pause) = engine.breaker.pause(digest) {
-            let limit = engine.function.table.runtime.fight_limit;
-            let same_object = event.object().is_some_and(|object| object.reference() == step.target.object);
-            let rival = event.manager.as_ref().filter(|name| same_object && !name.starts_with("wakeline-"));
-            let rival = rival.map(|name| format!(", perhaps {name},")).unwrap_or_default();
-            let remedy = format!("so it is paused for {}. Change one of the two", limit.per);
+            let rival = self.rival(step).await?;
             let reason = format!("Another controller{rival} keeps undoing this write ({limit}), {remedy}.");
+            return Ok(Some((Timestamp::now() + pause, reason)));
+        }
+        if let Some(pause) = engine.loop_breaker.as_ref().and_then(|breaker| breaker.pause(&step.target.object.key())) {
+            let rival = self.rival(step).await?;
+            let reason = format!(
+                "The function writes to this object without end: it or another controller{rival} reacts to each \
+                 write. It is paused for {}. Write only what differs from the wanted state.",
+                limit.per
+            );
             return Ok(Some((Timestamp::now() + pause, reason)));
         }
         let Some(budget) = &step.budget else { return Ok(None) };

@@ -28,23 +28,27 @@ use wakeline_bus::{
     consumers::{DeadLetterIndex, Verdict},
     log::{Log, Message},
 };
+use wakeline_kubernetes::Cluster;
 use wakeline_schemas::{Change, Data, Event, Plan, Target, Topic, token};
 use wakeline_service::{
     Backoff,
     metrics::{Counter, Gauge},
     spans::Span,
 };
+use wakeline_settings::Rate;
 
 use self::{
     circuit_breaker::CircuitBreaker, cluster_identity::ClusterIdentity, initial_sync::InitialSync, key_locks::KeyLocks,
     outcomes::Outcomes,
 };
-use crate::{ClusterReader, Error, LiveReader, Loaded, OutcomeContent, Progress, Result, View};
+use crate::{ClusterReader, Error, LiveReader, Loaded, OutcomeContent, Progress, Result, View, live::Api};
 
 static HANDLED: Counter<2> = Counter::new("function_events", "Events handled", ["function", "verdict"]);
 static AGE: Gauge<1> =
     Gauge::new("function_event_age_seconds", "How old the last event was when it was done", ["function"]);
 
+/// Writes to one object that differ each time count as a loop at so many times the `fight_limit`.
+const LOOP_FACTOR: usize = 10;
 const SOON: Duration = Duration::from_secs(1);
 const AFTER_FAILURE: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(300));
 const AFTER_OUTAGE: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
@@ -56,6 +60,21 @@ struct Tries {
     outages: u32,
 }
 
+/// What all functions of one process have in common.
+pub struct Shared {
+    /// With the program's own credentials.
+    cluster: Cluster,
+    identity: tokio::sync::Mutex<ClusterIdentity>,
+    pub dead_letters: DeadLetterIndex,
+}
+
+impl Shared {
+    pub fn new(api: &Api) -> Arc<Self> {
+        let cluster = api.cluster.clone();
+        Arc::new(Self { cluster, identity: Default::default(), dead_letters: DeadLetterIndex::default() })
+    }
+}
+
 pub struct Engine {
     pub(crate) function: Loaded,
     pub(crate) reader: Arc<LiveReader>,
@@ -64,15 +83,16 @@ pub struct Engine {
     workers: Semaphore,
     keys: KeyLocks,
     targets: KeyLocks,
-    identity: tokio::sync::Mutex<ClusterIdentity>,
+    pub(crate) shared: Arc<Shared>,
     initial_sync: tokio::sync::Mutex<InitialSync>,
     breaker: CircuitBreaker,
+    /// Counts all writes to one object. Only a hosted function has it, since nobody has reviewed that for loops.
+    loop_breaker: Option<CircuitBreaker>,
     /// Spares this replica's workers from racing each other for the same revision of a budget.
     budget_turn: tokio::sync::Mutex<()>,
     /// For each unfinished sweep, the objects that asked for more time. Another replica would just visit all again.
     sweeps: Mutex<HashMap<u64, Vec<Topic>>>,
     tries: Mutex<LruCache<u64, Tries>>,
-    pub(crate) dead_letters: DeadLetterIndex,
     /// The sequence of its latest `applied`.
     pub(crate) last_applied: AtomicU64,
     /// For each uid, a digest of the values with which its shared fields were found released. The log holds no
@@ -82,6 +102,17 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(function: Loaded, reader: LiveReader, stop: CancellationToken) -> Self {
+        let shared = Shared::new(&reader.home);
+        Self::with(function, reader, shared, stop)
+    }
+
+    pub fn hosted(function: Loaded, reader: LiveReader, shared: Arc<Shared>, stop: CancellationToken) -> Self {
+        let limit = function.table.runtime.fight_limit;
+        let loop_breaker = Some(CircuitBreaker::new(Rate { count: limit.count.saturating_mul(LOOP_FACTOR), ..limit }));
+        Self { loop_breaker, ..Self::with(function, reader, shared, stop) }
+    }
+
+    fn with(function: Loaded, reader: LiveReader, shared: Arc<Shared>, stop: CancellationToken) -> Self {
         Self {
             workers: Semaphore::new(function.table.runtime.concurrency),
             breaker: CircuitBreaker::new(function.table.runtime.fight_limit),
@@ -90,12 +121,12 @@ impl Engine {
             stop,
             keys: KeyLocks::default(),
             targets: KeyLocks::default(),
-            identity: Default::default(),
+            shared,
+            loop_breaker: None,
             initial_sync: Default::default(),
             budget_turn: Default::default(),
             sweeps: Mutex::default(),
             tries: Mutex::new(LruCache::new(100_000)),
-            dead_letters: DeadLetterIndex::default(),
             last_applied: AtomicU64::new(0),
             released: Mutex::new(LruCache::new(20_000)),
         }
@@ -124,7 +155,7 @@ impl Engine {
         result.unwrap_or_else(|error| self.retry_after_outage(event.sequence, &error.to_string()))
     }
 
-    async fn handle_change(&self, event: &Event) -> Verdict {
+    pub(crate) async fn handle_change(&self, event: &Event) -> Verdict {
         let verdict = match self.lock_and_decide(event).await {
             Ok(Progress::Done) => self.finish(event).await,
             Ok(Progress::DecideAgain) => Verdict::Later(SOON),
@@ -209,7 +240,8 @@ impl Engine {
 
     async fn finish(&self, event: &Event) -> Verdict {
         self.tries.lock().remove(&event.sequence);
-        let letters = self.dead_letters.caused_by(event.topic());
+        let mut letters = self.shared.dead_letters.caused_by(event.topic());
+        letters.retain(|letter| letter.data.function == self.function.name());
         for letter in letters.iter().filter(|letter| letter.data.cause.sequence <= event.sequence) {
             if let Err(error) = letter.resolve(self.log(), "It was handled again, and did not fail.").await {
                 return self.retry_after_outage(event.sequence, &error.to_string());

@@ -45,7 +45,7 @@ impl Engine {
         if self.stop.is_cancelled() {
             return Some((topic, Duration::ZERO));
         }
-        if self.dead_letters.caused_by(&topic).iter().any(|letter| letter.sequence > sweep) {
+        if self.shared.dead_letters.caused_by(&topic).iter().any(|letter| letter.sequence > sweep) {
             return None;
         }
         let verdict = match self.reader.latest(&topic).await {
@@ -75,7 +75,7 @@ impl Engine {
         if let Some(event) = event.filter(ours) {
             return Ok(self.handle_change(&event).await);
         }
-        let letter = self.dead_letters.about(&self.outcome_topic(&retry.target));
+        let letter = self.shared.dead_letters.about(&self.outcome_topic(&retry.target));
         if let Some(letter) = letter {
             letter.resolve(self.log(), "Its event and its object are no longer in the log.").await?;
         }

@@ -37,12 +37,26 @@ struct Page<'a> {
 pub struct Api {
     pub cluster: Cluster,
     pub manager: String,
+    discovery: Arc<Discovery>,
+}
+
+/// It is the same for every account.
+struct Discovery {
+    cluster: Cluster,
     catalog: Mutex<Option<(Instant, Arc<Catalog>)>>,
 }
 
 impl Api {
     pub fn new(cluster: Cluster, manager: &str) -> Self {
-        Self { cluster, manager: manager.to_owned(), catalog: Mutex::default() }
+        let discovery = Arc::new(Discovery { cluster: cluster.clone(), catalog: Mutex::default() });
+        Self { cluster, manager: manager.to_owned(), discovery }
+    }
+
+    /// The same server, through another client.
+    pub fn for_function(&self, function: &str, cluster: Cluster) -> Self {
+        // The API server takes 128 characters.
+        let manager = format!("wakeline-{}", function.trim_start_matches('.')).chars().take(128).collect();
+        Self { cluster, manager, discovery: self.discovery.clone() }
     }
 
     /// Starts to read the catalog at once, since a function that is scaled to zero starts for every burst.
@@ -79,13 +93,13 @@ impl Api {
     }
 
     async fn catalog_since(&self, oldest: Option<Instant>) -> Result<Arc<Catalog>> {
-        let mut held = self.catalog.lock().await;
+        let mut held = self.discovery.catalog.lock().await;
         if let Some((_, catalog)) = held.as_ref().filter(|(read_at, _)| Some(*read_at) >= oldest) {
             return Ok(catalog.clone());
         }
         let now = Instant::now();
         let mut catalog = held.as_ref().map(|(_, held)| Catalog::clone(held)).unwrap_or_default();
-        catalog.refresh(&self.cluster).await?;
+        catalog.refresh(&self.discovery.cluster).await?;
         Ok(held.insert((now, Arc::new(catalog))).1.clone())
     }
 

@@ -21,11 +21,11 @@ use wakeline_bus::{
     current::KeyFilters,
     log::{Log, Start},
 };
-use wakeline_kubernetes::Catalog;
+use wakeline_kubernetes::{Catalog, Cluster};
 use wakeline_schemas::{Change, Event, GroupKind, Object, Step, Topic};
 
 use self::{indexer::Indexer, recent_writes::RecentWrites, workload_clusters::Remotes};
-use crate::{ClusterReader, Error, Events, Index, LiveRead, Result, Source};
+use crate::{ClusterReader, Error, Events, Index, LiveRead, Result, Source, view::Visit};
 
 /// NATS finds a time by its own clock, which may be behind that of the bridge, whose time an event has.
 const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(15);
@@ -34,10 +34,10 @@ const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(15);
 pub struct LiveReader {
     pub(crate) log: Log,
     name: String,
-    consumer: String,
+    pub(crate) consumer: String,
     pub(crate) home: Arc<Api>,
     remotes: Mutex<Remotes>,
-    indexers: Mutex<HashMap<&'static str, Arc<Indexer>>>,
+    indexers: Arc<Mutex<HashMap<&'static str, Arc<Indexer>>>>,
     pub(crate) recent: RecentWrites,
 }
 
@@ -51,9 +51,15 @@ impl LiveReader {
             consumer,
             home,
             remotes: Mutex::default(),
-            indexers: Mutex::default(),
+            indexers: Arc::default(),
             recent: RecentWrites::default(),
         }
+    }
+
+    /// A reader with the same indexes, whose requests go through `cluster`.
+    pub(crate) fn for_function(&self, function: &str, cluster: Cluster) -> Self {
+        let home = Arc::new(self.home.for_function(function, cluster));
+        Self { indexers: self.indexers.clone(), ..Self::new(self.log.clone(), &self.name, &self.consumer, home) }
     }
 
     /// Whether this process has written to the step's target since the decision saw it.
@@ -116,6 +122,15 @@ impl ClusterReader for LiveReader {
         let mut events: Vec<Event> = self.log.last_events(&self.name, &objects).try_collect().await?;
         events.sort_by(|a, b| a.topic().cmp(b.topic()));
         Ok(events)
+    }
+
+    async fn visit_living(&self, kind: &GroupKind, namespace: Option<&str>, visit: Visit<'_>) -> Result<()> {
+        let objects = self.log.live_objects(&self.name, &KeyFilters::new([kind.keys_in(namespace)])).await?;
+        let mut events = self.log.last_events(&self.name, &objects);
+        while let Some(event) = events.try_next().await? {
+            visit(event)?;
+        }
+        Ok(())
     }
 
     async fn lookup(&self, index: &Index, value: &str, sequence: u64) -> Result<Vec<Topic>> {

@@ -8,12 +8,17 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use wakeline_kubernetes::Catalog;
 use wakeline_openstack::CloudReader;
-use wakeline_schemas::{Change, Event, GroupKind, Object, ObjectRef, Refusal, Resource, Step, Subject, Topic};
+use wakeline_schemas::{
+    Change, ChangeData, Event, GroupKind, Object, ObjectRef, Refusal, Resource, Step, Subject, Topic,
+};
 
 use super::cloud::MemoryCloud;
 use crate::{ClusterReader, Error, Events, Index, LiveRead, Result, WriteError, view::stream_of};
 
 pub const CLUSTER: &str = "test";
+
+/// Does to an event's data what the bridge would. It also gets the object as it was before.
+pub type Publisher = fn(&mut ChangeData, Option<&Object>);
 
 pub type Memory = Mutex<Contents>;
 
@@ -36,6 +41,9 @@ pub struct Contents {
     pub failing: BTreeMap<GroupKind, Error>,
     /// Kinds whose events have only metadata.
     pub metadata_only: Vec<GroupKind>,
+    pub publisher: Option<Publisher>,
+    /// Each object as it was at its last event, before the publisher changed it.
+    pub published: BTreeMap<ObjectRef, Object>,
 }
 
 impl Contents {
@@ -45,7 +53,7 @@ impl Contents {
         let shape = Object::from(object.clone());
         let old = self.objects.get(&shape.reference());
         let stamps = old.map_or_else(
-            || json!({"uid": format!("uid-{}", self.version), "creationTimestamp": self.now}),
+            || json!({"uid": format!("uid-{}", self.version), "creationTimestamp": shape.created().filter(|_| self.publisher.is_some()).unwrap_or(self.now)}),
             |old| json!({"uid": old.uid(), "creationTimestamp": old["metadata"]["creationTimestamp"]}),
         );
         json_patch::merge(&mut object["metadata"], &stamps);

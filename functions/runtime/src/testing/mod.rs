@@ -1,6 +1,7 @@
 //! Tries a function's decisions with no server.
 
 mod cloud;
+mod hosted;
 mod in_memory_cluster;
 
 use std::{convert::Infallible, sync::Arc};
@@ -44,6 +45,11 @@ impl Sandbox {
     /// Changes the settings, which makes each object due again as in a sweep.
     pub fn reconfigure<F: Function>(&mut self, settings: Value) {
         self.function = Self::load::<F>(settings).expect("valid settings");
+        self.sweep();
+    }
+
+    /// Makes each watched object due again.
+    pub fn sweep(&self) {
         let mut state = self.cluster.lock();
         let filters = self.function.sweep_filters(CLUSTER, &state.catalog());
         let last: Vec<Event> = filters.iter().flat_map(|filter| state.latest_of_each(filter)).collect();
@@ -176,25 +182,28 @@ impl Sandbox {
         self.run(|due| left.next().map(|_| (random.usize(..due), random.u8(..4) == 0)));
     }
 
+    fn run(&self, pick: impl FnMut(usize) -> Option<(usize, bool)>) {
+        let result = self.deliver(100_000, pick).now_or_never().expect("nothing in the sandbox waits");
+        result.unwrap_or_else(|error| panic!("{}: {error}", self.function.name()));
+    }
+
     /// `pick` chooses among so many due events, and says whether that one will come again.
-    fn run(&self, mut pick: impl FnMut(usize) -> Option<(usize, bool)>) {
-        for _ in 0..100_000 {
+    async fn deliver(&self, most: usize, mut pick: impl FnMut(usize) -> Option<(usize, bool)>) -> Result<(), Error> {
+        for _ in 0..most {
             let event = {
                 let mut state = self.cluster.lock();
                 let due: Vec<usize> = (0..state.pending.len()).filter(|at| state.pending[*at].0 <= state.now).collect();
-                let Some((chosen, again)) = (!due.is_empty()).then(|| pick(due.len())).flatten() else { return };
+                let Some((chosen, again)) = (!due.is_empty()).then(|| pick(due.len())).flatten() else { return Ok(()) };
                 if again { state.pending[due[chosen]].1.clone() } else { state.pending.remove(due[chosen]).1 }
             };
             // As in the runtime, an event whose own object calls for nothing is done.
             let trusting = View::trusting(self.cluster.clone(), &event, event.sequence);
-            let first = self.function.decide(&event, &trusting).now_or_never();
-            if first.is_some_and(|plan| plan.is_ok_and(|plan| plan.is_empty())) {
+            if self.function.decide(&event, &trusting).await.is_ok_and(|plan| plan.is_empty()) {
                 continue;
             }
-            let plan = self.decide(&event);
+            let plan = self.function.decide(&event, &self.view()).await?;
             plan.steps.iter().filter_map(Step::object).for_each(|object| self.cluster.lock().serve_kind_of(object));
-            let progress = execute(&plan, &self.function.rights, &self.view(), &mut &*self).now_or_never();
-            let Ok(progress) = progress.expect("nothing in the sandbox waits");
+            let Ok(progress) = execute(&plan, &self.function.rights, &self.view(), &mut &*self).await;
             let due = match progress {
                 Progress::Done | Progress::FailuresReported => continue,
                 Progress::DecideAgain => self.now(),
@@ -203,7 +212,7 @@ impl Sandbox {
             };
             self.cluster.lock().pending.push((due, event));
         }
-        panic!("{} does not converge", self.function.name());
+        Err(Error::Failure("it does not converge: each of its writes leads to another".to_owned()))
     }
 
     fn remove(&self, object: &ObjectRef, inferred: bool) -> Event {
@@ -227,6 +236,12 @@ impl Sandbox {
             data.object = Value::Object(fields).into();
             change = if change == Change::StatusUpdated { Change::Updated } else { change };
         }
+        let mut state = self.cluster.lock();
+        if let Some(publisher) = state.publisher {
+            let before = state.published.insert(object.reference(), object.clone());
+            publisher(&mut data, before.as_ref().filter(|_| matches!(change, Change::Updated | Change::StatusUpdated)));
+        }
+        drop(state);
         self.publish(Topic::object(CLUSTER, &object.reference()).subject(change), Data::Change(data), inferred)
     }
 
@@ -256,18 +271,23 @@ impl Backend for &Sandbox {
     async fn write(&mut self, step: &Step, _: Option<&SharedFields>) -> Result<StepResult, Infallible> {
         let current = self.cluster.lock().objects.get(&step.target.object).cloned();
         let effect_error = self.cluster.lock().effect_error.clone();
+        let with_secret = |body: &Value| {
+            let mut body = body.clone();
+            step.secret.iter().for_each(|secret| json_patch::merge(&mut body, secret.expose()));
+            body
+        };
         match &step.action {
             Action::External { .. } if let Some(error) = effect_error => return Ok(StepResult::Error(error)),
             Action::External { .. } => {}
-            _ if current.as_ref() != step.seen() => {
+            _ if current.as_ref().map(Object::resource_version) != step.seen().map(Object::resource_version) => {
                 return Ok(if step.may_exist { StepResult::Applied } else { StepResult::Conflict });
             }
             Action::Patch { patch, .. } => {
                 let mut object = current.expect("the object exists").into_value();
-                json_patch::merge(&mut object, patch);
+                json_patch::merge(&mut object, &with_secret(patch));
                 self.put(object);
             }
-            Action::Create { object } => drop(self.put(Value::clone(object))),
+            Action::Create { object } => drop(self.put(with_secret(object))),
             Action::Delete { .. } | Action::Evict => drop(self.remove(&step.target.object, false)),
         }
         self.cluster.lock().writes.push(step.clone());

@@ -15,6 +15,9 @@ use crate::Result;
 /// Events that are read as they are asked for, so that their number costs no memory.
 pub type Events<'a> = BoxStream<'a, Result<Event>>;
 
+/// Takes one event at a time. An error ends the reading.
+pub type Visit<'a> = &'a mut (dyn FnMut(Event) -> Result<()> + Send);
+
 /// Events that are in memory anyway.
 pub(crate) fn stream_of(events: Vec<Event>) -> Events<'static> {
     Box::pin(futures::stream::iter(events.into_iter().map(Ok)))
@@ -52,6 +55,11 @@ pub trait ClusterReader: Send + Sync {
     /// The last event of each object of a kind that exists. It may give deletions too.
     async fn living(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Event>> {
         self.latest_of_each(&format!("k8s.{}.{}.*", self.cluster(), kind.keys_in(namespace))).await
+    }
+
+    /// Like [`Self::living`], one event at a time and in any order.
+    async fn visit_living(&self, kind: &GroupKind, namespace: Option<&str>, visit: Visit<'_>) -> Result<()> {
+        self.living(kind, namespace).await?.into_iter().try_for_each(visit)
     }
 
     /// Fails where the present state of `system` has no bearing, as in a replay.

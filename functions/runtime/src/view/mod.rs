@@ -7,7 +7,7 @@ mod live_read;
 use std::{future::ready, sync::Arc};
 
 pub(crate) use cluster_reader::stream_of;
-pub use cluster_reader::{ClusterReader, Events};
+pub use cluster_reader::{ClusterReader, Events, Visit};
 use futures::TryStreamExt;
 pub use index::Index;
 use jiff::Timestamp;
@@ -73,6 +73,12 @@ impl View {
         Ok(events)
     }
 
+    /// Like [`Self::existing`], one event at a time and in any order, so that their number costs no memory.
+    pub async fn visit_existing(&self, kind: &GroupKind, namespace: Option<&str>, visit: Visit<'_>) -> Result<()> {
+        let mut if_present = |event: Event| if event.present_object().is_some() { visit(event) } else { Ok(()) };
+        self.reader.visit_living(kind, namespace, &mut if_present).await
+    }
+
     /// The last event about each name of a kind, deletions included. Its cost grows with the objects that are gone.
     pub async fn last_events(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Event>> {
         self.reader.latest_of_each(&format!("k8s.{}.{}.*", self.cluster(), kind.keys_in(namespace))).await
@@ -104,6 +110,11 @@ impl View {
         Ok(found)
     }
 
+    /// The topics that `index` may have under `value`. Unlike [`Self::find`], it neither reads nor checks their objects.
+    pub async fn lookup(&self, index: &Index, value: &str) -> Result<Vec<Topic>> {
+        self.reader.lookup(index, value, self.sequence).await
+    }
+
     pub(crate) async fn is_among(&self, kind: &GroupKind, sources: &[Source]) -> Result<bool> {
         for source in sources {
             let is_it = match source {
@@ -122,6 +133,26 @@ impl View {
     /// The last event about a name, be it a deletion.
     pub async fn last_event(&self, object: &ObjectRef) -> Result<Option<Event>> {
         self.reader.latest(&self.topic(object)).await
+    }
+
+    /// The last event about the object of `event`. Unlike [`Self::current`], it never holds what the log redacts.
+    pub async fn current_event(&self, event: &Event) -> Result<Option<Event>> {
+        match self.trusted.as_ref().filter(|trusted| trusted.topic() == event.topic()) {
+            Some(trusted) => Ok(Some(trusted.clone())),
+            None => self.reader.latest(event.topic()).await,
+        }
+    }
+
+    /// Whether this process has written to the event's object since, so that a later event is on its way.
+    pub fn is_outdated(&self, event: &Event) -> bool {
+        let known = self.reader.freshest(event.topic(), Some(event));
+        known.as_ref().map(Object::resource_version) != event.present_object().map(Object::resource_version)
+    }
+
+    /// The last event of an OpenStack server, in any cloud.
+    pub async fn server(&self, id: &str) -> Result<Option<Event>> {
+        let filter = format!("openstack.*.compute.server.*.{}.*", token::escape(id));
+        Ok(self.reader.latest_of_each(&filter).await?.into_iter().max_by_key(|event| event.sequence))
     }
 
     /// The last event of any topic, such as that of a cloud's server.

@@ -155,6 +155,13 @@ impl DeadLetterIndex {
         targets.filter_map(|target| entries.by_target.get(target).cloned()).collect()
     }
 
+    /// How many one function has, and its oldest.
+    pub fn of_function(&self, function: &str) -> Option<(usize, DeadLetter)> {
+        let entries = self.0.lock();
+        let own = entries.by_target.values().filter(|letter| letter.data.function == function);
+        own.clone().min_by_key(|letter| letter.sequence).map(|oldest| (own.count(), oldest.clone()))
+    }
+
     pub fn count(&self) -> usize {
         self.0.lock().by_target.len()
     }

@@ -6,7 +6,7 @@ use async_nats::jetstream::consumer::{DeliverPolicy, Info};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::json;
-use wakeline_schemas::{Family, Notice, Subject};
+use wakeline_schemas::{Family, Notice, Subject, Topic};
 use wakeline_settings::DRY_RUN_SUFFIX;
 
 use crate::log::{CURSOR_CONSUMER_PREFIX, Log, LogError, Message, Result};
@@ -41,6 +41,11 @@ pub struct Registration {
 }
 
 impl Registration {
+    /// The topic of its function's `sys` events.
+    pub(super) fn topic(&self) -> Topic {
+        Topic::system(&self.cluster, &format!("{}{}", self.function, if self.dry_run { ".dry-run" } else { "" }), "")
+    }
+
     /// What `superseded` becomes when the settings with this hash come into force.
     pub(super) fn superseded_by(&self, hash: &str) -> Vec<String> {
         let others =

@@ -5,6 +5,7 @@
 //! takes the events through [`deliver_unordered`] or [`deliver_in_order`], and gives a [`Verdict`] on each.
 
 mod active_replica;
+mod alarm;
 mod catch_up;
 mod dead_letters;
 mod delivery;

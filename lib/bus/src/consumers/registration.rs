@@ -19,6 +19,8 @@ pub struct Consumer {
     /// The hash of the settings.
     pub(super) settings: String,
     pub(super) needs: Vec<Need>,
+    /// Its replica adds filters and needs while it runs, which registering must keep.
+    is_extended: bool,
     /// The log's first sequence at the last `gap` for a message that expired while it was queued.
     pub(super) first_at_last_gap: AtomicU64,
 }
@@ -59,8 +61,14 @@ impl Consumer {
             kind: Kind::Function,
             settings: settings.to_owned(),
             needs,
+            is_extended: false,
             first_at_last_gap: AtomicU64::new(0),
         }
+    }
+
+    /// For a program that finds out only while it runs what its functions need. See [`Self::extend`].
+    pub fn of_host(log: &Log, cluster: &str, table: &FunctionTable, settings: &str, needs: Vec<Need>) -> Self {
+        Self { is_extended: true, ..Self::of_function(log, cluster, table, settings, needs) }
     }
 
     /// `table` is the forwarder's.
@@ -83,19 +91,41 @@ impl Consumer {
 
     /// Whether these settings are in force, and the bridge is told what they need.
     pub(super) fn is_registered(&self, stored: &FunctionConsumer) -> bool {
-        stored.registration.settings == self.settings && stored.registration.needs == self.needs
+        stored.registration.settings == self.settings && (self.is_extended || stored.registration.needs == self.needs)
+    }
+
+    fn with_own_notices(&self, filters: Vec<String>) -> Vec<String> {
+        match self.kind {
+            Kind::Function if self.is_extended => {
+                let own = [Notice::Resync, Notice::Retry, Notice::Due].map(|notice| self.filter(notice));
+                Subject::without_overlap(filters.into_iter().chain(own))
+            }
+            Kind::Function => [filters, vec![self.filter(Notice::Resync), self.filter(Notice::Retry)]].concat(),
+            Kind::Route { .. } => Subject::without_overlap(filters.into_iter().chain([self.filter(Notice::Retry)])),
+        }
+    }
+
+    /// Replaces the filters, and what is needed besides the consumer's own needs. It asks for no sweep.
+    pub async fn extend(&self, filters: Vec<String>, needs: Vec<Need>) -> Result<()> {
+        let Some(stored) = self.in_force().await? else { return Ok(()) };
+        let filters = self.with_own_notices(filters);
+        let registration = Registration { needs: [self.needs.clone(), needs].concat(), ..stored.registration.clone() };
+        if registration == stored.registration && filters == self.log.filters_of(&stored) {
+            return Ok(());
+        }
+        self.log.store_consumer(&self.name, &filters, &registration, &stored.pauses).await
     }
 
     /// Safe to repeat, also after a crash halfway.
     pub(super) async fn store_settings(&self, mut filters: Vec<String>) -> Result<Registered> {
         let Self { log, name, .. } = self;
-        match self.kind {
-            Kind::Function => filters.extend([self.filter(Notice::Resync), self.filter(Notice::Retry)]),
-            Kind::Route { .. } => {
-                filters = Subject::without_overlap(filters.into_iter().chain([self.filter(Notice::Retry)]))
-            }
-        }
         let stored = self.stored().await?;
+        let mut needs = self.needs.clone();
+        if let Some(stored) = stored.as_ref().filter(|_| self.is_extended) {
+            filters.extend(log.filters_of(stored));
+            needs.extend(stored.registration.needs.iter().filter(|need| !self.needs.contains(need)).cloned());
+        }
+        let filters = self.with_own_notices(filters);
         let prefixed: Vec<String> = filters.iter().map(|filter| log.prefixed(filter)).collect();
         let is_same = |stored: &FunctionConsumer| stored.info.config.filter_subjects == prefixed;
         if stored.as_ref().is_some_and(|stored| self.is_registered(stored) && is_same(stored)) {
@@ -109,7 +139,7 @@ impl Consumer {
             // Set only once the `resync` or `gap` is stored, so that the next attempt makes up for a crash in between.
             settings: String::new(),
             superseded: previous.map(|previous| previous.superseded_by(&self.settings)).unwrap_or_default(),
-            needs: self.needs.clone(),
+            needs,
         };
         if let Kind::Function = self.kind {
             self.put(&filters, &registration).await?;

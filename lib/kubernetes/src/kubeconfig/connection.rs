@@ -96,6 +96,11 @@ impl Connection {
         Ok(Self { namespace: namespace.unwrap_or_else(|| "default".to_owned()), endpoint, session })
     }
 
+    pub fn impersonates(&self) -> bool {
+        let AuthInfo { impersonate, impersonate_groups, .. } = &self.endpoint.config.auth_info;
+        impersonate.is_some() || impersonate_groups.iter().flatten().next().is_some()
+    }
+
     /// The server's host and port.
     pub fn address(&self) -> &str {
         &self.endpoint.url[Position::BeforeHost..Position::AfterPort]

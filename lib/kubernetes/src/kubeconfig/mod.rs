@@ -33,7 +33,10 @@ impl Cluster {
     pub async fn connect(settings: &KubernetesSettings, program: &str) -> Result<Self, KubeconfigError> {
         let unusable = |error: anyhow::Error| KubeconfigError::Unusable(format!("{error:#}"));
         let profile = load::profile(settings).map_err(unusable)?;
-        Ok(Self { connection: Arc::new(Connection::open(profile, program).await.map_err(unusable)?) })
+        Ok(Self {
+            connection: Arc::new(Connection::open(profile, program).await.map_err(unusable)?),
+            impersonated: None,
+        })
     }
 
     /// The address that [`Self::connect`] would use. It needs no credentials, and runs no plugin.
@@ -52,7 +55,7 @@ impl Cluster {
         }
         let profile = kubeconfig.profile(None).map_err(|_| KubeconfigError::Malformed)?;
         let connection = Connection::open(profile, program).await.map_err(|_| KubeconfigError::Malformed)?;
-        Ok(Self { connection: Arc::new(connection) })
+        Ok(Self { connection: Arc::new(connection), impersonated: None })
     }
 }
 

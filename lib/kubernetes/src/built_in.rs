@@ -1,4 +1,4 @@
-//! The usual kinds of Kubernetes and Wakeline, so that a route can be checked without a cluster.
+//! The usual kinds of Kubernetes and Wakeline, so that routes and scripts can be checked without a cluster.
 
 use wakeline_schemas::Resource;
 
@@ -30,14 +30,14 @@ const KINDS: [(&str, &str, &str); 17] = [
     ("rbac.authorization.k8s.io", "Role RoleBinding", "ClusterRole ClusterRoleBinding"),
     ("scheduling.k8s.io", "", "PriorityClass/pc"),
     ("storage.k8s.io", "CSIStorageCapacity", "CSIDriver CSINode StorageClass/sc VolumeAttachment"),
-    ("wakeline.io", "WorkerPool/wp", "PluginRegistration/preg"),
+    ("wakeline.io", "WorkerPool/wp Function/wfn", "PluginRegistration/preg ClusterFunction/wcfn"),
 ];
 
 /// What `kubectl get all` lists.
 const ALL: &str =
     "Pod Service ReplicationController DaemonSet Deployment ReplicaSet StatefulSet HorizontalPodAutoscaler CronJob Job";
 
-pub fn built_in() -> impl Iterator<Item = Resource> {
+pub fn resources() -> impl Iterator<Item = Resource> {
     KINDS.into_iter().flat_map(|(group, namespaced, global)| {
         let each = move |kinds: &'static str, namespaced| {
             kinds.split_whitespace().map(move |kind| resource(group, kind, namespaced))
@@ -46,7 +46,8 @@ pub fn built_in() -> impl Iterator<Item = Resource> {
     })
 }
 
-fn resource(group: &str, names: &str, namespaced: bool) -> Resource {
+/// `names` is the kind, and each short name after a `/`.
+pub fn resource(group: &str, names: &str, namespaced: bool) -> Resource {
     let mut names = names.split('/').map(str::to_owned);
     let kind = names.next().unwrap_or_default();
     let singular = kind.to_lowercase();
@@ -56,7 +57,7 @@ fn resource(group: &str, names: &str, namespaced: bool) -> Resource {
     };
     Resource {
         group: group.to_owned(),
-        version: "v1".to_owned(),
+        version: if group == "autoscaling" { "v2" } else { "v1" }.to_owned(),
         plural: plural(&singular),
         kind,
         singular,

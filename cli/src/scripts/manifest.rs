@@ -1,0 +1,60 @@
+//! `wakeline fn manifest`
+
+use std::time::Duration;
+
+use wakeline_kubernetes::{Catalog, Cluster};
+use wakeline_runner::{catalogue, manifest::Deployment, offline::with_usual_kinds};
+use wakeline_settings::{DnsLabel, Settings};
+
+use super::Params;
+use crate::{PROGRAM, check::parse_release, output::Output};
+
+const ASK_THE_CLUSTER_FOR: Duration = Duration::from_secs(3);
+
+/// Print a script's Function, its account and its least RBAC, for `kubectl apply -f -` or Git
+///
+/// A script that needs more than one namespace becomes a ClusterFunction. With --dry-run, the function writes nothing.
+#[derive(clap::Args)]
+#[command(next_help_heading = None)]
+pub struct Arguments {
+    /// The script's file, or an entry of the catalogue
+    file: String,
+    /// The namespace of the Function and of its account
+    #[arg(long, short)]
+    namespace: DnsLabel,
+    /// Make a ClusterFunction, which works in every namespace
+    #[arg(long, short = 'A')]
+    all_namespaces: bool,
+    /// The Helm release whose runner and bridge get rights for it
+    #[arg(long, value_name = "NAMESPACE/NAME", default_value = "wakeline/wakeline", value_parser = parse_release)]
+    release: (String, String),
+    #[command(flatten)]
+    params: Params,
+}
+
+pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
+    let Arguments { file, namespace, all_namespaces, release, params } = arguments;
+    let mut spec = params.spec(file, settings)?;
+    anyhow::ensure!(spec.source().is_some(), "{file} is a service: write its Function by hand");
+    spec.table.runtime.dry_run |= settings.dry_run;
+    let entry = catalogue::ENTRIES.iter().find(|entry| !super::is_file(file) && Some(entry.source) == spec.source());
+    // Only custom resources need the cluster.
+    let discovering =
+        async { Catalog::discover(&Cluster::connect(&settings.kubernetes, PROGRAM).await.ok()?).await.ok() };
+    let mut catalog = with_usual_kinds(&Catalog::default());
+    if super::load(spec.clone(), settings, &catalog).await.is_err()
+        && let Ok(Some(served)) = tokio::time::timeout(ASK_THE_CLUSTER_FOR, discovering).await
+    {
+        catalog = with_usual_kinds(&served);
+    }
+    let mut function = super::load(spec.clone(), settings, &catalog).await?;
+    spec.namespace = Some(namespace.to_string());
+    match super::load(spec, settings, &catalog).await {
+        _ if *all_namespaces => {}
+        Ok(within) => function = within,
+        Err(why) => crate::output::note(format!("This is a ClusterFunction, with rights beyond {namespace}. {why}.")),
+    }
+    let deployment =
+        Deployment { namespace, release: (&release.0, &release.1), catalogue: entry.map(|entry| entry.name) };
+    deployment.objects(&function).iter().try_for_each(|object| output.manifest(object))
+}

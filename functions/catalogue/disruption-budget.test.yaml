@@ -1,0 +1,15 @@
+name: the budget comes with the second replica, and gives way to the team's own
+objects:
+  - kind: Deployment
+    metadata: { name: web }
+    spec: { replicas: 1, selector: { matchLabels: { app: web } }, template: { metadata: { labels: { app: web } } } }
+writes: 0
+then:
+  - patch: [{ kind: Deployment, metadata: { name: web }, spec: { replicas: 3 } }]
+    expect:
+      - &budget { kind: PodDisruptionBudget, metadata: { name: web-default }, spec: { maxUnavailable: 1, selector: { matchLabels: { app: web } } } }
+  - objects:
+      - &theirs { kind: PodDisruptionBudget, metadata: { name: zone }, spec: { selector: { matchExpressions: [{ key: app, operator: Exists }] } } }
+    absent: [*budget]
+  - { delete: [*theirs], expect: [*budget] }
+  - { delete: [{ kind: Deployment, metadata: { name: web } }], absent: [*budget] }

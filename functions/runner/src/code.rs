@@ -1,0 +1,44 @@
+//! What a function runs: a script or a service.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+use wakeline_runtime::Result;
+
+use crate::{
+    decision::{Answer, Reads},
+    meta::Meta,
+    script::Script,
+    service::Service,
+};
+
+#[derive(Clone)]
+pub enum Code {
+    Script(Arc<Script>),
+    Service(Arc<Service>),
+}
+
+/// Which export is called, and with what.
+#[derive(Clone, Copy)]
+pub enum Input<'a> {
+    Reconcile(&'a Value),
+    Handle(&'a Value),
+}
+
+/// A mistake in the code is an [`Error::Refusal`](wakeline_runtime::Error::Refusal), since a retry would meet it again.
+impl Code {
+    /// Its `meta`, and `params` with its defaults.
+    pub async fn describe(&self, params: &Map<String, Value>) -> Result<(Meta, Map<String, Value>)> {
+        match self {
+            Self::Script(script) => script.describe(params).await,
+            Self::Service(service) => Ok((Meta::parse(service.meta.clone().into())?, params.clone())),
+        }
+    }
+
+    pub async fn call(&self, input: Input<'_>, params: &Map<String, Value>, reads: &mut Reads<'_>) -> Result<Answer> {
+        match self {
+            Self::Script(script) => script.call(input, params, reads).await,
+            Self::Service(service) => service.call(input, params, reads).await,
+        }
+    }
+}

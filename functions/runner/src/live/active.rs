@@ -1,0 +1,178 @@
+//! A function that is loaded, with the engines that carry out its plans.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use wakeline_bus::{consumers::Verdict, current::KeyFilters};
+use wakeline_kubernetes::Cluster;
+use wakeline_runtime::{AnyFunction, Error, Hosted, Loaded, Result, Trigger, View, WriteError};
+use wakeline_schemas::{Event, ObjectRef, Plan, Step, Topic};
+
+use super::{
+    Context,
+    checks::{check_published, check_rights, unavailable},
+    queue::Work,
+    status::{Problem, Reason},
+};
+use crate::{
+    Marker, Spec,
+    decision::{Cause, Decider, absent},
+};
+
+/// So a right that was taken away is noticed within this time.
+const CHECKS_HOLD_FOR: Duration = Duration::from_secs(30);
+
+pub struct Active {
+    pub decider: Arc<Decider>,
+    pub handler: Hosted,
+    pub triggers: Vec<Trigger>,
+    /// Whether every watched object has been queued since it was loaded. Only then are its subscriptions whole.
+    pub is_swept: AtomicBool,
+    reconciler: Hosted,
+    causes: Arc<Mutex<HashMap<Topic, u64>>>,
+    cluster: Cluster,
+    checked: tokio::sync::Mutex<Checked>,
+}
+
+#[derive(Default)]
+struct Checked {
+    rights: Option<Instant>,
+    published: Option<Instant>,
+}
+
+/// One export, as the runtime calls it.
+struct Export {
+    decider: Arc<Decider>,
+    /// For `reconcile`: the cause of each run in hand.
+    causes: Option<Arc<Mutex<HashMap<Topic, u64>>>>,
+}
+
+impl AnyFunction for Export {
+    fn key(&self, event: &Event) -> String {
+        event.topic().key.clone()
+    }
+
+    fn decide<'a>(&'a self, event: &'a Event, view: &'a View) -> BoxFuture<'a, Result<Plan>> {
+        let Some(causes) = &self.causes else { return self.decider.handle(event, view).boxed() };
+        let cause = match causes.lock().get(event.topic()) {
+            Some(sequence) if *sequence == event.sequence => Cause::Event(event),
+            Some(sequence) => Cause::Stored(*sequence),
+            None => Cause::None,
+        };
+        self.decider.reconcile(event, cause, view).boxed()
+    }
+
+    fn apply_effect<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, Result<(), WriteError>> {
+        self.decider.apply_effect(step).boxed()
+    }
+}
+
+impl Active {
+    pub async fn load(spec: &Spec, context: &Context) -> Result<Self, Problem> {
+        if spec.is_suspended {
+            return Err(Problem::new(Reason::Suspended, "`spec.suspend` is true"));
+        }
+        let Context { host, consumer, settings, .. } = context;
+        let catalog = host.reader().catalog(None).await.map_err(unavailable)?;
+        let log = Some((consumer.log.clone(), consumer.name.clone()));
+        let decider =
+            Arc::new(Decider::load(spec.clone(), settings, &catalog, log).await.map_err(|error| match error {
+                Error::Refusal(mistake) => Problem::new(Reason::Invalid, mistake),
+                Error::Failure(cause) => Problem::new(Reason::NotLoaded, cause),
+                Error::Outage(cause) => unavailable(cause),
+            })?);
+        let as_account = |(namespace, name): &(String, String)| host.cluster().as_service_account(namespace, name);
+        let cluster = spec.account.as_ref().map_or_else(|| Some(host.cluster().clone()), as_account);
+        let twice = "the runner's kubeconfig has `as`, so it cannot act as the function's account: remove that";
+        let cluster = cluster.ok_or_else(|| Problem::new(Reason::Forbidden, twice))?;
+        let causes = Arc::default();
+        let hosted = |causes| {
+            let export = Arc::new(Export { decider: decider.clone(), causes });
+            host.add(Loaded::new(spec.table.clone(), Vec::new(), decider.access.rights(), export), cluster.clone())
+        };
+        Ok(Self {
+            reconciler: hosted(Some(Arc::clone(&causes))),
+            handler: hosted(None),
+            triggers: decider.access.triggers(),
+            is_swept: AtomicBool::new(false),
+            decider,
+            causes,
+            cluster,
+            checked: Default::default(),
+        })
+    }
+
+    pub async fn check_rights(&self) -> Result<(), Problem> {
+        let mut checked = self.checked.lock().await;
+        if checked.rights.is_none_or(|time| time.elapsed() > CHECKS_HOLD_FOR) {
+            check_rights(&self.decider, &self.cluster).await?;
+            checked.rights = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Call it before each decision.
+    pub async fn check(&self, context: &Context) -> Result<(), Problem> {
+        self.check_rights().await?;
+        let mut checked = self.checked.lock().await;
+        if checked.published.is_none_or(|time| time.elapsed() > CHECKS_HOLD_FOR) {
+            context.register().await.map_err(unavailable)?;
+            check_published(&self.decider, &context.consumer.log, &context.consumer.cluster).await?;
+            checked.published = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    pub fn forget_old_writes(&self) {
+        self.reconciler.forget_old_writes();
+        self.handler.forget_old_writes();
+    }
+
+    pub async fn reconcile(&self, topic: &Topic, Work { cause, object }: Work, context: &Context) -> Result<Verdict> {
+        let event = match (context.host.reader().latest(topic).await?, object) {
+            (Some(event), _) => event,
+            (None, Some(object)) => absent(&topic.origin, &object, context.consumer.log.state().await?.last_sequence),
+            (None, None) => return Ok(Verdict::Done),
+        };
+        self.causes.lock().extend(cause.map(|cause| (topic.clone(), cause)));
+        let verdict = self.reconciler.handle(&event).await;
+        self.causes.lock().remove(topic);
+        Ok(verdict)
+    }
+
+    /// Each watched object, and each object for which something is applied.
+    pub async fn objects_to_sweep(&self, context: &Context) -> Result<Vec<(Topic, Option<ObjectRef>)>> {
+        let Decider { access, spec, .. } = &*self.decider;
+        let (log, cluster) = (&context.consumer.log, &context.consumer.cluster);
+        // Before the list, so that what changes from now on reaches its readers.
+        self.is_swept.store(true, Ordering::Relaxed);
+        let mut keys = Vec::new();
+        for (scope, _) in &access.watches {
+            let kind = scope.resource.group_kind();
+            keys.extend(scope.namespaces.iter().map(|namespace| kind.keys_in(Some(namespace))));
+            keys.extend(scope.namespaces.is_empty().then(|| kind.keys_in(None)));
+        }
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let watched = log.live_objects(cluster, &KeyFilters::new(keys)).await?;
+        let mut found: Vec<_> = watched.iter().map(|object| (object.topic(cluster), None)).collect();
+        let view = View::new(context.host.reader(), log.state().await?.last_sequence);
+        for scope in access.applied() {
+            for topic in view.lookup(&Marker::index(scope.resource.group_kind()), spec.name()).await? {
+                let owner = view.latest(&topic).await?.and_then(|event| self.decider.owner_of(event.present_object()?));
+                found.extend(owner.map(|owner| (Topic::object(cluster, &owner), Some(owner))));
+            }
+        }
+        Ok(found)
+    }
+}

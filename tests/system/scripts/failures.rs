@@ -1,0 +1,108 @@
+//! A function with a mistake fails alone, says where and why, and removes nothing.
+
+use serde_json::json;
+use wakeline_lab::eventually;
+
+use super::{Installation, config_map_for, on_config_maps};
+
+const APPLY: &str = "ctx.apply({ apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: `${map.metadata.name}-out` }, data: map.data }, 'Mirrors it.');";
+
+#[tokio::test]
+async fn each_kind_of_mistake_is_named_in_the_condition_while_another_function_works_on() {
+    let lab = Installation::new().await;
+    let mut runner = lab.start("runner");
+    let broken = lab.deploy("broken", &on_config_maps("broken", APPLY), &[]).await;
+    lab.deploy("sound", &on_config_maps("sound", APPLY), &[]).await;
+    config_map_for(&lab.rig, "broken", "b").await;
+    let sound = config_map_for(&lab.rig, "sound", "s").await;
+    let applied = lab.has("ConfigMap", "shop", "b-out", "/data/a", "1").await.unwrap();
+    let many = "for (let n = 0; n < 2000; n++) ctx.patch(map, {}, 'Again.');";
+    let huge = "ctx.patch(map, { data: { a: 'x'.repeat(3e6) } }, 'Large.');";
+    for (round, (body, reason, said)) in [
+        ("if (map {", "Invalid", "broken.js:3: SyntaxError"),
+        ("\nmap.spec.replicas;", "Failing", "broken.js:4: TypeError: cannot read property 'replicas' of undefined"),
+        ("throw 'no';", "Failing", "broken.js: no"),
+        ("for (;;) try { for (;;); } catch {}", "Failing", "it computed for over 1 s"),
+        ("/(a+)+$/.test('a'.repeat(60) + 'b');", "Failing", "it computed for over 1 s"),
+        ("const all = []; for (;;) all.push(new Uint8Array(1e6));", "Failing", "it needs over 48 MiB"),
+        ("const deeper = () => 1 + deeper(); deeper();", "Failing", "broken.js:3: RangeError: Maximum call stack"),
+        ("return new Promise(() => {});", "Failing", "awaits a promise that nothing settles"),
+        ("return import('os');", "Failing", "imports nothing"),
+        ("fetch('http://127.0.0.1:1');", "Failing", "broken.js:3: ReferenceError: fetch is not defined"),
+        ("Math.random();", "Failing", "broken.js:3: Error: a decision must be the same each time"),
+        (many, "Failing", "broken.js:3: RangeError: a plan has 1,000 steps at most"),
+        (huge, "Failing", "its plan is over the limit of 2 MiB"),
+        ("for (let n = 0; ; n++) ctx.get('cm', `${n}`);", "Failing", "broken.js:3: one decision may read 1000 times"),
+        (
+            "try { ctx.get('secrets', 'a'); } catch {}",
+            "Failing",
+            "it reads secrets, which it does not declare: add it to `meta.reads`",
+        ),
+        (
+            "ctx.delete(map, 'Goes.');",
+            "Failing",
+            "broken.js:3: it would delete ConfigMap shop/b, which it does not declare",
+        ),
+        ("ctx.patch(map, { data: { a: 1 } }, 'A number.');", "Failing", "the API server answered 4"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        // The last one's decision is sound, and so must go on applying.
+        let body = if said.contains("API server") { format!("{body}{APPLY}") } else { body.to_owned() };
+        lab.rig.api.patch(&broken, json!({"spec": {"source": on_config_maps("broken", &body)}})).await;
+        eventually(&body, async || {
+            Some(lab.becomes(&broken, reason).await).filter(|found| !found.contains(said)).map_or(Ok(()), Err)
+        })
+        .await;
+        lab.rig.api.patch(&sound, json!({"data": {"a": round.to_string()}})).await;
+        lab.has("ConfigMap", "shop", "s-out", "/data/a", round.to_string()).await;
+    }
+    assert!(lab.rig.cli(&["status"]).await.contains("shop.broken: Failing."));
+    lab.rig.api.patch(&broken, json!({"spec": {"source": on_config_maps("broken", APPLY)}})).await;
+    lab.becomes(&broken, "Running").await;
+    assert_eq!(lab.rig.api.get(&applied).await.unwrap().uid(), applied.uid());
+    assert!(runner.is_running());
+
+    let interpreter = runner.child_named("exe");
+    assert!(std::fs::read_to_string(format!("/proc/{interpreter}/status")).unwrap().contains("Seccomp:\t2"));
+    assert_eq!(std::fs::read(format!("/proc/{interpreter}/environ")).unwrap(), b"TZ=UTC0\0");
+    assert_eq!(std::fs::read_dir(format!("/proc/{interpreter}/fd")).unwrap().count(), 3);
+}
+
+#[tokio::test]
+async fn functions_that_fight_or_answer_each_other_for_ever_are_stopped_and_named() {
+    let lab = Installation::new().await;
+    let _runner = lab.start("runner");
+    for name in ["left", "right"] {
+        lab.deploy(
+            name,
+            &on_config_maps("both", &format!("ctx.patch(map, {{ data: {{ a: '{name}' }} }}, 'Mine.');")),
+            &[],
+        )
+        .await;
+    }
+    let count = "ctx.patch(map, { data: { a: String(Number(map.data.a) + 1) } }, 'One more.');";
+    lab.deploy("count", &on_config_maps("count", count), &[]).await;
+    let echo = |from: &str| {
+        format!(
+            "export const meta = {{ subjects: ['custom.{from}.ball', 'k8s.core.configmap.*.serve.created'] }};
+        export function handle(event, ctx) {{ ctx.emit('ball', {{}}); }}"
+        )
+    };
+    let ping = lab.deploy("ping", &echo("pong"), &[]).await;
+    lab.becomes(&lab.deploy("pong", &echo("ping"), &[]).await, "Running").await;
+    lab.becomes(&ping, "Running").await;
+    config_map_for(&lab.rig, "both", "contested").await;
+    config_map_for(&lab.rig, "count", "counter").await;
+    lab.rig.config_map("serve", "").await;
+
+    let fight = &lab.rig.wait_for(1, "fn.lab.*.core.configmap.shop.contested.refused").await[0];
+    let rival = if fight["data"]["function"] == "shop.left" { "wakeline-shop.right" } else { "wakeline-shop.left" };
+    assert!(fight.reason().contains(rival), "{fight:?}");
+    assert!(lab.reason("shop_count.core.configmap.shop.counter.refused").await.contains("without end"));
+    lab.has("ConfigMap", "shop", "counter", "/data/a", "101").await;
+    assert!(lab.becomes(&ping, "Failing").await.contains("without end: shop.ping, shop.pong"));
+    lab.settle().await;
+    assert_eq!(lab.rig.events("custom.lab.*.ball").await.len(), 16);
+}

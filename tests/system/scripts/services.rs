@@ -1,0 +1,62 @@
+//! A function in another language, behind HTTP.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+use wakeline_lab::{Receiver, apps, eventually, free_port, lab_folder};
+
+use super::Installation;
+use crate::forwarder::EXAMPLES;
+
+async fn with_endpoint(url: String) -> Installation {
+    let meta = json!({"watch": "deployments", "reads": ["configmaps"], "writes": {"deployments": ["patch"]}});
+    let rules = json!({"rules": [{"apiGroups": ["", "apps"], "resources": ["deployments", "configmaps"], "verbs": ["get", "list", "watch", "patch"]}]});
+    let table = json!({"endpoint": url, "signing_key": "right", "meta": meta});
+    Installation::with(json!({"owners": table}), json!({"runner": rules, "bridge": rules})).await
+}
+
+async fn says(lab: &Installation, text: &str) {
+    eventually(text, async || {
+        Some(lab.rig.cli(&["fn", "list"]).await).filter(|list| !list.contains(text)).map_or(Ok(()), Err)
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python with the example's packages"]
+async fn real_examples_python_service_is_waited_for_and_its_reads_are_subscriptions() {
+    let port = free_port().to_string();
+    let lab = with_endpoint(format!("http://127.0.0.1:{port}/")).await;
+    let _runner = lab.start("runner");
+    let web = apps::deployment(&lab.rig, "web", 0).await;
+    let owners = lab.rig.create("v1", "ConfigMap", "owners", json!({"data": {"web": "red"}})).await;
+    says(&lab, "its service cannot be reached").await;
+    let mut flask = Command::new(lab_folder().join("python/bin/flask"));
+    flask.current_dir(format!("{EXAMPLES}/python")).env("PYTHONDONTWRITEBYTECODE", "1");
+    let _service = lab.rig.spawn(flask.args(["-A", "service", "run", "--port", &port]));
+    lab.rig.api.once("it has its team", &web, |web| web.label("team") == Some("red")).await;
+    lab.rig.api.patch(&owners, json!({"data": {"web": "blue"}})).await;
+    lab.rig.api.once("it has another team", &web, |web| web.label("team") == Some("blue")).await;
+    lab.rig.api.delete(&owners).await;
+    lab.rig.api.once("it has no team", &web, |web| web.label("team").is_none()).await;
+    says(&lab, "Running").await;
+}
+
+#[tokio::test]
+async fn a_service_gets_a_signed_event_and_one_that_fails_hangs_or_answers_nonsense_is_named() {
+    let receiver = Receiver::start().await;
+    let lab = with_endpoint(receiver.url()).await;
+    let _runner = lab.start("runner");
+    apps::deployment(&lab.rig, "web", 0).await;
+    says(&lab, "its service's answer is not a plan").await;
+    let request = receiver.requests().remove(0);
+    let (time, tag) = request.header("wakeline-signature").strip_prefix("t=").unwrap().split_once(",v1=").unwrap();
+    let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, b"right");
+    ring::hmac::verify(&key, &[time.as_bytes(), b".", &request.body].concat(), &hex::decode(tag).unwrap()).unwrap();
+    serde_json::from_slice::<cloudevents::Event>(&request.body).unwrap();
+    assert_eq!(request.json()["data"]["object"]["metadata"]["name"], Value::from("web"));
+    receiver.answer_by(|_| wakeline_lab::Answer::Status(500));
+    says(&lab, "its service answered 500").await;
+    receiver.answer_by(|_| wakeline_lab::Answer::Never);
+    says(&lab, "did not answer within 10 seconds").await;
+}
