@@ -68,7 +68,8 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
 
     let dependents = branches.iter().filter(|branch| reason_to_delete(branch).is_some()).count();
     if !arguments.delete {
-        let automatic = table.is_some() && (cleaner.infers_for(&root) || !workloads::is_workload(&root.group_kind()));
+        let automatic =
+            table.is_some() && (cleaner.infers_for(&root, &view).await? || !workloads::is_workload(&root.group_kind()));
         if output == Output::Text && dependents > 0 && !automatic {
             output::line("")?;
             output::line("With these settings the cleaner would not take all of this by itself; --delete does.")?;

@@ -1,6 +1,7 @@
 // Gives a Node the metadata of its OpenStack server as labels.
 
-export const defaults = { prefix: "server.wakeline.io", /** @type {string[]} */ keys: [] };
+/** @type {{ prefix: string, keys: string[] }} */
+export const defaults = { prefix: "server.wakeline.io", keys: [] };
 
 /** @type {Wakeline.Meta} */
 export const meta = { watch: "nodes", reads: ["servers.openstack"], writes: { nodes: ["patch"] } };

@@ -49,6 +49,7 @@ async fn run() {
     }
     let _tail = show_events(&rig).await;
 
+    run_a_script(&rig).await;
     label_a_spot_node(&rig).await;
     schedule_onto_a_tainted_node(&rig).await;
     clean_up_an_app(&rig).await;
@@ -64,6 +65,24 @@ async fn run() {
     println!("  {wakeline} status");
     println!("\nEvents go on below. Ctrl-C stops everything.\n");
     std::future::pending().await
+}
+
+async fn run_a_script(rig: &Rig) {
+    let script = include_str!("../../examples/javascript/quota.js");
+    println!(
+        "\n== A function in one file, quota.js, is applied with kubectl. Then a namespace gets a team.\n\n{script}"
+    );
+    println!("$ wakeline fn manifest quota.js -n default -p pods=20 | kubectl apply -f -");
+    let file = rig.folder.write("quota.js", script).display().to_string();
+    rig.plane
+        .kubectl(&["apply", "-f", "-"], &rig.cli(&["fn", "manifest", &file, "-n", "default", "-p", "pods=20"]).await);
+    rig.api
+        .create(
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "labels": {"team": "sales"}}}),
+        )
+        .await;
+    until("it has its quota", async || !rig.api.list("/api/v1/namespaces/shop/resourcequotas").await.is_empty()).await;
+    show(rig, &["get", "clusterfunctions,resourcequotas", "-n", "shop"]).await;
 }
 
 async fn label_a_spot_node(rig: &Rig) {

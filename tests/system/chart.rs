@@ -53,6 +53,10 @@ fn it_renders_the_same_twice_and_by_default_may_only_read() {
         (json!({"scaling": {"mode": "auto"}}), "scaling/mode"),
         (json!({"config": {"functions": {"node-labeller": {"rule": []}}}}), "rule"),
         (json!({"config": {"bridge": {"watch": ["widget"]}}}), "write it as <plural>.<group>"),
+        (
+            json!({"config": {"functions": {"mine": {"script": "a.js"}}}}),
+            "--set-file config.functions.mine.source=a.js",
+        ),
         (json!({"nats": {"bundled": false}}), "set config.nats.url"),
     ] {
         let error = Rendered::new(&[], values).err().unwrap();
@@ -113,7 +117,10 @@ async fn each_service_account_has_just_the_rights_that_check_asks_for() {
         .await;
 
         let served = rig.plane.kubectl(&["api-resources", "-o", "name"], "");
-        for role in rendered.of_kinds(&["ClusterRole", "Role"]).into_iter().filter(|role| role.name() != "w-passwords")
+        for role in rendered
+            .of_kinds(&["ClusterRole", "Role"])
+            .into_iter()
+            .filter(|role| role.name() != "w-passwords" && !role.name().ends_with("-function-author"))
         {
             for (rule, verb) in role
                 .items("/rules")
@@ -189,7 +196,7 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
     else {
         return;
     };
-    let ours = ["", "-bridge", "-node-labeller", "-plugin-registrar", "-plugin-agent"]
+    let ours = ["", "-bridge", "-node-labeller", "-plugin-registrar", "-plugin-agent", "-runner"]
         .map(|name| built(&format!("wakeline{name}")));
     node.load_images(&Vec::from_iter(
         ours.iter().chain([&installed("nats-server")]).map(|program| program.get_program().into()),
@@ -205,7 +212,7 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
     let spot = json!({"karpenter.sh/capacity-type": "spot"});
     let spot = node.api.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "spot", "labels": spot}, "spec": {"unschedulable": true}})).await;
     let on_n1 = json!({"kubernetes.io/hostname": "n1"});
-    let mut values = json!({"config": {"functions": {"node-labeller": {}, "plugin-registrar": {}}}, "defaults": {"nodeSelector": on_n1},
+    let mut values = json!({"config": {"functions": {"node-labeller": {}, "plugin-registrar": {}, "runner": {}}}, "defaults": {"nodeSelector": on_n1},
         "nats": {"image": "localhost/nats-server:0.1.0"}, "export": {"enabled": true, "claim": "archives"}});
     let run_helm = async |arguments: &[&str], values: &Value| {
         let mut command = helm(&node.folder);
@@ -226,6 +233,15 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
 
     run_helm(&["install", "w", "--create-namespace"], &values).await;
     node.api.once("the Node is labelled", &spot, |node| node.label("cluster.x-k8s.io/interruptible").is_some()).await;
+    // In the image, with a read-only root and the runtime's own seccomp profile.
+    let manifest = ["fn", "manifest", "namespace-defaults", "-n", "wakeline", "--release", "wakeline/w"];
+    node.plane.kubectl(&["apply", "-f", "-"], &run(built("wakeline").args(manifest)).unwrap());
+    node.plane.kubectl(&["label", "namespace", "default", "team=a"], "");
+    wakeline_lab::until("a script has made the quota", async || {
+        !node.api.list("/api/v1/namespaces/default/resourcequotas").await.is_empty()
+    })
+    .await;
+    node.plane.kubectl(&["label", "namespace", "default", "team-"], "");
     let passwords =
         node.api.list("/api/v1/namespaces/wakeline/secrets?fieldSelector=metadata.name=w-passwords").await.remove(0);
     values["config"]["functions"]["node-labeller"] = json!({"rules": [{"name": "all", "labels": {"new": "rule"}}]});

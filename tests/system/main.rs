@@ -1,5 +1,6 @@
 //! System tests: the built programs against a real nats-server, etcd and kube-apiserver.
 
+mod alerts;
 mod answers;
 mod archives;
 mod audit;
@@ -9,6 +10,7 @@ mod bridge_faults;
 mod bridge_sources;
 mod cascade_command;
 mod chart;
+mod chosen_namespaces;
 mod cleaner;
 mod cli;
 mod cloud_source;

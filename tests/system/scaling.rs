@@ -1,9 +1,9 @@
 //! What KEDA sees, and what it does about it.
 
-use std::{process::Command, sync::Arc};
+use std::{process::Command, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
-use wakeline_lab::{Certificates, ControlPlane, Rig, chart::Rendered, free_port, http_get, until};
+use wakeline_lab::{Certificates, ControlPlane, Process, Rig, chart::Rendered, free_port, http_get, until};
 use wakeline_schemas::Object;
 
 use crate::{BRIDGE, node, on_one_and_three_servers};
@@ -14,7 +14,7 @@ on_one_and_three_servers!(lag_on_the_monitoring_endpoint_is_above_zero_just_whil
 
 fn rendered(monitor: &str) -> Rendered {
     let keda = json!({"monitoringEndpoint": monitor, "pollingInterval": 1, "cooldownPeriod": 2});
-    let values = json!({"config": {"cluster": "lab", "functions": {"node-labeller": {}}}, "scaling": {"mode": "keda", "keda": keda}});
+    let values = json!({"config": {"cluster": "lab", "functions": {"node-labeller": {}, "runner": {}}}, "scaling": {"mode": "keda", "keda": keda}});
     Rendered::new(&[], values).unwrap()
 }
 
@@ -65,15 +65,10 @@ async fn lag_on_the_monitoring_endpoint_is_above_zero_just_while_work_remains(se
     becomes(1).await;
 }
 
-#[tokio::test]
-#[ignore = "needs KEDA's operator in KEDA_OPERATOR, and its CRDs in the folder KEDA_CRDS"]
-async fn real_keda_wakes_a_function_from_zero_and_puts_it_back() {
+/// KEDA's operator, and the chart's Deployment of one function, which it scales.
+async fn scaled_by_keda(rig: &Rig, function: &str) -> (Process, Object) {
     let variable = |name: &str| std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set"));
-    let rig = Rig::on(Arc::new(ControlPlane::start()), 1).await;
     let certificates = Certificates::default();
-    rig.configure("[bridge]\nwatch = []\n[functions.node-labeller]");
-    rig.cli(&["init"]).await;
-    let _bridge = rig.start(BRIDGE);
     rig.plane.kubectl(&["create", "-f", &variable("KEDA_CRDS")], "");
     for name in ["keda", "wakeline"] {
         rig.api.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).await;
@@ -93,15 +88,67 @@ async fn real_keda_wakes_a_function_from_zero_and_puts_it_back() {
         ["metrics", "health-probe", "metrics-service"]
             .map(|name| format!("--{name}-bind-address=127.0.0.1:{}", free_port())),
     );
-    let _operator = rig.spawn(operator.arg("--cert-dir").arg(&*rig.folder));
+    let operator = rig.spawn(operator.arg("--cert-dir").arg(&*rig.folder));
     let chart = rendered(&format!("127.0.0.1:{}", rig.nats.monitor_ports().next().unwrap()));
     // KEDA reads every Secret that its target names.
     rig.plane.kubectl(
-        &["-n", "wakeline", "create", "secret", "generic", "w-passwords", "--from-literal=node-labeller=a"],
+        &["-n", "wakeline", "create", "secret", "generic", "w-passwords", &format!("--from-literal={function}=a")],
         "",
     );
-    let deployment = rig.api.create(Value::clone(chart.find("Deployment", "w-node-labeller"))).await;
-    rig.api.create(Value::clone(chart.find("ScaledObject", "w-node-labeller"))).await;
+    let deployment = rig.api.create(Value::clone(chart.find("Deployment", &format!("w-{function}")))).await;
+    rig.api.create(Value::clone(chart.find("ScaledObject", &format!("w-{function}")))).await;
+    (operator, deployment)
+}
+
+#[tokio::test]
+#[ignore = "needs KEDA's operator in KEDA_OPERATOR, and its CRDs in the folder KEDA_CRDS"]
+async fn real_keda_wakes_the_runner_for_a_new_function_an_event_and_a_timer() {
+    let rig = Rig::alone().await;
+    rig.plane.kubectl(&["apply", "-f", "-"], &rig.cli(&["crds"]).await);
+    rig.configure("[bridge]\nwatch = []\n[functions.runner]");
+    rig.cli(&["init"]).await;
+    let _bridge = rig.start(BRIDGE);
+    let (_operator, deployment) = scaled_by_keda(&rig, "runner").await;
+    let has = async |replicas: u8| {
+        rig.api.once("KEDA has scaled it", &deployment, |found| found["spec"]["replicas"] == replicas).await
+    };
+    // No kubelet is here, so the test runs the replica that the Deployment asks for.
+    let wakes_and_writes = async |writes: usize| {
+        has(1).await;
+        let replica = rig.start("wakeline-runner");
+        rig.wait_for(writes, "fn.lab.*.*.*.*.*.applied").await;
+        has(0).await;
+        assert!(replica.terminate().await.success());
+        assert_eq!(rig.events("fn.lab.*.*.*.*.*.applied").await.len(), writes);
+    };
+    wakes_and_writes(0).await;
+    let script = "export const meta = { watch: 'cm', writes: { cm: ['patch'] } };
+        export function reconcile(map, ctx) {
+          const isDue = Date.now() >= Date.parse(map.data.value);
+          if (map.data.value && !isDue) ctx.requeueAt(map.data.value);
+          ctx.patch(map, { data: { state: map.data.value ? String(isDue) : 'seen' } }, 'Notes its state.');
+        }";
+    let file = rig.folder.write("timer.js", script);
+    let map = rig.config_map("a", "").await;
+    rig.plane.kubectl(
+        &["apply", "-f", "-"],
+        &rig.cli(&["fn", "manifest", file.to_str().unwrap(), "-n", &rig.namespace]).await,
+    );
+    wakes_and_writes(1).await;
+    rig.api.patch(&map, json!({"data": {"value": jiff::Timestamp::now() + Duration::from_secs(25)}})).await;
+    wakes_and_writes(2).await;
+    wakes_and_writes(3).await;
+    assert_eq!(rig.api.get(&map).await.unwrap()["data"]["state"], "true");
+}
+
+#[tokio::test]
+#[ignore = "needs KEDA's operator in KEDA_OPERATOR, and its CRDs in the folder KEDA_CRDS"]
+async fn real_keda_wakes_a_function_from_zero_and_puts_it_back() {
+    let rig = Rig::alone().await;
+    rig.configure("[bridge]\nwatch = []\n[functions.node-labeller]");
+    rig.cli(&["init"]).await;
+    let _bridge = rig.start(BRIDGE);
+    let (_operator, deployment) = scaled_by_keda(&rig, "node-labeller").await;
     let has = async |replicas: u8| {
         rig.api.once("KEDA has scaled it", &deployment, |found| found["spec"]["replicas"] == replicas).await
     };

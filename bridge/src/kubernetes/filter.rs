@@ -6,7 +6,7 @@ use std::{cell::LazyCell, collections::BTreeSet};
 
 use wakeline_bus::consumers::Need;
 use wakeline_schemas::WatchFilter;
-use wakeline_settings::{Condition, ConditionError, Selector, WatchRule};
+use wakeline_settings::{Condition, ConditionError, NamespacePattern, Selector, WatchRule};
 
 use super::clean_object::CleanObject;
 
@@ -26,6 +26,8 @@ pub struct Rule {
     written: WatchFilter,
     selector: Option<Selector>,
     when: Option<Condition>,
+    /// `written` has them as a condition.
+    patterns: Vec<NamespacePattern>,
 }
 
 impl From<&WatchRule> for Rule {
@@ -37,21 +39,29 @@ impl From<&WatchRule> for Rule {
             when: rule.when.as_ref().map(ToString::to_string),
             ..WatchFilter::default()
         };
-        Self { written, selector, when: rule.when.clone() }
+        Self { written, selector, when: rule.when.clone(), patterns: Vec::new() }
     }
 }
 
 impl From<&Need> for Rule {
     fn from(need: &Need) -> Self {
-        let Need { namespaces, annotation, metadata_only, .. } = need.clone();
-        let written = WatchFilter { namespaces, annotation, metadata_only, ..WatchFilter::default() };
-        Self { written, ..Self::default() }
+        let Need { namespaces, namespace_patterns, annotation, metadata_only, .. } = need.clone();
+        let names = namespace_patterns.join("|").replace('*', ".*");
+        let when = (!names.is_empty()).then(|| format!("object.metadata.namespace.matches('^({names})$')"));
+        let written = WatchFilter { namespaces, when, annotation, metadata_only, ..WatchFilter::default() };
+        Self {
+            written,
+            patterns: namespace_patterns.iter().flat_map(|pattern| pattern.parse()).collect(),
+            ..Self::default()
+        }
     }
 }
 
 impl Rule {
     fn covers_namespace(&self, namespace: Option<&str>) -> bool {
-        self.namespaces.is_empty() || self.namespaces.iter().any(|name| namespace == Some(name))
+        let fits = |pattern: &NamespacePattern| namespace.is_some_and(|name| pattern.matches(name));
+        (self.namespaces.is_empty() || self.namespaces.iter().any(|name| namespace == Some(name)))
+            && (self.patterns.is_empty() || self.patterns.iter().any(fits))
     }
 }
 
@@ -71,6 +81,9 @@ impl Filter {
     pub fn add(&mut self, mut rule: Rule) {
         if !self.namespaced {
             rule.written.namespaces.clear();
+            if !std::mem::take(&mut rule.patterns).is_empty() {
+                rule.written.when = None;
+            }
         }
         self.rules.push(rule);
     }

@@ -108,7 +108,7 @@ fn conflict(function: &str, need: &Need) -> String {
     }
     let part = if need.metadata_only { "the metadata of " } else { "" };
     let which = need.annotation.as_ref().map_or_else(String::new, |key| format!(" with the annotation {key}"));
-    let place = match need.namespaces.as_slice() {
+    let place = match &[&need.namespaces[..], &need.namespace_patterns].concat()[..] {
         [] => String::new(),
         names => format!(" in {}", names.join(", ")),
     };

@@ -52,7 +52,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
         failures += u64::from(payload.is_err());
         history.store.progress.suspend(|| print(route, event, payload, output))
     };
-    through_routes(events, &routes, &settings.log.prefix, &mut progress, show).await?;
+    through_routes(&history, events, &routes, &settings.log.prefix, &mut progress, show).await?;
     history.store.progress.finish_and_clear();
     if url.is_some() {
         output::note(progress.summary());

@@ -71,6 +71,7 @@ fn settings_of(function: &Definition) -> Vec<Setting> {
             Some("boolean") => (json!(false), json!(true)),
             Some("array") => (json!([]), schema["examples"][0].clone()),
             Some("object") => (json!({}), schema["examples"][0].clone()),
+            _ if schema["examples"][0].is_string() => (Value::Null, schema["examples"][0].clone()),
             _ => continue,
         };
         assert!(!example.is_null(), "give the setting `{key}` of {} a #[schemars(example = ...)]", function.name);

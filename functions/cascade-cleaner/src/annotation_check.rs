@@ -86,6 +86,7 @@ impl CascadeCleaner {
     /// `rules` are those of `bridge.watch` for the owner's kind.
     fn is_filtered_out(&self, owner: &Object, rules: &[&WatchRule]) -> bool {
         let is_in = |namespaces: &[DnsLabel]| namespaces.iter().any(|name| owner.namespace() == Some(name));
+        let is_inferred_in = |pattern: &NamespacePattern| owner.namespace().is_some_and(|name| pattern.matches(name));
         let takes = |rule: &&WatchRule| {
             (rule.namespaces.is_empty() || owner.namespace().is_none() || is_in(&rule.namespaces))
                 && rule.selector.as_ref().is_none_or(|selector| selector.matches(&owner["metadata"]["labels"]))
@@ -94,7 +95,8 @@ impl CascadeCleaner {
         let kind = owner.group_kind();
         let is_asked_for = owner.annotation(DELETE_WITH).is_some()
             || (workloads::is_workload(&kind) && owner.annotation(CASCADE).is_some())
-            || (is_in(&self.namespaces)
+            || ((self.namespaces.iter().any(is_inferred_in)
+                || (self.namespaces.is_empty() && self.selector().is_some()))
                 && (workloads::is_workload(&kind) || self.inferred_kinds().any(|own| own == kind)));
         !rules.is_empty() && !rules.iter().any(takes) && !is_asked_for
     }

@@ -178,10 +178,13 @@ impl CascadeCleaner {
     async fn recent_deletions(&self, owner: &Object, services: &[Object], view: &View) -> Result<Vec<Event>> {
         let now = view.now();
         let selectors: Vec<Selector> = services.iter().filter_map(selector).collect();
+        let is_chosen = self.chooses(owner.namespace(), view).await?;
         let counts = |other: &Object| {
             let is_selected =
                 |pod: &Value| selectors.iter().any(|selector| selector.matches(&pod["metadata"]["labels"]));
-            self.infers_for(other) && other.controller().is_none() && workloads::pod_of(other).is_some_and(is_selected)
+            crate::settings::asks_for_inference(other, is_chosen)
+                && other.controller().is_none()
+                && workloads::pod_of(other).is_some_and(is_selected)
         };
         let mut recent = Vec::new();
         for kind in workloads::kinds().collect::<Vec<_>>() {

@@ -78,7 +78,8 @@ impl Function for CascadeCleaner {
             // Whole, so that `wakeline restore` can bring back what the cleaner deletes.
             if may_hold_data(name) { declared.metadata_only() } else { declared }
         }));
-        if !self.namespaces.is_empty() {
+        triggers.extend(self.selector().map(|_| Trigger::reads(guards::namespace_kind()).metadata_only()));
+        if !self.namespaces.is_empty() || self.selector().is_some() {
             triggers.extend(workloads().chain(inferred()).map(|trigger| trigger.within(&self.namespaces)));
         }
         triggers
@@ -99,7 +100,7 @@ impl Function for CascadeCleaner {
             return Ok(waiting);
         }
         let mut reader = Reader::new(view);
-        let mut candidates = self.candidates(owner, self.infers_for(owner), &mut reader).await?;
+        let mut candidates = self.candidates(owner, self.infers_for(owner, view).await?, &mut reader).await?;
         if let Some(waiting) = wait(event.time + if candidates.is_empty() { LOG_SKEW } else { grace }) {
             return Ok(waiting);
         }

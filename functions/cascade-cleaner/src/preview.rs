@@ -64,7 +64,7 @@ impl CascadeCleaner {
         while let Some(branch) = stack.pop() {
             let object = &branch.dependent.object;
             if matches!(branch.dependent.verdict, Verdict::Delete(_)) {
-                let infer = branch.link != Link::Contained && self.infers_for(object);
+                let infer = branch.link != Link::Contained && self.infers_for(object, view).await?;
                 stack.extend(builder.below(object, branch.depth + 1, infer).await?);
             }
             branches.push(branch);
@@ -96,7 +96,7 @@ impl Builder<'_> {
         let Self { cleaner, deleted, reader, .. } = self;
         let evaluator = Evaluator { cleaner, owner, deletion: None, deleted, reader };
         let mut dependents = evaluator.run(candidates).await?.dependents;
-        if self.cleaner.infers_for(owner) {
+        if self.cleaner.infers_for(owner, self.reader.view).await? {
             self.warn_of_leftovers(&mut dependents).await;
         }
         for mut dependent in dependents {

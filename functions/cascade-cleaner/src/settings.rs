@@ -13,7 +13,10 @@ pub const CASCADE: &str = "wakeline.io/cascade";
 pub struct CascadeCleaner {
     /// Where dependents of workloads are inferred. Elsewhere a workload asks for it with `wakeline.io/cascade: "true"`.
     #[schemars(example = ["shop"])]
-    pub(crate) namespaces: Vec<DnsLabel>,
+    pub(crate) namespaces: Vec<NamespacePattern>,
+    /// The labels that such a namespace must have. Without `namespaces`, it chooses among all.
+    #[schemars(example = &"cleanup=true")]
+    pub(crate) namespace_selector: Option<Selector>,
     /// How long after a deletion the owner may come back. At most 30 minutes.
     #[default(Period::from_secs(30))]
     pub(crate) grace: Period,
@@ -35,7 +38,7 @@ pub struct CascadeCleaner {
     pub(crate) unknown_policy: bool,
     /// Nothing is deleted in these, nor in any whose name begins with `kube-`.
     #[schemars(example = ["platform"])]
-    pub(crate) protected_namespaces: Vec<DnsLabel>,
+    pub(crate) protected_namespaces: Vec<NamespacePattern>,
     /// How many objects all replicas together may delete in what time.
     #[default(Rate::new(50, 600))]
     pub(crate) deletion_budget: Rate,
@@ -43,11 +46,33 @@ pub struct CascadeCleaner {
 
 impl CascadeCleaner {
     /// Whether the running cleaner infers this object's dependents.
-    pub fn infers_for(&self, owner: &Object) -> bool {
-        let listed = || self.namespaces.iter().any(|name| owner.namespace() == Some(name));
-        let asks = owner.annotation(CASCADE).map(|value| value.eq_ignore_ascii_case("true"));
-        workloads::is_workload(&owner.group_kind()) && asks.unwrap_or_else(listed)
+    pub async fn infers_for(&self, owner: &Object, view: &View) -> Result<bool> {
+        Ok(asks_for_inference(
+            owner,
+            workloads::is_workload(&owner.group_kind()) && self.chooses(owner.namespace(), view).await?,
+        ))
     }
+
+    /// The empty selector chooses none, so that a value left blank does not turn the cleaner on everywhere.
+    pub(crate) fn selector(&self) -> Option<&Selector> {
+        self.namespace_selector.as_ref().filter(|selector| !selector.is_empty())
+    }
+
+    pub(crate) async fn chooses(&self, namespace: Option<&str>, view: &View) -> Result<bool> {
+        let name = namespace.unwrap_or_default();
+        let is_listed = self.namespaces.iter().any(|pattern| pattern.matches(name));
+        let Some(selector) = self.selector().filter(|_| is_listed || self.namespaces.is_empty()) else {
+            return Ok(is_listed);
+        };
+        let namespace = view.get(&GroupKind::new("", "Namespace").named(None, name)).await?;
+        Ok(namespace.is_some_and(|namespace| selector.matches(&namespace["metadata"]["labels"])))
+    }
+}
+
+/// The workload's own annotation comes before whether its namespace is chosen.
+pub(crate) fn asks_for_inference(owner: &Object, is_chosen: bool) -> bool {
+    let asks = owner.annotation(CASCADE).map(|value| value.eq_ignore_ascii_case("true"));
+    workloads::is_workload(&owner.group_kind()) && asks.unwrap_or(is_chosen)
 }
 
 /// Only these two orphan their Pods by default. For any other kind, someone asked for it.

@@ -4,6 +4,7 @@
 //! function that takes its events over HTTP needs no order: see [`deliver_to_function`].
 
 mod field_references;
+mod grouping;
 mod http_function;
 mod request;
 mod route;
@@ -12,6 +13,8 @@ mod sender;
 mod template;
 mod throttle;
 mod validation;
+mod variables;
+mod window;
 
 use std::collections::BTreeSet;
 
@@ -31,6 +34,8 @@ pub use self::{
     request::{Payload, overrides},
     route::{Route, Text},
     validation::{Fault, Problem, Sources},
+    variables::Variables,
+    window::{Group, SentKeys},
 };
 
 /// Delivers events to HTTP receivers as CloudEvents.

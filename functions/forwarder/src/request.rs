@@ -8,10 +8,11 @@ use reqwest::{
 };
 use ring::hmac;
 use serde_json::{Map, Value, json};
-use wakeline_schemas::{Event, Family, Topic};
-use wakeline_settings::FORWARDER;
 
-use crate::route::{Mode, Route};
+use crate::{
+    route::{Mode, Route},
+    variables::Variables,
+};
 
 /// What the HTTP binding of CloudEvents has encoded in a header.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
@@ -49,18 +50,9 @@ impl Payload {
         Self { headers: HeaderMap::from_iter([(CONTENT_TYPE, content_type)]), body: json!(event).to_string() }
     }
 
-    /// `None` if the route does not want the event. The error says why its `when` or `body` fails.
-    pub fn new(route: &Route, event: &Event, extensions: &Map<String, Value>) -> Result<Option<Self>, String> {
-        if is_a_forwarders_own(event.topic()) {
-            return Ok(None);
-        }
-        let mut event = json!(event.outgoing());
-        if let Some(when) = &route.when
-            && !when.holds(&event).map_err(|error| error.to_string())?
-        {
-            return Ok(None);
-        }
-        extensions.iter().for_each(|(name, text)| event[name] = text.clone());
+    /// The error says why the route's `body` fails.
+    pub fn new(route: &Route, variables: &Variables) -> Result<Self, String> {
+        let event = variables.event();
         let mut headers = HeaderMap::new();
         let is_structured = route.mode == Mode::Structured && route.body.is_none();
         let attributes =
@@ -77,11 +69,11 @@ impl Payload {
         let content_type = if is_structured { wakeline_schemas::CONTENT_TYPE } else { "application/json" };
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         let body = match &route.body {
-            Some(template) => template.render(&event)?.to_string(),
+            Some(template) => template.render(variables)?.to_string(),
             None if is_structured => event.to_string(),
             None => event["data"].to_string(),
         };
-        Ok(Some(Self { headers, body }))
+        Ok(Self { headers, body })
     }
 
     /// Reads the route's files afresh, so that a secret can rotate.
@@ -99,9 +91,4 @@ impl Payload {
         let tag = hmac::sign(&key, format!("{time}.{}", self.body).as_bytes());
         request.header("Wakeline-Signature", format!("t={time},v1={}", hex::encode(tag)))
     }
-}
-
-/// Of any cluster's forwarder, since two on one bus could also feed each other.
-fn is_a_forwarders_own(topic: &Topic) -> bool {
-    matches!(topic.family, Family::Fn | Family::Sys) && topic.key.split(['.', '_']).next() == Some(FORWARDER)
 }

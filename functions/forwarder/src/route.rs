@@ -11,7 +11,7 @@ use wakeline_schemas::Subject;
 use wakeline_service::http;
 use wakeline_settings::{ClientTls, DnsLabel, EventCondition, Period, Rate, Secret, read_text};
 
-use crate::template::Template;
+use crate::{template::Template, window::Window};
 
 /// Events, and where they go.
 #[derive(Deserialize, JsonSchema)]
@@ -21,6 +21,7 @@ pub struct Route {
     /// Whole NATS subjects, such as `wakeline.k8s.prod.apps.deployment.*.*.deleted`.
     pub subjects: Vec<String>,
     /// Only events for which this holds.
+    #[serde(default, deserialize_with = "EventCondition::of_route")]
     pub when: Option<EventCondition>,
     /// By default the variable `K_SINK`.
     pub url: Option<Text>,
@@ -30,8 +31,12 @@ pub struct Route {
     pub headers: BTreeMap<String, Text>,
     /// Adds the header `Wakeline-Signature`.
     pub signing_key: Option<Text>,
-    /// JSON to send in place of the event. Each text in it is a Jinja template over `event`.
+    /// JSON to send in place of the event. Each text in it is a Jinja template over `event`, `previous` and `namespaceObject`.
     pub body: Option<Template>,
+    /// One message for all events of a key in each window, sent at the window's end. It needs `body`.
+    pub group: Option<Window>,
+    /// After a message, drop the events of its key for the length of the window.
+    pub deduplicate: Option<Window>,
     /// For one request. By default 30 seconds.
     pub timeout: Option<Period>,
     /// Requests are spread evenly, at most this fast.
@@ -87,6 +92,10 @@ impl Text {
 }
 
 impl Route {
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.body.iter().chain(self.group.iter().chain(&self.deduplicate).map(|window| &window.key))
+    }
+
     pub fn url(&self) -> anyhow::Result<reqwest::Url> {
         let text = self.url.as_ref().unwrap_or(&Text::Variable { env: "K_SINK".to_owned() }).read();
         let url = text.context("it needs a `url`")?.parse::<reqwest::Url>().ok();

@@ -23,9 +23,11 @@ use wakeline_service::{
 use wakeline_settings::{FORWARDER, FunctionTable};
 
 use crate::{
+    grouping::{Grouping, Reader},
     request::{Payload, overrides},
     route::Route,
     throttle::Throttle,
+    variables::Variables,
 };
 
 static DELIVERIES: Counter<2> = Counter::new("forwarder_deliveries", "Requests and dead letters", ["route", "result"]);
@@ -35,6 +37,9 @@ static RETRYING: Gauge<1> =
 /// After a 429 that names no time.
 const DEFAULT_PAUSE: Duration = Duration::from_secs(1);
 
+/// A window is read this long after its end, which is by NATS's clock.
+const CLOCK_SKEW: Duration = Duration::from_millis(500);
+
 pub struct Sender<'a> {
     pub route: &'a Route,
     consumer: Consumer,
@@ -42,6 +47,8 @@ pub struct Sender<'a> {
     client: reqwest::Client,
     overrides: Map<String, Value>,
     dead_letters: Mutex<RouteDeadLetters>,
+    /// Held during a request, so that two events of one key cannot both be sent.
+    grouping: Mutex<Grouping>,
 }
 
 #[async_trait]
@@ -51,6 +58,8 @@ impl Worker for Sender<'_> {
     }
 
     async fn work(&self, session: &Session<'_>) -> anyhow::Result<()> {
+        // Another replica may have sent messages since the last session.
+        *self.grouping.lock().await = Grouping::default();
         deliver_in_order(session, self).await
     }
 }
@@ -75,8 +84,12 @@ impl OrderedHandler for Sender<'_> {
             Data::Retry(asked) if event.topic().origin == self.consumer.cluster && asked.target == self.target() => {
                 self.resend(asked, event.sequence, failures, session).await
             }
-            _ => self.send(&event, failures, session).await.unwrap_or(Verdict::Done),
+            _ => self.send(message, &event, false, failures, session).await.unwrap_or(Verdict::Done),
         }
+    }
+
+    fn not_before(&self, stored: Timestamp) -> Option<Timestamp> {
+        self.route.group.as_ref().and_then(|window| window.end_after(stored).checked_add(CLOCK_SKEW).ok())
     }
 
     fn report_retrying(&self, objects: usize) {
@@ -97,6 +110,7 @@ impl<'a> Sender<'a> {
             client,
             overrides: overrides()?,
             dead_letters: Mutex::default(),
+            grouping: Mutex::default(),
         })
     }
 
@@ -114,7 +128,7 @@ impl<'a> Sender<'a> {
         let find = || async { self.dead_letters.lock().await.find(log, cluster, asked, sequence).await };
         let Some(letter) = retry(find).await else { return Verdict::Done };
         let reason = match retry(|| self.event_of(&asked.cause)).await {
-            Some(event) => match self.send(&event, failures, session).await {
+            Some((message, event)) => match self.send(&message, &event, true, failures, session).await {
                 Some(Verdict::Done) => "It was sent again, and taken.",
                 Some(still_open) => return still_open,
                 None => "The route's `when` does not hold for it.",
@@ -126,24 +140,72 @@ impl<'a> Sender<'a> {
         Verdict::Done
     }
 
-    async fn event_of(&self, cause: &Cause) -> Result<Option<Event>, LogError> {
+    async fn event_of(&self, cause: &Cause) -> Result<Option<(Message, Event)>, LogError> {
         let log = &self.consumer.log;
         match log.message(cause.sequence).await?.filter(|message| message.subject == cause.subject) {
-            Some(message) => log.open_or_set_aside(&message).await,
+            Some(message) => Ok(log.open_or_set_aside(&message).await?.map(|event| (message, event))),
             None => Ok(None),
         }
     }
 
     /// `None` if the route does not want the event.
-    async fn send(&self, event: &Event, failures: &mut u32, session: &Session<'_>) -> Option<Verdict> {
-        let mut payload = match Payload::new(self.route, event, &self.overrides) {
-            Ok(payload) => payload?,
+    async fn send(
+        &self,
+        message: &Message,
+        event: &Event,
+        is_resent: bool,
+        failures: &mut u32,
+        session: &Session<'_>,
+    ) -> Option<Verdict> {
+        let Self { route, consumer, .. } = self;
+        let reader = Reader { route, log: &consumer.log, extensions: &self.overrides };
+        let variables = match retry(|| reader.of_event(event)).await {
+            Ok(variables) => variables?,
             Err(why) => return Some(self.give_up(event, &why).await),
+        };
+        let Some(window) = route.group.as_ref().or(route.deduplicate.as_ref()) else {
+            return Some(self.post(event, &variables, failures, session).await);
+        };
+        let key = match window.key_of(&variables) {
+            Ok(key) => key,
+            Err(why) => return Some(self.give_up(event, &why).await),
+        };
+        let mut shared = self.grouping.lock().await;
+        let mut afresh = Grouping::default();
+        let grouping = if is_resent && route.group.is_some() { &mut afresh } else { &mut *shared };
+        let wanted = match route.group {
+            Some(_) => grouping.group_of(&reader, window, message, &variables, &key).await,
+            None => grouping
+                .is_repeat(consumer, window, &key, event.time)
+                .await
+                .map(|repeats| (!repeats).then_some(variables)),
+        };
+        let verdict = match wanted {
+            Ok(Some(variables)) => self.post(event, &variables, failures, session).await,
+            Ok(None) => return Some(Verdict::Done),
+            Err(error) => {
+                report_outage(&format!("{consumer}: {error}"));
+                Verdict::Later(Duration::ZERO)
+            }
+        };
+        match (verdict, &route.group) {
+            (Verdict::Done | Verdict::Failed, Some(_)) => grouping.finish_group(window, message, &key),
+            (Verdict::Done, None) => grouping.note_sent(consumer, window, &key, event.time).await,
+            _ => {}
+        }
+        Some(verdict)
+    }
+
+    /// Makes one request.
+    async fn post(&self, event: &Event, variables: &Variables, failures: &mut u32, session: &Session<'_>) -> Verdict {
+        let mut payload = match Payload::new(self.route, variables) {
+            Ok(payload) => payload,
+            Err(why) => return self.give_up(event, &why).await,
         };
         if self.consumer.table.runtime.dry_run {
             let reason = format!("It would be sent: {}.", event.subject);
             self.publish_outcome(Outcome::Planned, event.as_cause(), Some(event), reason).await;
-            return Some(Verdict::Done);
+            return Verdict::Done;
         }
         self.throttle.until_due(session).await;
         let span = Span::child_of(event.traceparent.as_deref(), format_args!("{FORWARDER} {}", self.route.name));
@@ -154,7 +216,7 @@ impl<'a> Sender<'a> {
             Ok(request) => http::deliver(request).await,
             Err(error) => Delivery::Again { why: format!("{error:#}"), status: None, after: None },
         };
-        Some(self.verdict(event, response, failures).await)
+        self.verdict(event, response, failures).await
     }
 
     async fn verdict(&self, event: &Event, response: Delivery, failures: &mut u32) -> Verdict {

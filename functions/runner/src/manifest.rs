@@ -66,7 +66,11 @@ impl Deployment<'_> {
         let role = |suffix: &str| format!("wakeline:{namespace}:{name}{suffix}");
         let mut objects = vec![json!({"apiVersion": "v1", "kind": "ServiceAccount",
             "metadata": {"name": name, "namespace": namespace}, "automountServiceAccountToken": false})];
-        objects.extend(grant(&role(""), rules(access.rights(), None), (namespace, name)));
+        let mut own = rules(access.rights(), None);
+        for rules in own.values_mut() {
+            rules.entry((String::new(), "events".to_owned())).or_default().insert("create");
+        }
+        objects.extend(grant(&role(""), own, (namespace, name)));
         let impersonate = json!([{"apiGroups": [""], "resources": ["serviceaccounts"], "resourceNames": [name], "verbs": ["impersonate"]}]);
         objects.extend(role_and_binding(
             &role(":runner"),

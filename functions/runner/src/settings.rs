@@ -7,14 +7,14 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use smart_default::SmartDefault;
 use wakeline_forwarder::Text;
-use wakeline_settings::{DnsLabel, Rate};
+use wakeline_settings::{NamespacePattern, Rate};
 
 /// Runs scripts, and the Function and ClusterFunction resources.
 #[derive(Clone, Deserialize, JsonSchema, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
 pub struct RunnerSettings {
     /// No function deletes or evicts in these, nor in any whose name begins with `kube-`.
-    pub protected_namespaces: Vec<DnsLabel>,
+    pub protected_namespaces: Vec<NamespacePattern>,
     /// How many objects each function may delete or evict in what time.
     #[default(Rate::new(50, 600))]
     pub deletion_budget: Rate,

@@ -5,7 +5,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 use futures::{FutureExt, future::BoxFuture};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
-use wakeline_schemas::{Event, Plan, Step, UnknownEffect, token};
+use wakeline_schemas::{Event, GroupKind, Plan, Step, UnknownEffect, token};
 use wakeline_settings::{FunctionTable, SettingsError};
 
 use crate::{Error, Result, Right, Trigger, View, WriteError};
@@ -107,7 +107,10 @@ fn load<F: Function>(table: FunctionTable) -> Result<Loaded, SettingsError> {
     let revision = (F::REVISION > 0).then(|| F::REVISION.to_string());
     let described: Vec<String> = triggers.iter().map(ToString::to_string).chain(revision).collect();
     let hash = token::digest(format!("{} {}", table.hash(), described.join(" ")));
-    let rights = function.rights();
+    let mut rights = function.rights();
+    if !rights.is_empty() {
+        rights.push(Right::to(&["create"], GroupKind::new("", "Event")));
+    }
     Ok(Loaded { table, rights, triggers, hash, exclusive: F::EXCLUSIVE, function: Arc::new(function) })
 }
 

@@ -1,7 +1,7 @@
 //! What no function deletes, whoever asks.
 
 use wakeline_schemas::{GroupKind, Object};
-use wakeline_settings::DnsLabel;
+use wakeline_settings::NamespacePattern;
 
 use crate::fields::has_flag;
 
@@ -13,10 +13,10 @@ pub fn is_kept(object: &Object) -> bool {
 }
 
 /// Why the object must stay. `protected` has the namespaces that count besides those whose name begins with `kube-`.
-pub fn protects(object: &Object, protected: &[DnsLabel]) -> Option<String> {
+pub fn protects(object: &Object, protected: &[NamespacePattern]) -> Option<String> {
     let is_namespace = object.group_kind() == GroupKind::new("", "Namespace");
     let namespace = if is_namespace { object.name() } else { object.namespace().unwrap_or_default() };
-    let is_protected = namespace.starts_with("kube-") || protected.iter().any(|name| **name == *namespace);
+    let is_protected = namespace.starts_with("kube-") || protected.iter().any(|pattern| pattern.matches(namespace));
     if is_kept(object) {
         Some(format!("it is marked {KEEP}"))
     } else {

@@ -107,9 +107,12 @@ impl Trigger {
         self
     }
 
-    /// Only in these namespaces, if any are given. The bridge publishes no others for this trigger.
+    /// Only in these namespaces, if any are given. A name may be a pattern such as `preview-*`. The bridge publishes no others for this trigger.
     pub fn within(mut self, namespaces: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.scope.namespaces = namespaces.into_iter().map(|name| name.to_string()).collect();
+        let names: Vec<String> = namespaces.into_iter().map(|name| name.to_string()).collect();
+        let Need { namespaces, namespace_patterns, .. } = &mut self.scope;
+        let place = if names.iter().any(|name| name.contains('*')) { namespace_patterns } else { namespaces };
+        *place = names;
         self
     }
 
@@ -187,7 +190,12 @@ impl fmt::Display for Trigger {
             Subjects::Plugins => "plugins".to_owned(),
             Subjects::Servers(cloud) => format!("servers of {cloud}"),
         };
-        write!(f, "{source}:{}:{}", self.scope.namespaces.join(","), changes.join(","))?;
+        write!(
+            f,
+            "{source}:{}:{}",
+            [&self.scope.namespaces[..], &self.scope.namespace_patterns].concat().join(","),
+            changes.join(",")
+        )?;
         let narrowed = [
             self.scope.annotation.as_deref(),
             self.scope.metadata_only.then_some("metadata-only"),

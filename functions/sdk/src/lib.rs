@@ -153,7 +153,9 @@ pub mod prelude {
     pub use serde::{Deserialize, Serialize};
     pub use serde_json::{Value, json};
     pub use wakeline_schemas::{Change, Event, GroupKind, Object, ObjectRef, Propagation, Target};
-    pub use wakeline_settings::{Condition, ConditionError, DnsLabel, Period, Rate, ResourceName, Selector};
+    pub use wakeline_settings::{
+        Condition, ConditionError, DnsLabel, NamespacePattern, Period, Rate, ResourceName, Selector,
+    };
 
     pub use crate::{Budget, Error, Function, Index, LiveRead, Plan, Result, Right, Source, Step, Trigger, View};
 }

@@ -23,7 +23,7 @@ pub struct Rule {
     pub name: String,
     /// By default all, except those that begin with `kube-`.
     #[serde(default)]
-    namespaces: Vec<DnsLabel>,
+    namespaces: Vec<NamespacePattern>,
     namespace_selector: Option<Selector>,
     /// Over the labels of a workload, its Pod template and its owners, taken together.
     selector: Option<Selector>,
@@ -66,13 +66,14 @@ impl Rule {
     }
 
     /// Whether it asks for the namespace with these labels by name, and does not merely include it.
-    fn names_namespace(&self, labels: &Value) -> bool {
+    fn names_namespace(&self, name: &str, labels: &Value) -> bool {
         let needs_the_name = |selector: &Selector| {
             let mut renamed = labels.clone();
             renamed[NAME_LABEL] = "".into();
             !selector.matches(&renamed)
         };
-        !self.namespaces.is_empty() || self.namespace_selector.as_ref().is_some_and(needs_the_name)
+        self.namespaces.iter().any(|listed| listed.exact() == Some(name))
+            || self.namespace_selector.as_ref().is_some_and(needs_the_name)
     }
 
     pub fn cannot_decide(&self, error: &ConditionError) -> String {
@@ -118,7 +119,7 @@ pub fn validate(rules: &[Rule]) -> Result<(), String> {
 }
 
 /// The only namespaces that any rule can reach; empty if there is no such bound.
-pub fn namespaces(rules: &[Rule]) -> BTreeSet<&DnsLabel> {
+pub fn namespaces(rules: &[Rule]) -> BTreeSet<&NamespacePattern> {
     let bounded = rules.iter().all(|rule| !rule.namespaces.is_empty());
     rules.iter().flat_map(|rule| &rule.namespaces).filter(|_| bounded).collect()
 }
@@ -135,7 +136,7 @@ pub struct Selection<'a> {
 /// The rules for a namespace. `None` until the log holds it, if its labels matter; its own event will follow.
 pub async fn for_namespace<'a>(rules: &'a [Rule], name: &str, view: &View) -> Result<Option<Selection<'a>>> {
     let mut rules: Vec<&Rule> = rules.iter().collect();
-    rules.retain(|rule| rule.namespaces.is_empty() || rule.namespaces.iter().any(|listed| **listed == *name));
+    rules.retain(|rule| rule.namespaces.is_empty() || rule.namespaces.iter().any(|listed| listed.matches(name)));
     let mut labels = Value::Null;
     if rules.iter().any(|rule| rule.reads_namespace()) {
         let Some(namespace) = view.get(&namespace_kind().named(None, name)).await? else { return Ok(None) };
@@ -143,6 +144,6 @@ pub async fn for_namespace<'a>(rules: &'a [Rule], name: &str, view: &View) -> Re
         rules.retain(|rule| rule.namespace_selector.as_ref().is_none_or(|selector| selector.matches(&labels)));
     }
     let (active, frozen) =
-        rules.iter().partition(|rule| !name.starts_with(SYSTEM_PREFIX) || rule.names_namespace(&labels));
+        rules.iter().partition(|rule| !name.starts_with(SYSTEM_PREFIX) || rule.names_namespace(name, &labels));
     Ok(Some(Selection { active, frozen }))
 }

@@ -17,7 +17,8 @@ pub const DRY_RUN_SUFFIX: &str = "_dry-run";
 
 /// A table with one of these is the runner's to run.
 pub const SCRIPT_KEYS: [&str; 4] = ["script", "source", "catalogue", "endpoint"];
-const RUNTIME_KEYS: [&str; 6] = ["dry_run", "url", "external", "attempts", "concurrency", "fight_limit"];
+const RUNTIME_KEYS: [&str; 7] =
+    ["dry_run", "url", "external", "attempts", "concurrency", "fight_limit", "kubernetes_events"];
 
 /// What the runtime reads of a function's table.
 #[derive(Clone, Debug, Deserialize, JsonSchema, SmartDefault)]
@@ -38,6 +39,9 @@ pub struct RuntimeSettings {
     /// Repeating one write to one object this often is a fight with another controller, and stops for that long.
     #[default(Rate::new(10, 300))]
     pub fight_limit: Rate,
+    /// Record a Kubernetes Event on each object that the function changes, or refuses or fails to.
+    #[default(true)]
+    pub kubernetes_events: bool,
 }
 
 /// One function's table.

@@ -13,7 +13,7 @@ use wakeline_lab::{Logged, Received, Receiver, Rig, check_chains};
 use wakeline_schemas::Object;
 
 use super::{
-    GRACE,
+    GRACE, scripted,
     writer::{Change, LABEL, SPOT},
 };
 use crate::{apply_patch, json_lines, sorted};
@@ -66,6 +66,8 @@ impl Evidence {
         let mut audited = json_lines(&std::fs::read_to_string(audit_log).unwrap());
         audited.retain(|entry| {
             text(&entry["userAgent"]).starts_with("wakeline") && entry["responseStatus"]["code"].as_u64() < Some(300)
+                // A question, which is asked by a POST.
+                && entry["objectRef"]["resource"] != "selfsubjectaccessreviews"
         });
         let records = rig.api.list("/apis/wakeline.io/v1alpha1/pluginregistrations").await;
         let delivered = receiver.requests().iter().map(Received::json).map(|mut event| event["id"].take()).collect();
@@ -176,7 +178,7 @@ impl Evidence {
     pub fn check_course(&self) -> Result<(), String> {
         let mut by_uid = HashMap::<&str, Vec<&Logged>>::new();
         self.states().for_each(|event| by_uid.entry(text(&event["uid"])).or_default().push(event));
-        for change in &self.changes {
+        for change in self.changes.iter().filter(|change| KINDS.contains(&change.object.kind())) {
             let events = by_uid.get(change.object.uid()).into_iter().flatten();
             let stored = events.filter(|event| match event.action() {
                 "deleted" => change.is_deletion,
@@ -239,8 +241,18 @@ impl Evidence {
         }
         // A step that changes a shared field then gives up its ownership, by a second request that changes no value.
         let mut releases = announced.clone();
-        for entry in &self.audited {
+        // A Kubernetes Event only repeats an outcome, so a program makes at most one for each.
+        let (told, written): (Vec<&Value>, Vec<&Value>) = self.audited.iter().partition(|entry| {
+            entry["objectRef"]["resource"] == "events" && text(&entry["objectRef"]["name"]).starts_with("wakeline.")
+        });
+        let outcomes =
+            self.events.iter().chain(&self.lost).filter(|event| ["applied", "refused"].contains(&event.action()));
+        ensure(told.len() <= outcomes.count(), || {
+            format!("{} Kubernetes Events are more than the outcomes", told.len())
+        })?;
+        for entry in written {
             let program = text(&entry["userAgent"]).split('/').next().unwrap();
+            let program = &program.replace("runner", scripted::FUNCTION);
             let name = text(&entry["objectRef"]["name"]);
             let has_keys = |value: &Value, keys: &[&str]| {
                 value.as_object().is_some_and(|fields| sorted(fields.keys().map(String::as_str).collect()) == keys)
@@ -253,7 +265,7 @@ impl Evidence {
             *left -= 1;
             ensure(*left >= 0, || format!("a write was unannounced: {entry}"))?;
             let is_owner = |owner: &Object| match text(&entry["objectRef"]["resource"]) {
-                "services" => owner.name() == name,
+                "services" | "podtemplates" => owner.name() == name,
                 "pluginregistrations" => name.starts_with(&format!("{}-toy-csi", owner.name())),
                 _ => false,
             };

@@ -10,10 +10,10 @@ use wakeline_lab::{Process, Relay, Rig};
 
 use super::writer::Writer;
 
-/// The bridges are harmed most.
-const TARGETS: [usize; 8] = [0, 0, 0, 1, 2, 3, 4, 5];
-const PROGRAMS: [&str; 6] =
-    ["bridge", "node-labeller", "cascade-cleaner", "toleration-patcher", "plugin-registrar", "forwarder"];
+/// The bridges and the runners are harmed most.
+const TARGETS: [usize; 10] = [0, 0, 0, 1, 2, 3, 4, 5, 6, 6];
+const PROGRAMS: [&str; 7] =
+    ["bridge", "node-labeller", "cascade-cleaner", "toleration-patcher", "plugin-registrar", "forwarder", "runner"];
 
 struct Replica {
     command: Command,

@@ -2,6 +2,7 @@
 
 mod checker;
 mod fleet;
+mod scripted;
 mod storage;
 mod writer;
 
@@ -59,12 +60,13 @@ async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
         Rig::with(Arc::new(ControlPlane::with_flags(&[&flags[0], &flags[1]])), Nats::with_storage(3, STORAGE)).await;
     rig.plane.kubectl(&["apply", "-f", "-"], &rig.cli(&["crds"]).await);
     let receiver = Receiver::start().await;
-    rig.configure(&SETTINGS.replace("RECEIVER", &receiver.url()));
+    rig.configure(&(SETTINGS.replace("RECEIVER", &receiver.url()) + scripted::SETTINGS));
+    scripted::prepare(&rig.api, &rig.namespace).await;
     rig.cli(&["init"]).await;
     apps::deployment(&rig, "keeper", 0).await;
     apps::service(&rig, "shared", json!({"tier": "front"})).await;
     let mut fleet = Fleet::start(&rig);
-    for resource in ["configmaps", "nodes", "services", "deployments_apps"] {
+    for resource in ["configmaps", "nodes", "services", "deployments_apps", "serviceaccounts"] {
         rig.synced(resource).await;
     }
 
@@ -91,6 +93,7 @@ async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
     fleet.heal_what_is_due(&mut rig, true);
     let changes = writer.finish();
     let mut evidence = eventually("the log and the functions have caught up", async || {
+        scripted::check_end(&rig.api, &rig.namespace).await?;
         let evidence = Evidence::gather(&rig, &audit_log, &receiver, changes.clone(), storage.lost.clone()).await;
         evidence.check_end().map(|()| evidence)
     })

@@ -1,4 +1,4 @@
-//! Keeps changing ConfigMaps, apps, and Nodes with their CSINodes, and remembers each change.
+//! Keeps changing ConfigMaps, apps, Nodes with their CSINodes, and a script's objects, and remembers each change.
 //!
 //! It stays within the functions' default budgets and fight limit, so that none has an excuse to leave work undone.
 
@@ -73,6 +73,12 @@ impl Writer {
                     break;
                 }
                 work.step(step, &mut random).await;
+                // Closely at first, so that even a short run has objects for the script.
+                if step < 40 || step % 12 == 0 {
+                    let began = Timestamp::now();
+                    let deleted = super::scripted::step(&work.api, &work.namespace, step, &mut random).await;
+                    work.changes.extend(deleted.map(|object| Change { object, is_deletion: true, began }));
+                }
             }
             work.changes
         };

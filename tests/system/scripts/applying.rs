@@ -16,6 +16,13 @@ async fn an_applied_object_follows_what_was_read_is_repaired_and_goes_when_it_is
     assert_eq!(function.kind(), "ClusterFunction");
     let quota = lab.has("ResourceQuota", "a", "default", PODS, "20").await.unwrap();
     lab.becomes(&function, "Running").await;
+    let events = format!("/api/v1/namespaces/a/events?fieldSelector=involvedObject.uid={}", quota.uid());
+    let told =
+        wakeline_lab::eventually("the team is told", async || api.list(&events).await.pop().ok_or("no Event")).await;
+    assert_eq!(
+        [&told["reason"], &told["message"], &told["source"]["component"]],
+        ["Applied", "Team red gets 20 Pods.", "wakeline-quota"]
+    );
 
     let sizes = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "quota-sizes", "namespace": "platform"}, "data": {"red": "5"}});
     let sizes = api.create(sizes).await;

@@ -79,7 +79,11 @@ async fn copy_and_namespace_defaults_furnish_a_namespace_and_take_it_back() {
     let count = || lab.rig.plane.kubectl(&["-n", "team", "get", kinds, "-o", "name"], "").lines().count();
     until("it has all five", async || count() == 5).await;
     lab.settle().await;
-    assert_eq!(lab.rig.events("fn.lab._namespace-defaults.*.*.*.*.applied").await.len(), 4);
+    // The server stores 2000m as 2, which one patch finds out.
+    lab.rig.api.patch(&team, json!({"metadata": {"labels": {"another": "label"}}})).await;
+    lab.rig.wait_for(1, "k8s.lab.core.namespace._.team.updated").await;
+    lab.settle().await;
+    assert_eq!(lab.rig.events("fn.lab._namespace-defaults.*.*.*.*.applied").await.len(), 5);
 
     lab.rig.api.patch(&team, json!({"metadata": {"labels": {"team": null, "wakeline.io/copies": null}}})).await;
     until("it has none", async || count() == 0).await;

@@ -67,7 +67,15 @@ async fn each_kind_of_mistake_is_named_in_the_condition_while_another_function_w
     let interpreter = runner.child_named("exe");
     assert!(std::fs::read_to_string(format!("/proc/{interpreter}/status")).unwrap().contains("Seccomp:\t2"));
     assert_eq!(std::fs::read(format!("/proc/{interpreter}/environ")).unwrap(), b"TZ=UTC0\0");
-    assert_eq!(std::fs::read_dir(format!("/proc/{interpreter}/fd")).unwrap().count(), 3);
+    // Those that the test's own parent left open are passed down to every process.
+    let files = |process: &str| {
+        let open = std::fs::read_dir(format!("/proc/{process}/fd")).unwrap();
+        Vec::from_iter(open.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok()))
+    };
+    let inherited = files("self");
+    let own =
+        files(&interpreter.to_string()).into_iter().filter(|file| !inherited.contains(file) && file != "/dev/null");
+    assert_eq!(Vec::from_iter(own.map(|file| file.to_string_lossy().starts_with("pipe:"))), [true, true]);
 }
 
 #[tokio::test]

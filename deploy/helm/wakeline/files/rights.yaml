@@ -49,6 +49,12 @@ functions:
       verbs:
       - list
       - watch
+    - ifSet: namespace_selector
+      resources:
+      - namespaces
+      verbs:
+      - list
+      - watch
     - ifSet: orphaned_pods
       resources:
       - pods
@@ -62,6 +68,10 @@ functions:
       - list
       - watch
     cascade-cleaner:
+    - resources:
+      - events
+      verbs:
+      - create
     - resources:
       - horizontalpodautoscalers.autoscaling
       - httproutes.gateway.networking.k8s.io
@@ -207,6 +217,10 @@ functions:
       - watch
     node-labeller:
     - resources:
+      - events
+      verbs:
+      - create
+    - resources:
       - nodes
       verbs:
       - get
@@ -225,6 +239,10 @@ functions:
       - list
       - watch
     openstack-workers:
+    - resources:
+      - events
+      verbs:
+      - create
     - resources:
       - nodes
       verbs:
@@ -339,6 +357,10 @@ functions:
       - list
       - watch
     toleration-patcher:
+    - resources:
+      - events
+      verbs:
+      - create
     - resources:
       - cronjobs.batch
       - daemonsets.apps

@@ -15,7 +15,8 @@ use crate::{
     field_references::{self, Path, Token},
     request::overrides,
     route::Route,
-    template::{ENVIRONMENT, undeclared_variables},
+    template::{ENVIRONMENT, undeclared_variables, value_expression},
+    variables::{GROUP_VARIABLES, VARIABLES},
 };
 
 /// The envelope has these, but never when a route sends it.
@@ -65,17 +66,26 @@ pub fn check(route: &Route, prefix: &str) -> BTreeSet<String> {
         };
         let mistakes = paths.iter().filter(|path| !is_shadowed(path.root)).filter_map(|path| match path.root {
             "event" => shape.check_event(&path.fields).map(|mistake| mistake.describe("when", path)),
-            "object" => shape.check_object("object", &path.fields).map(|mistake| mistake.describe("when", path)),
+            "object" | "previous" => {
+                shape.check_object(path.root, &path.fields).map(|mistake| mistake.describe("when", path))
+            }
             _ => None,
         });
         problems.extend(mistakes);
     }
     shape.attributes.extend(overrides().unwrap_or_default().into_iter().map(|(name, _)| name));
-    for text in route.body.iter().flat_map(|body| body.texts()) {
+    let of_body = route.body.iter().flat_map(|body| body.texts()).map(|text| (text, route.group.is_some()));
+    let keys = route.group.iter().chain(&route.deduplicate).flat_map(|window| window.key.texts());
+    for (text, is_of_group) in of_body.chain(keys.map(|text| (text, false))) {
         let paths = field_references::in_template(&text);
         let of_event = paths.iter().filter(|path| path.root == "event");
         problems.extend(of_event.filter_map(|path| Some(shape.check_event(&path.fields)?.describe("body", path))));
-        problems.extend(shape.unknown_variables(&text, &paths));
+        problems.extend(shape.unknown_variables(&text, &paths, is_of_group));
+        let values = paths.iter().filter(|path| path.root == "value" && path.before == Some(Token::Sign('|'))).count();
+        if values > usize::from(value_expression(&text).is_some()) {
+            problems
+                .insert("`value` must end the only expression of its text, as in \"{{ count | value }}\".".to_owned());
+        }
         problems.extend(paths.iter().filter_map(unknown_filter));
     }
     problems
@@ -168,14 +178,16 @@ impl Shape {
         }
     }
 
-    fn unknown_variables(&self, text: &str, paths: &[Path]) -> Vec<String> {
+    fn unknown_variables(&self, text: &str, paths: &[Path], is_of_group: bool) -> Vec<String> {
         let bare: Vec<&Path> = paths.iter().filter(|path| path.fields.is_empty()).collect();
         let mut names = undeclared_variables(text).unwrap_or_default();
         // The library overlooks the operand of a slice, and takes what is set inside an `if` for undeclared.
         let never_bare = paths.iter().filter(|path| bare.iter().all(|other| other.root != path.root));
         names.extend(never_bare.map(|path| path.root.to_owned()));
         names.retain(|name| {
-            !["event", "loop"].contains(&name.as_str())
+            !(VARIABLES.contains(&name.as_str())
+                || name == "loop"
+                || (is_of_group && GROUP_VARIABLES.contains(&name.as_str())))
                 && ENVIRONMENT.globals().all(|(global, _)| global != name)
                 && !bare.iter().any(|path| path.root == name && path.before == Some(Token::Name("set")))
         });

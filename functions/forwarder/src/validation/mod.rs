@@ -43,6 +43,14 @@ pub fn check_runnable(route: &Route, prefix: &str) -> Result<(), String> {
     if route.headers.keys().any(|name| name.parse::<HeaderName>().is_err()) {
         return Err("a key of `headers` is not a header's name: write it like `{ X-Team = \"shop\" }`".to_owned());
     }
+    if route.group.is_some() && (route.deduplicate.is_some() || route.body.is_none()) {
+        return Err(
+            "`group` needs a `body` that reads `events` or `count`, and does not go with `deduplicate`".to_owned()
+        );
+    }
+    if route.group.iter().chain(&route.deduplicate).any(|window| window.window.0.as_secs() == 0) {
+        return Err("a `window` must be one second or more".to_owned());
+    }
     if route.timeout.is_some_and(|timeout| timeout.0.is_zero()) {
         return Err("`timeout` must be above zero".to_owned());
     }
@@ -66,7 +74,12 @@ pub fn problems(route: &Route, sources: &Sources) -> Vec<Problem> {
     let fields = fields::check(route, prefix).into_iter().map(|text| (Fault::Misspelt, text));
     let problem =
         |(fault, text): (Fault, String)| Problem { route: route.name.to_string(), fault, text: printable(&text) };
-    subjects.chain(fields).map(problem).collect()
+    let namespaces = format!("k8s.{}.core.namespace._.*.*", sources.settings.cluster);
+    let namespaces =
+        route.reads_namespaces().then(|| sources.check(&Vec::from_iter(namespaces.split('.').map(str::to_owned))));
+    let namespaces =
+        namespaces.flatten().map(|(fault, text)| (fault, format!("it reads `namespaceObject`, but {text}")));
+    subjects.chain(fields).chain(namespaces).map(problem).collect()
 }
 
 /// Those after the prefix.

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use wakeline_runtime::{Error, Result};
-use wakeline_schemas::{Object, ObjectRef, Step, escaping::pointer_steps, token};
+use wakeline_schemas::{Action, Object, ObjectRef, Step, escaping::pointer_steps, token};
 
 use super::{
     answer::Named,
@@ -172,7 +172,7 @@ impl Planner<'_, '_> {
 
     pub(super) async fn prune(&mut self, owner: &ObjectRef, objects: Vec<ObjectRef>, reason: &str) -> Result<()> {
         // What replaces them comes first, and may fail.
-        if !objects.is_empty() && self.plan.steps.iter().any(|step| self.applied.contains(&step.target.object)) {
+        if !objects.is_empty() && self.plan.steps.iter().any(|step| matches!(step.action, Action::Create { .. })) {
             self.plan.decide_again = true;
             return Ok(());
         }

@@ -98,6 +98,15 @@ impl ClusterBackend<'_> {
             return Ok(StepResult::Conflict);
         }
         let digest = token::digest(json!([step.target, step.action]).to_string());
+        // Not one with secret fields, which the digest leaves out.
+        let patched = step.seen().filter(|_| {
+            matches!(step.action, Action::Patch { .. }) && step.secret.is_none() && step.target.kubeconfig.is_none()
+        });
+        if patched.is_some_and(|seen| {
+            engine.no_ops.lock().get(&digest).is_some_and(|version| version == seen.resource_version())
+        }) {
+            return Ok(StepResult::Applied);
+        }
         if let Some((until, reason)) = self.held_until(step, &digest).await? {
             outcomes.publish_once(Outcome::Refused, &OutcomeContent { reason, ..step.into() }).await?;
             return Ok(StepResult::HeldUntil(until));
@@ -121,6 +130,9 @@ impl ClusterBackend<'_> {
                 Written::Conflict => return Ok(StepResult::Conflict),
                 Written::Rejected { code, message } => return Err(engine.rejection(step, code, &message).await.into()),
             }
+        }
+        if let Some(seen) = patched.filter(|seen| engine.reader.recent.is_still(&step.target.object.key(), seen)) {
+            engine.no_ops.lock().insert(digest.clone(), seen.resource_version().to_owned());
         }
         engine.breaker.note(digest);
         engine.loop_breaker.iter().for_each(|breaker| breaker.note(step.target.object.key()));

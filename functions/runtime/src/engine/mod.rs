@@ -5,6 +5,7 @@ mod circuit_breaker;
 mod cluster_identity;
 mod initial_sync;
 mod key_locks;
+mod kubernetes_events;
 mod live_backend;
 mod outcomes;
 mod placeholder_guard;
@@ -39,7 +40,7 @@ use wakeline_settings::Rate;
 
 use self::{
     circuit_breaker::CircuitBreaker, cluster_identity::ClusterIdentity, initial_sync::InitialSync, key_locks::KeyLocks,
-    outcomes::Outcomes,
+    kubernetes_events::EventRate, outcomes::Outcomes,
 };
 use crate::{ClusterReader, Error, LiveReader, Loaded, OutcomeContent, Progress, Result, View, live::Api};
 
@@ -88,6 +89,10 @@ pub struct Engine {
     breaker: CircuitBreaker,
     /// Counts all writes to one object. Only a hosted function has it, since nobody has reviewed that for loops.
     loop_breaker: Option<CircuitBreaker>,
+    /// The patches that changed nothing, each with the version that it was sent for. The server writes some values
+    /// its own way, such as `2` for `2000m`, so they never look done.
+    no_ops: Mutex<LruCache<String, String>>,
+    event_rate: EventRate,
     /// Spares this replica's workers from racing each other for the same revision of a budget.
     budget_turn: tokio::sync::Mutex<()>,
     /// For each unfinished sweep, the objects that asked for more time. Another replica would just visit all again.
@@ -123,6 +128,8 @@ impl Engine {
             targets: KeyLocks::default(),
             shared,
             loop_breaker: None,
+            no_ops: Mutex::new(LruCache::new(20_000)),
+            event_rate: EventRate::default(),
             initial_sync: Default::default(),
             budget_turn: Default::default(),
             sweeps: Mutex::default(),

@@ -66,6 +66,7 @@ impl<'a> Outcomes<'a> {
         let what = outcome.subject.last.as_str();
         OUTCOMES.add([function, what], 1);
         let line = || printable(&shortened(&format!("{function} {what} {}: {}", content.target, content.reason), 600));
+        what.parse().into_iter().for_each(|outcome| self.engine.record_kubernetes_event(outcome, content));
         match what.parse() {
             Ok(Outcome::Started) => {}
             Ok(Outcome::Failed) => tracing::warn!("{}", line()),

@@ -54,6 +54,11 @@ impl RecentWrites {
         }
     }
 
+    /// Whether the last write left the object as it was.
+    pub fn is_still(&self, key: &str, seen: &Object) -> bool {
+        matches!(self.states().get(key), Some((_, Known::Present(known))) if known.resource_version() == seen.resource_version())
+    }
+
     /// Whether a decision that saw `seen`, or no object, is known to be out of date.
     pub fn contradicts(&self, key: &str, seen: Option<&Object>) -> bool {
         match (self.states().get(key), seen) {

@@ -64,6 +64,9 @@ pub struct Need {
     pub optional: bool,
     /// Only objects in these namespaces, if there are any.
     pub namespaces: Vec<String>,
+    /// In place of `namespaces`, where any of them is a pattern such as `preview-*`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub namespace_patterns: Vec<String>,
     /// Only objects that have this annotation.
     pub annotation: Option<String>,
     /// `apiVersion`, `kind` and `metadata` are enough.

@@ -60,7 +60,28 @@ text_setting!(EventCondition, "a CEL condition, such as `event.namespace == 'sho
 
 impl EventCondition {
     pub fn holds(&self, event: &Value) -> Result<bool, ConditionError> {
-        self.0.holds_for(&[("event", event), ("object", &event["data"]["object"])])
+        self.holds_with(event, &Value::Null, &Value::Null)
+    }
+
+    /// With the object before the event, and its Namespace.
+    pub fn holds_with(&self, event: &Value, previous: &Value, namespace: &Value) -> Result<bool, ConditionError> {
+        let object = &event["data"]["object"];
+        self.0.holds_for(&[
+            ("event", event),
+            ("object", object),
+            ("previous", previous),
+            ("namespaceObject", namespace),
+        ])
+    }
+
+    /// One that may read `previous` and `namespaceObject` too.
+    pub fn of_route<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Self>, D::Error> {
+        let source: Option<Value> = serde::Deserialize::deserialize(deserializer)?;
+        // YAML users leave `true` unquoted.
+        let source = source.map(|source| source.as_str().map_or_else(|| source.to_string(), str::to_owned));
+        let parse =
+            |source: String| Condition::parse(&source, &["object", "event", "previous", "namespaceObject"]).map(Self);
+        source.map(parse).transpose().map_err(serde::de::Error::custom)
     }
 }
 

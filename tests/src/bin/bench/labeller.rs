@@ -100,8 +100,8 @@ fn requests(ports: &[u16]) -> f64 {
 }
 
 /// Seconds from the first creation until all have their label, and the seconds of CPU that `workers` took.
-async fn label_nodes(rig: &Rig, workers: &[&Process], is_bare: bool) -> [f64; 2] {
-    let cpu = || workers.iter().map(|worker| worker.cpu()).sum::<Duration>();
+pub async fn label_nodes(rig: &Rig, workers: &[&Process], is_bare: bool) -> [f64; 2] {
+    let cpu = || workers.iter().map(|worker| crate::scripts::cpu_with_children(worker)).sum::<Duration>();
     let began = Instant::now();
     let before = cpu();
     let writes = futures::stream::iter(0..NODES).for_each_concurrent(32, async |_| {

@@ -11,17 +11,19 @@ mod large_cluster;
 mod many_clusters;
 mod peers;
 mod scale;
+mod scripts;
 mod table;
 mod takeover;
 
 #[tokio::main]
 async fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let all: [(&str, futures::future::LocalBoxFuture<'_, ()>); 13] = [
+    let all: [(&str, futures::future::LocalBoxFuture<'_, ()>); 14] = [
         ("bridge", Box::pin(bridge::run())),
         ("baseline", Box::pin(baseline::run())),
         ("idle", Box::pin(idle::run())),
         ("labeller", Box::pin(labeller::run())),
+        ("scripts", Box::pin(scripts::run())),
         ("cleaner", Box::pin(cleaner::run())),
         ("rate", Box::pin(scale::rate())),
         ("size", Box::pin(scale::size())),

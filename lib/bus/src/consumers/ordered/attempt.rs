@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::join;
+use jiff::Timestamp;
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 use wakeline_service::{Backoff, retry};
 
@@ -26,6 +27,9 @@ pub trait OrderedHandler: Sync {
     /// Makes one attempt. `failures` is the handler's own count for this message, which begins at zero.
     async fn handle(&self, message: &Message, failures: &mut u32, session: &Session<'_>) -> Verdict;
 
+    /// When a message that was stored at this time may first be handled. It takes no permit until then.
+    fn not_before(&self, stored: Timestamp) -> Option<Timestamp>;
+
     /// Told every few seconds how many objects wait for a retry.
     fn report_retrying(&self, objects: usize);
 }
@@ -34,6 +38,7 @@ pub trait OrderedHandler: Sync {
 pub struct Next {
     pub key: Key,
     pub sequence: u64,
+    pub stored: Timestamp,
     pub message: Option<Message>,
     /// Skipped events after this sequence come first.
     pub skipped_after: Option<u64>,
@@ -83,6 +88,11 @@ impl<'a> Attempts<'a> {
             drop(permit);
             sleep_until(due).await;
             retry_permit = self.retry_permits.acquire().await.ok();
+        }
+        if let Some(wait) =
+            self.handler.not_before(next.stored).and_then(|time| Timestamp::now().duration_until(time).try_into().ok())
+        {
+            sleep(wait).await;
         }
         let _permit = self.permits.acquire().await;
         // Boxed, so that the thousands that wait for a permit stay small.

@@ -232,7 +232,8 @@ impl<'a> Ordered<'a> {
             return;
         };
         let message = has_payload.then(|| delivery.message.clone());
-        let next = Next { key, sequence: delivery.message.sequence, message, skipped_after };
+        let next =
+            Next { key, sequence: delivery.message.sequence, stored: delivery.message.time, message, skipped_after };
         self.retrying += usize::from(retry.is_some());
         self.running.push(self.attempts.run(next, retry).boxed());
     }
