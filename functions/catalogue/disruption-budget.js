@@ -14,11 +14,11 @@ function selects({ matchLabels = {}, matchExpressions = [] }, labels) {
 /** @type {Wakeline.Reconcile<typeof defaults>} */
 export function reconcile({ metadata: { name }, spec }, ctx) {
   if ((spec.replicas ?? 1) < ctx.params.minReplicas) return;
-  // Kubernetes evicts no Pod that two budgets cover. Of two that this function made, the first by name stays.
-  const own = `${name}-default`;
-  const comesFirst = ({ metadata }) => !metadata.labels?.["wakeline.io/managed"] || metadata.name < own;
-  const covers = (budget) => budget.spec.selector && selects(budget.spec.selector, spec.template.metadata.labels ?? {});
-  if (ctx.list("poddisruptionbudgets").filter(comesFirst).some(covers)) return;
+  // Kubernetes evicts no Pod that two budgets cover, so this one must cover no other workload's Pods either.
+  const covers = (selector, { template }) => selector && selects(selector, template.metadata.labels ?? {});
+  const isTheirs = ({ metadata }) => !metadata.labels?.["wakeline.io/managed"];
+  if (ctx.list("poddisruptionbudgets").some((budget) => isTheirs(budget) && covers(budget.spec.selector, spec))) return;
+  if (ctx.list("deployments").some((other) => other.metadata.name !== name && covers(spec.selector, other.spec))) return;
   const rule = { selector: spec.selector, maxUnavailable: ctx.params.maxUnavailable, unhealthyPodEvictionPolicy: "AlwaysAllow" };
-  ctx.apply({ apiVersion: "policy/v1", kind: "PodDisruptionBudget", metadata: { name: own }, spec: rule }, `${name} has several replicas.`);
+  ctx.apply({ apiVersion: "policy/v1", kind: "PodDisruptionBudget", metadata: { name: `${name}-default` }, spec: rule }, `${name} has several replicas.`);
 }

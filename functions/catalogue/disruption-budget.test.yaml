@@ -13,3 +13,14 @@ then:
     absent: [*budget]
   - { delete: [*theirs], expect: [*budget] }
   - { delete: [{ kind: Deployment, metadata: { name: web } }], absent: [*budget] }
+---
+name: no Pod gets two budgets where one selector covers a canary too
+objects:
+  - kind: Deployment
+    metadata: { name: web }
+    spec: { replicas: 3, selector: { matchLabels: { app: web } }, template: { metadata: { labels: { app: web } } } }
+  - kind: Deployment
+    metadata: { name: web-canary }
+    spec: { replicas: 2, selector: { matchLabels: &canary { app: web, track: canary } }, template: { metadata: { labels: *canary } } }
+expect: [{ kind: PodDisruptionBudget, metadata: { name: web-canary-default } }]
+absent: [{ kind: PodDisruptionBudget, metadata: { name: web-default } }]

@@ -128,6 +128,25 @@ impl Subject {
         all.iter().filter(|filter| !covered(filter)).cloned().collect()
     }
 
+    /// Also joins those that overlap in part, which some versions of NATS refuse too. So they may match more.
+    pub fn disjoint(filters: impl IntoIterator<Item = String>) -> Vec<String> {
+        let joined = |one: &str, other: &str| {
+            let token = |(a, b)| if a == b { Some(a) } else { (a == "*" || b == "*").then_some("*") };
+            let tokens: Option<Vec<_>> = one.split('.').zip(other.split('.')).map(token).collect();
+            tokens.filter(|_| one.split('.').count() == other.split('.').count()).map(|tokens| tokens.join("."))
+        };
+        let mut done = Vec::<String>::new();
+        for mut filter in Self::without_overlap(filters) {
+            while let Some((at, wide)) = done.iter().enumerate().find_map(|(at, old)| Some((at, joined(old, &filter)?)))
+            {
+                done.remove(at);
+                filter = wide;
+            }
+            done.push(filter);
+        }
+        Self::without_overlap(done)
+    }
+
     /// Whether `filter` matches every subject that `other` matches. Either may hold `*` and `>`.
     pub fn covers(filter: &str, other: &str) -> bool {
         let mut others = other.split('.');

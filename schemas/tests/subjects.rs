@@ -67,6 +67,12 @@ fn a_filter_covers_only_what_it_matches_whole() {
 }
 
 #[test]
+fn filters_that_overlap_in_part_become_one() {
+    let filters = ["a.*.x", "a.b.*", "a.c.y", "b.b.x", "b.c.x", "a.*"].map(str::to_owned);
+    assert_eq!(Subject::disjoint(filters), ["a.*", "a.*.*", "b.b.x", "b.c.x"]);
+}
+
+#[test]
 fn terminal_escapes_are_spelled_out() {
     assert_eq!(escaping::printable("a\u{1b}[2J\r\n\u{202e}é"), "a\\u{1b}[2J\\r\\n\\u{202e}é");
 }

@@ -22,11 +22,16 @@ pub struct Scope {
     pub namespaces: Vec<String>,
 }
 
+/// A resource's full name, and the namespaces.
+pub type SavedScope = (String, Vec<String>);
+
 pub struct Access {
     pub watches: Vec<(Scope, WatchRule)>,
     /// Also what it watches, writes, and gets events of.
     pub readable: Vec<Scope>,
     pub writes: Vec<(Scope, Vec<Verb>)>,
+    /// Where only an earlier version applied objects. They are still pruned.
+    pub dropped: Vec<Scope>,
     /// Filters, with `{}` for the cluster.
     pub subjects: Vec<String>,
     pub reads_servers: bool,
@@ -42,6 +47,10 @@ impl Scope {
         let Resource { group, kind: own, .. } = &self.resource;
         (group, own) == (&kind.group, &kind.kind)
             && (self.namespaces.is_empty() || self.namespaces.iter().any(|own| Some(own.as_str()) == namespace))
+    }
+
+    pub fn saved(&self) -> SavedScope {
+        (self.resource.full_name(), self.namespaces.clone())
     }
 
     /// Whether it covers the object with these subject tokens.
@@ -172,6 +181,10 @@ impl Access {
                 writes.push((scope, verbs.clone()));
             }
         }
+        let earlier = |(name, namespaces): &SavedScope| resolver.scopes("writes", &name.parse().ok()?, namespaces).ok();
+        let mut dropped: Vec<Scope> = spec.applied_before.iter().filter_map(earlier).flatten().collect();
+        dropped.retain(|old| !writes.iter().any(|(scope, verbs)| scope == old && verbs.contains(&Verb::Apply)));
+        readable.extend(dropped.iter().cloned());
         let mut subjects = Vec::new();
         for written in &meta.subjects {
             let (filter, scope) = resolver.subject(written)?;
@@ -186,7 +199,17 @@ impl Access {
         }
         let catalog = Catalog::new(distinct.iter().map(|scope| scope.resource.clone()));
         let Meta { schedule, status: wakes_on_status, .. } = meta;
-        Ok(Self { watches, readable: distinct, writes, subjects, reads_servers, schedule, wakes_on_status, catalog })
+        Ok(Self {
+            watches,
+            readable: distinct,
+            writes,
+            dropped,
+            subjects,
+            reads_servers,
+            schedule,
+            wakes_on_status,
+            catalog,
+        })
     }
 
     /// The declared resource that a function means by `name`.
@@ -266,9 +289,13 @@ impl Access {
         Ok(false)
     }
 
-    /// The scopes in which it applies objects.
+    /// The scopes in which it may have applied objects.
     pub fn applied(&self) -> impl Iterator<Item = &Scope> {
-        self.writes.iter().filter(|(_, verbs)| verbs.contains(&Verb::Apply)).map(|(scope, _)| scope)
+        self.writes
+            .iter()
+            .filter(|(_, verbs)| verbs.contains(&Verb::Apply))
+            .map(|(scope, _)| scope)
+            .chain(&self.dropped)
     }
 
     /// Whether an event on this subject changes something that `reconcile` can read.
@@ -317,6 +344,7 @@ impl Access {
         };
         let writes =
             self.writes.iter().flat_map(|(scope, verbs)| verbs.iter().flat_map(move |verb| of_verb(scope, verb)));
-        self.read_rights().into_iter().chain(writes).collect()
+        let pruning = self.dropped.iter().flat_map(|scope| scope.rights(&["delete"]));
+        self.read_rights().into_iter().chain(writes).chain(pruning).collect()
     }
 }

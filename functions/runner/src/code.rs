@@ -1,4 +1,4 @@
-//! What a function runs: a script or a service.
+//! What a function runs: a script, a service or Rust code.
 
 use std::sync::Arc;
 
@@ -6,8 +6,10 @@ use serde_json::{Map, Value};
 use wakeline_runtime::Result;
 
 use crate::{
+    Spec,
     decision::{Answer, Reads},
     meta::Meta,
+    reconciler::AnyReconciler,
     script::Script,
     service::Service,
 };
@@ -16,6 +18,7 @@ use crate::{
 pub enum Code {
     Script(Arc<Script>),
     Service(Arc<Service>),
+    Rust(Arc<dyn AnyReconciler>),
 }
 
 /// Which export is called, and with what.
@@ -27,11 +30,12 @@ pub enum Input<'a> {
 
 /// A mistake in the code is an [`Error::Refusal`](wakeline_runtime::Error::Refusal), since a retry would meet it again.
 impl Code {
-    /// Its `meta`, and `params` with its defaults.
-    pub async fn describe(&self, params: &Map<String, Value>) -> Result<(Meta, Map<String, Value>)> {
+    /// Its `meta`, and the parameters with its defaults.
+    pub async fn describe(&self, spec: &Spec) -> Result<(Meta, Map<String, Value>)> {
         match self {
-            Self::Script(script) => script.describe(params).await,
-            Self::Service(service) => Ok((Meta::parse(service.meta.clone().into())?, params.clone())),
+            Self::Script(script) => script.describe(spec).await,
+            Self::Service(service) => Ok((Meta::parse(service.meta.clone().into(), spec)?, spec.params.clone())),
+            Self::Rust(reconciler) => Ok((Meta::parse(reconciler.meta(), spec)?, Map::new())),
         }
     }
 
@@ -39,6 +43,7 @@ impl Code {
         match self {
             Self::Script(script) => script.call(input, params, reads).await,
             Self::Service(service) => service.call(input, params, reads).await,
+            Self::Rust(reconciler) => reconciler.call(input, reads).await,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Runs functions that are not built in: JavaScript modules, and services in any language.
+//! Runs functions that are not built in: JavaScript modules, services in any language, and a [`reconciler`] in Rust.
 //!
 //! A [`Spec`] says what to run. Its `meta` becomes an `Access`, which limits all that it reads and writes. A `Decider`
 //! calls its code and turns the answer into a plan for the runtime's executor. `live` feeds deciders from the log, and
@@ -12,6 +12,7 @@ mod live;
 pub mod manifest;
 mod meta;
 pub mod offline;
+pub mod reconciler;
 mod schedule;
 mod script;
 mod service;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use wakeline_runtime::{Error, Result};
 use wakeline_settings::{ResourceName, WatchRule, nearest};
 
-use crate::schedule::Schedule;
+use crate::{Spec, schedule::Schedule};
 
 const KEYS: [&str; 7] = ["watch", "reads", "writes", "subjects", "status", "schedule", "timeZone"];
 const MOST_ENTRIES: usize = 64;
@@ -52,12 +52,22 @@ fn list<T: DeserializeOwned>(key: &str, value: &Value) -> Result<Vec<T>> {
 }
 
 impl Meta {
-    pub fn parse(meta: Value) -> Result<Self> {
+    pub fn parse(meta: Value, spec: &Spec) -> Result<Self> {
         let missing = || Error::Refusal("it needs `export const meta = { watch: \"…\" }`".to_owned());
         if let Some(key) = meta.as_object().ok_or_else(missing)?.keys().find(|key| !KEYS.contains(&key.as_str())) {
             let remedy =
                 nearest(key, KEYS).map_or_else(|| format!("use {}", KEYS.join(", ")), |key| format!("use `{key}`"));
             return Err(invalid(key, format!("unknown key: {remedy}")));
+        }
+        // CEL runs in the runner itself, already as it is parsed, and its memory has no limit.
+        for key in ["watch", "reads"].into_iter().filter(|_| spec.namespace.is_some()) {
+            let is_safe = |rule: &Value| rule.is_string() || (rule.is_object() && rule["when"].is_null());
+            if !list::<Value>(key, &meta[key])?.iter().all(is_safe) {
+                return Err(invalid(
+                    key,
+                    "a Function takes a name or `{ resource, selector }`. In place of `when`, test the object in `reconcile`",
+                ));
+            }
         }
         let writes: BTreeMap<ResourceName, Value> = field("writes", &meta["writes"])?;
         if writes.len() > MOST_ENTRIES {

@@ -12,8 +12,11 @@ use wakeline_schemas::{
 use wakeline_settings::{FunctionTable, SettingsError, read_text};
 
 use crate::{
-    ScriptSettings, catalogue,
+    ScriptSettings,
+    access::SavedScope,
+    catalogue,
     code::Code,
+    reconciler::AnyReconciler,
     script::Script,
     service::{Address, Service},
 };
@@ -32,6 +35,8 @@ pub struct Spec {
     /// The Function or ClusterFunction that it comes from.
     pub(crate) resource: Option<Object>,
     pub(crate) is_suspended: bool,
+    /// Where an earlier version of it applied objects.
+    pub(crate) applied_before: Vec<SavedScope>,
     /// Changes when it may decide otherwise.
     pub(crate) hash: String,
 }
@@ -73,7 +78,17 @@ impl Spec {
 
     fn new(table: FunctionTable, code: Result<Code, String>, params: Map<String, Value>) -> Self {
         let hash = String::new();
-        Self { table, code, params, namespace: None, account: None, resource: None, is_suspended: false, hash }
+        Self {
+            table,
+            code,
+            params,
+            namespace: None,
+            account: None,
+            resource: None,
+            is_suspended: false,
+            applied_before: Vec::new(),
+            hash,
+        }
     }
 
     /// `settings` is all else that its decisions depend on.
@@ -118,6 +133,11 @@ impl Spec {
         let account = service_account.map(|text| split_account(&text).ok_or_else(malformed)).transpose()?;
         let settings = table.hash().into();
         Ok(Self { account, ..Self::new(table, Ok(code), params) }.hashed(settings))
+    }
+
+    pub(crate) fn of_reconciler(table: FunctionTable, reconciler: Arc<dyn AnyReconciler>) -> Self {
+        let settings = json!([table.hash(), reconciler.meta()]);
+        Self::new(table, Ok(Code::Rust(reconciler)), Map::new()).hashed(settings)
     }
 
     /// `defaults` is the runner's table.

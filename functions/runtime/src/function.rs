@@ -58,6 +58,10 @@ pub trait AnyFunction: Send + Sync {
     fn decide<'a>(&'a self, event: &'a Event, view: &'a View) -> BoxFuture<'a, Result<Plan>>;
     /// See [`Function::apply_effect`].
     fn apply_effect<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, Result<(), WriteError>>;
+    /// Whether a success on `event` resolves a dead letter of the same object.
+    fn makes_up_for(&self, event: &Event, failed: &wakeline_schemas::Cause) -> bool {
+        failed.sequence <= event.sequence
+    }
 }
 
 impl<F: Function> AnyFunction for F {
@@ -147,6 +151,10 @@ impl Loaded {
     /// Its decision. A panic is a failure of this event alone.
     pub async fn decide(&self, event: &Event, view: &View) -> Result<Plan> {
         catch_panic(self.function.decide(event, view)).await
+    }
+
+    pub(crate) fn makes_up_for(&self, event: &Event, failed: &wakeline_schemas::Cause) -> bool {
+        self.function.makes_up_for(event, failed)
     }
 
     pub(crate) async fn apply_effect(&self, step: &Step) -> Result<(), WriteError> {

@@ -47,6 +47,9 @@
 //! The type is also the function's settings. It is read from `[functions.default-owner]`, a table that also needs
 //! `external = true`.
 //!
+//! For a function that keeps objects or reads others, turn on the feature `reconciler`. Its module `reconciler` has the
+//! API of a script: reads are subscriptions, applied objects are repaired and pruned, and schedules survive restarts.
+//!
 //! # Triggers
 //!
 //! A [`Trigger`] names the events that wake the function, and makes the bridge watch that resource. [`Trigger::on`] also
@@ -135,6 +138,8 @@
 #![warn(missing_docs)]
 
 pub use wakeline_openstack as openstack;
+#[cfg(feature = "reconciler")]
+pub use wakeline_runner::reconciler;
 pub use wakeline_runtime::{
     Budget, Error, Events, Function, Index, LiveRead, Result, Right, Source, Trigger, View, WriteError, async_trait,
     fields, protection, run, testing, workloads,

@@ -98,6 +98,21 @@ async fn a_field_that_is_no_longer_applied_goes_and_objects_outlive_their_functi
 }
 
 #[tokio::test]
+async fn objects_of_a_kind_that_it_no_longer_declares_are_pruned_and_the_kind_is_no_longer_published() {
+    let lab = Installation::new().await;
+    let _runner = lab.start("runner");
+    let body = "ctx.apply({ apiVersion: 'v1', kind: 'Secret', metadata: { name: 'made' } }, 'Needs it.');";
+    let first = on_config_maps("maker", body).replace("writes: {", "writes: { secrets: 'apply',");
+    let function = lab.deploy("maker", &first, &[]).await;
+    config_map_for(&lab.rig, "maker", "a").await;
+    lab.has("Secret", "shop", "made", "/kind", "Secret").await;
+    lab.rig.api.patch(&function, json!({"spec": {"source": on_config_maps("maker", "")}})).await;
+    lab.has("Secret", "shop", "made", "/kind", Value::Null).await;
+    wakeline_lab::until("it watches no Secrets", async || !lab.rig.cli(&["status"]).await.contains("secrets")).await;
+    lab.becomes(&function, "Running").await;
+}
+
+#[tokio::test]
 async fn a_dry_run_writes_nothing_and_a_suspended_function_catches_up() {
     let lab = Installation::new().await;
     let _runner = lab.start("runner");

@@ -42,6 +42,20 @@ async fn what_changes_while_no_runner_runs_wakes_one_and_reaches_its_readers() {
 }
 
 #[tokio::test]
+async fn a_runner_whose_lease_ran_out_with_no_rival_goes_on() {
+    let lab = Installation::new().await;
+    let runner = lab.start("runner");
+    let function = lab.deploy("follow", &on_config_maps("follow", FOLLOW), &[]).await;
+    lab.becomes(&function, "Running").await;
+    runner.freeze();
+    tokio::time::sleep(Duration::from_secs(8)).await;
+    runner.thaw();
+    config_map_for(&lab.rig, "follow", "a").await;
+    lab.has("ConfigMap", "shop", "a-out", "/data/value", "none").await;
+    lab.settle().await;
+}
+
+#[tokio::test]
 async fn only_the_readers_of_a_changed_object_are_reconciled() {
     let lab = Installation::new().await;
     let _runner = lab.start("runner");

@@ -18,6 +18,7 @@ async fn each_kind_of_mistake_is_named_in_the_condition_while_another_function_w
     let applied = lab.has("ConfigMap", "shop", "b-out", "/data/a", "1").await.unwrap();
     let many = "for (let n = 0; n < 2000; n++) ctx.patch(map, {}, 'Again.');";
     let huge = "ctx.patch(map, { data: { a: 'x'.repeat(3e6) } }, 'Large.');";
+    let wide = "ctx.patch(map, { spec: { ['k'.repeat(5e5)]: { ...Array(5e4).fill(1) } } }, 'Wide.');";
     for (round, (body, reason, said)) in [
         ("if (map {", "Invalid", "broken.js:3: SyntaxError"),
         ("\nmap.spec.replicas;", "Failing", "broken.js:4: TypeError: cannot read property 'replicas' of undefined"),
@@ -32,6 +33,7 @@ async fn each_kind_of_mistake_is_named_in_the_condition_while_another_function_w
         ("Math.random();", "Failing", "broken.js:3: Error: a decision must be the same each time"),
         (many, "Failing", "broken.js:3: RangeError: a plan has 1,000 steps at most"),
         (huge, "Failing", "its plan is over the limit of 2 MiB"),
+        (wide, "Failing", "the paths of the fields that its plan sets are over the limit"),
         ("for (let n = 0; ; n++) ctx.get('cm', `${n}`);", "Failing", "broken.js:3: one decision may read 1000 times"),
         (
             "try { ctx.get('secrets', 'a'); } catch {}",
@@ -59,6 +61,10 @@ async fn each_kind_of_mistake_is_named_in_the_condition_while_another_function_w
         lab.has("ConfigMap", "shop", "s-out", "/data/a", round.to_string()).await;
     }
     assert!(lab.rig.cli(&["status"]).await.contains("shop.broken: Failing."));
+    let bomb = format!("['aaaaaaaa']{}.size() > 0", ".map(a, a+a+a+a+a+a+a+a)".repeat(12));
+    let source = on_config_maps("broken", APPLY).replace("selector: 'for=broken'", &format!("when: {bomb:?}"));
+    lab.rig.api.patch(&broken, json!({"spec": {"source": source}})).await;
+    assert!(lab.becomes(&broken, "Invalid").await.contains("In place of `when`"));
     lab.rig.api.patch(&broken, json!({"spec": {"source": on_config_maps("broken", APPLY)}})).await;
     lab.becomes(&broken, "Running").await;
     assert_eq!(lab.rig.api.get(&applied).await.unwrap().uid(), applied.uid());
@@ -113,4 +119,31 @@ async fn functions_that_fight_or_answer_each_other_for_ever_are_stopped_and_name
     assert!(lab.becomes(&ping, "Failing").await.contains("without end: shop.ping, shop.pong"));
     lab.settle().await;
     assert_eq!(lab.rig.events("custom.lab.*.ball").await.len(), 16);
+
+    let many = "export const meta = { subjects: ['custom.many.more', 'k8s.core.configmap.*.seed.created'] };
+        export function handle(event, ctx) { for (let n = 0; n < 10; n++) ctx.emit('more', { n }); }";
+    let many = lab.deploy("many", many, &[]).await;
+    lab.becomes(&many, "Running").await;
+    lab.rig.config_map("seed", "").await;
+    assert!(lab.becomes(&many, "Failing").await.contains("without end: shop.many"));
+    lab.settle().await;
+    assert_eq!(lab.rig.events("custom.lab.*.more").await.len(), 10);
+}
+
+#[tokio::test]
+async fn an_event_that_could_not_be_handled_stays_a_dead_letter_when_the_next_one_is() {
+    let lab = Installation::new().await;
+    let _runner = lab.start("runner");
+    let source = "export const meta = { watch: 'cm', subjects: ['k8s.core.configmap.*.odd.*'] };
+        export function reconcile() {}
+        export function handle(event, ctx) { if (!ctx.previous) throw 'the first'; ctx.emit('seen'); }";
+    let function = lab.deploy("picky", source, &[]).await;
+    lab.becomes(&function, "Running").await;
+    let odd = config_map_for(&lab.rig, "picky", "odd").await;
+    lab.becomes(&function, "Failing").await;
+    lab.rig.api.patch(&odd, json!({"data": {"a": "2"}})).await;
+    lab.rig.wait_for(1, "custom.lab.*.seen").await;
+    lab.settle().await;
+    assert!(lab.rig.events("fn.lab.*.*.*.*.*.resolved").await.is_empty());
+    assert!(lab.becomes(&function, "Failing").await.contains("the first"));
 }

@@ -45,6 +45,11 @@
   {{- $own := include "wakeline.consumers" (dict "root" $ "name" $name) | fromJsonArray }}
   {{- $subjects := list (printf "%s.fn.%s.%s.>" $prefix $cluster $name) (printf "%s.sys.%s.%s.>" $prefix $cluster $name) (printf "%s.sys.%s.%s_dry-run.>" $prefix $cluster $name) }}
   {{- if eq $name "runner" }}{{ $subjects = concat $subjects (list (printf "%s.fn.%s.>" $prefix $cluster) (printf "%s.custom.%s.>" $prefix $cluster)) }}{{ end }}
+  {{- if dig "functions" $name dict $config | default dict | dig "external" false }}
+    {{- $subjects = append $subjects (printf "%s.custom.%s.%s.*" $prefix $cluster $name) }}
+    {{- $due := list (printf "%s.sys.%s.%s._.due" $prefix $cluster $name) (printf "%s.sys.%s.%s_dry-run._.due" $prefix $cluster $name) }}
+    {{- $_ := set $users "bridge" (concat $users.bridge $due) }}
+  {{- end }}
   {{- range $own }}
     {{- $subjects = concat $subjects (list (printf "%s.bookmark.%s" $state .) (printf "%s.budget.%s.>" $state .) (printf "%s.work.%s.>" $leases .)) }}
     {{- if eq $name "forwarder" }}{{ $subjects = append $subjects (printf "%s.backlog.%s" $state .) }}{{ end }}

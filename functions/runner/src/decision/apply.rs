@@ -154,7 +154,7 @@ impl Planner<'_, '_> {
         for scope in decider.access.applied() {
             let kind = scope.resource.group_kind();
             let applied: Vec<String> = self.applied.iter().map(ObjectRef::key).collect();
-            for topic in self.reads.view.lookup(&Marker::index(kind.clone()), &value).await? {
+            for topic in self.reads.lookup(&Marker::index(kind.clone()), &value).await? {
                 if !applied.contains(&topic.key)
                     && let Some(event) = self.reads.view.latest(&topic).await?
                 {

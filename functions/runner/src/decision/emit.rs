@@ -79,7 +79,10 @@ impl Planner<'_, '_> {
         let target = GroupKind::new("wakeline", "event")
             .named(self.reads.namespace.as_deref(), &format!("{topic}-{}", &id[..12]));
         let emission = self.emission(topic, data, id);
-        if emission.chain.len() > LONGEST_CHAIN {
+        // In a loop, each further event would multiply the next round.
+        let is_loop = emission.chain.iter().filter(|name| *name == self.reads.function()).count() > 1;
+        self.emitted += 1;
+        if emission.chain.len() > LONGEST_CHAIN || (is_loop && self.emitted > 1) {
             let names = Vec::from_iter(std::collections::BTreeSet::from_iter(emission.chain)).join(", ");
             return mistake(format!(
                 "these functions answer each other's events without end: {names}. Change one of them"

@@ -48,6 +48,12 @@ pub fn pointers(value: &Value) -> Vec<String> {
     fields.iter().flat_map(within).collect()
 }
 
+/// The length of all its [`pointers`]. Each repeats the keys above it, so this can be far more than the value's own.
+pub fn pointer_bytes(value: &Value, above: usize) -> usize {
+    let fields = value.as_object().into_iter().flatten();
+    fields.map(|(key, field)| pointer_bytes(field, above + key.len() + 1)).sum::<usize>().max(above)
+}
+
 /// Takes the nulls out of a manifest, in which they mean that a field is not set.
 pub fn drop_nulls(value: &mut Value) {
     match value {

@@ -11,7 +11,7 @@ mod planner;
 mod reads;
 mod subscriptions;
 
-use std::time::Duration;
+use std::{sync::atomic::AtomicU64, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -24,7 +24,7 @@ use wakeline_runtime::{Error, Result, View, WriteError};
 use wakeline_schemas::{Change, Data, Envelope, Event, Object, ObjectRef, Plan, Step, Target, Topic, token};
 
 pub use self::{
-    answer::{Answer, LONGEST_ANSWER},
+    answer::{Answer, LONGEST_ANSWER, Named, Request, RequestedStep, Write},
     emit::{Emission, LOG_TOPIC},
     fields::join,
     marker::{MANAGED_LABEL, Marker},
@@ -53,6 +53,8 @@ pub struct Decider {
     pub outage: Mutex<Option<String>>,
     /// What it printed, where there is no log to publish that in.
     pub printed: Mutex<Vec<String>>,
+    /// The latest sequence that has queued work. An index must have reached it, whatever the watched object's own is.
+    pub queued_through: AtomicU64,
     code: Code,
     params: Map<String, Value>,
     settings: RunnerSettings,
@@ -71,13 +73,14 @@ impl Decider {
         log: Option<(Log, String)>,
     ) -> Result<Self> {
         let code = spec.code.clone().map_err(Error::Refusal)?;
-        let (meta, params) = code.describe(&spec.params).await?;
+        let (meta, params) = code.describe(&spec).await?;
         Ok(Self {
             access: Access::resolve(meta, &spec, catalog)?,
             spec,
             subscriptions: Subscriptions::default(),
             outage: Mutex::default(),
             printed: Mutex::default(),
+            queued_through: AtomicU64::new(0),
             code,
             params,
             settings: settings.clone(),

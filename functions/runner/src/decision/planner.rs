@@ -16,6 +16,7 @@ use super::{
 use crate::meta::Verb;
 
 const MOST_STEPS: usize = 1000;
+const MOST_POINTER_BYTES: usize = 4 << 20;
 /// The least wait, so that a function cannot keep itself busy.
 pub const SOON: SignedDuration = SignedDuration::from_secs(1);
 /// A disruption budget sends no event when it allows an eviction again.
@@ -32,6 +33,7 @@ pub struct Planner<'a, 'r> {
     /// By object: its uid, the joined patches, and their reasons.
     patches: BTreeMap<ObjectRef, (String, Value, Vec<String>)>,
     removed: BTreeSet<ObjectRef>,
+    pub emitted: usize,
 }
 
 pub fn mistake<T>(text: impl Into<String>) -> Result<T> {
@@ -41,12 +43,28 @@ pub fn mistake<T>(text: impl Into<String>) -> Result<T> {
 impl<'a, 'r> Planner<'a, 'r> {
     pub fn new(reads: &'a mut Reads<'r>, event: &'a Event, owner: Option<ObjectRef>) -> Self {
         let plan = Plan::new();
-        Self { reads, event, owner, plan, applied: BTreeSet::new(), patches: BTreeMap::new(), removed: BTreeSet::new() }
+        Self {
+            reads,
+            event,
+            owner,
+            plan,
+            applied: BTreeSet::new(),
+            patches: BTreeMap::new(),
+            removed: BTreeSet::new(),
+            emitted: 0,
+        }
     }
 
     pub async fn add(&mut self, answer: Answer) -> Result<()> {
         if answer.steps.len() > MOST_STEPS {
             return mistake(format!("a plan has {MOST_STEPS} steps at most: plan less for one object"));
+        }
+        let pointer_bytes = |step: &RequestedStep| match &step.write {
+            Write::Apply { object: body } | Write::Patch { patch: body, .. } => fields::pointer_bytes(body, 0),
+            _ => 0,
+        };
+        if answer.steps.iter().map(pointer_bytes).sum::<usize>() > MOST_POINTER_BYTES {
+            return mistake("the paths of the fields that its plan sets are over the limit of 4 MiB: set fewer");
         }
         for RequestedStep { write, reason, place } in answer.steps {
             self.add_step(write, reason).await.map_err(|error| match (error, place) {

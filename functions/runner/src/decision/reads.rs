@@ -2,7 +2,10 @@
 //!
 //! It gives out only what the log holds. The view's other reads may give an object as the API server has it.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::atomic::Ordering,
+};
 
 use serde_json::{Value, json};
 use wakeline_runtime::{Error, Index, Result, View};
@@ -102,6 +105,10 @@ impl<'a> Reads<'a> {
             self.decider.subscriptions.add(reader, &key);
             self.subscribed.insert(key);
         }
+    }
+
+    pub(super) async fn lookup(&self, index: &Index, value: &str) -> Result<Vec<Topic>> {
+        self.view.through(self.decider.queued_through.load(Ordering::Relaxed)).lookup(index, value).await
     }
 
     /// Notes that the function gets this object.
@@ -210,6 +217,13 @@ impl<'a> Reads<'a> {
         decider.access.check_read(resource, namespace)?;
         let kind = resource.group_kind();
         self.subscribe(kind.keys_in(namespace));
+        let on_node = match &node {
+            Some(_) if resource.full_name() != "pods" => {
+                return Err(Error::Refusal("only pods are listed by `node`".to_owned()));
+            }
+            Some(node) => Some(self.lookup(&pods_by_node(), node).await?),
+            None => None,
+        };
         let mut found = Vec::new();
         let mut visit = |event: Event| {
             let Some(data @ ChangeData { object, .. }) = change_data(&event) else { return Ok(()) };
@@ -224,12 +238,9 @@ impl<'a> Reads<'a> {
             }
             Ok(())
         };
-        match &node {
-            Some(_) if resource.full_name() != "pods" => {
-                return Err(Error::Refusal("only pods are listed by `node`".to_owned()));
-            }
-            Some(node) => {
-                for topic in view.lookup(&pods_by_node(), node).await? {
+        match on_node {
+            Some(topics) => {
+                for topic in topics {
                     view.latest(&topic).await?.into_iter().try_for_each(&mut visit)?;
                 }
             }

@@ -9,7 +9,8 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use wakeline_bus::{consumers::Verdict, current::KeyFilters};
@@ -38,7 +39,7 @@ pub struct Active {
     /// Whether every watched object has been queued since it was loaded. Only then are its subscriptions whole.
     pub is_swept: AtomicBool,
     reconciler: Hosted,
-    causes: Arc<Mutex<HashMap<Topic, u64>>>,
+    runs: Runs,
     cluster: Cluster,
     checked: tokio::sync::Mutex<Checked>,
 }
@@ -49,11 +50,21 @@ struct Checked {
     published: Option<Instant>,
 }
 
+/// Each `reconcile` in hand, by its object.
+type Runs = Arc<Mutex<HashMap<Topic, Run>>>;
+
+#[derive(Default)]
+struct Run {
+    cause: Option<u64>,
+    /// What its latest plan asked for.
+    requeue: Option<Timestamp>,
+}
+
 /// One export, as the runtime calls it.
 struct Export {
     decider: Arc<Decider>,
-    /// For `reconcile`: the cause of each run in hand.
-    causes: Option<Arc<Mutex<HashMap<Topic, u64>>>>,
+    /// `None` for `handle`.
+    runs: Option<Runs>,
 }
 
 impl AnyFunction for Export {
@@ -62,13 +73,25 @@ impl AnyFunction for Export {
     }
 
     fn decide<'a>(&'a self, event: &'a Event, view: &'a View) -> BoxFuture<'a, Result<Plan>> {
-        let Some(causes) = &self.causes else { return self.decider.handle(event, view).boxed() };
-        let cause = match causes.lock().get(event.topic()) {
-            Some(sequence) if *sequence == event.sequence => Cause::Event(event),
-            Some(sequence) => Cause::Stored(*sequence),
+        let Some(runs) = &self.runs else { return self.decider.handle(event, view).boxed() };
+        let cause = match runs.lock().get(event.topic()).and_then(|run| run.cause) {
+            Some(sequence) if sequence == event.sequence => Cause::Event(event),
+            Some(sequence) => Cause::Stored(sequence),
             None => Cause::None,
         };
-        self.decider.reconcile(event, cause, view).boxed()
+        let note = |plan: &Plan| runs.lock().entry(event.topic().clone()).or_default().requeue = plan.requeue;
+        self.decider.reconcile(event, cause, view).inspect_ok(note).boxed()
+    }
+
+    /// Each event needs a `handle` of its own.
+    fn makes_up_for(&self, event: &Event, failed: &wakeline_schemas::Cause) -> bool {
+        match self.runs {
+            None => failed.sequence == event.sequence,
+            Some(_) => {
+                failed.sequence <= event.sequence
+                    && !self.decider.access.handles(&event.topic().origin, &failed.subject)
+            }
+        }
     }
 
     fn apply_effect<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, Result<(), WriteError>> {
@@ -94,18 +117,18 @@ impl Active {
         let cluster = spec.account.as_ref().map_or_else(|| Some(host.cluster().clone()), as_account);
         let twice = "the runner's kubeconfig has `as`, so it cannot act as the function's account: remove that";
         let cluster = cluster.ok_or_else(|| Problem::new(Reason::Forbidden, twice))?;
-        let causes = Arc::default();
-        let hosted = |causes| {
-            let export = Arc::new(Export { decider: decider.clone(), causes });
+        let runs = Runs::default();
+        let hosted = |runs| {
+            let export = Arc::new(Export { decider: decider.clone(), runs });
             host.add(Loaded::new(spec.table.clone(), Vec::new(), decider.access.rights(), export), cluster.clone())
         };
         Ok(Self {
-            reconciler: hosted(Some(Arc::clone(&causes))),
+            reconciler: hosted(Some(runs.clone())),
             handler: hosted(None),
             triggers: decider.access.triggers(),
             is_swept: AtomicBool::new(false),
             decider,
-            causes,
+            runs,
             cluster,
             checked: Default::default(),
         })
@@ -143,15 +166,21 @@ impl Active {
             (None, Some(object)) => absent(&topic.origin, &object, context.consumer.log.state().await?.last_sequence),
             (None, None) => return Ok(Verdict::Done),
         };
-        self.causes.lock().extend(cause.map(|cause| (topic.clone(), cause)));
+        self.decider.queued_through.fetch_max(cause.unwrap_or_default(), Ordering::Relaxed);
+        self.runs.lock().insert(topic.clone(), Run { cause, requeue: None });
         let verdict = self.reconciler.handle(&event).await;
-        self.causes.lock().remove(topic);
-        Ok(verdict)
+        Ok(match (verdict, self.runs.lock().remove(topic).and_then(|run| run.requeue)) {
+            // One step's dead letter does not end the wait of the others.
+            (Verdict::Failed, Some(time)) => {
+                Verdict::Later(Timestamp::now().duration_until(time).try_into().unwrap_or_default())
+            }
+            (verdict, _) => verdict,
+        })
     }
 
     /// Each watched object, and each object for which something is applied.
     pub async fn objects_to_sweep(&self, context: &Context) -> Result<Vec<(Topic, Option<ObjectRef>)>> {
-        let Decider { access, spec, .. } = &*self.decider;
+        let access = &self.decider.access;
         let (log, cluster) = (&context.consumer.log, &context.consumer.cluster);
         // Before the list, so that what changes from now on reaches its readers.
         self.is_swept.store(true, Ordering::Relaxed);
@@ -161,16 +190,28 @@ impl Active {
             keys.extend(scope.namespaces.iter().map(|namespace| kind.keys_in(Some(namespace))));
             keys.extend(scope.namespaces.is_empty().then(|| kind.keys_in(None)));
         }
-        if keys.is_empty() {
-            return Ok(Vec::new());
+        let mut found = Vec::new();
+        if !keys.is_empty() {
+            let watched = log.live_objects(cluster, &KeyFilters::new(keys)).await?;
+            found.extend(watched.iter().map(|object| (object.topic(cluster), None)));
         }
-        let watched = log.live_objects(cluster, &KeyFilters::new(keys)).await?;
-        let mut found: Vec<_> = watched.iter().map(|object| (object.topic(cluster), None)).collect();
-        let view = View::new(context.host.reader(), log.state().await?.last_sequence);
+        let applied = self.applied_objects(context).await?;
+        found.extend(applied.into_iter().map(|(_, owner)| (Topic::object(cluster, &owner), Some(owner))));
+        Ok(found)
+    }
+
+    /// Each object that it keeps, with the watched object that it is for.
+    pub async fn applied_objects(&self, context: &Context) -> Result<Vec<(ObjectRef, ObjectRef)>> {
+        let Decider { access, spec, queued_through, .. } = &*self.decider;
+        let end = context.consumer.log.state().await?.last_sequence;
+        queued_through.fetch_max(end, Ordering::Relaxed);
+        let view = View::new(context.host.reader(), end);
+        let mut found = Vec::new();
         for scope in access.applied() {
             for topic in view.lookup(&Marker::index(scope.resource.group_kind()), spec.name()).await? {
-                let owner = view.latest(&topic).await?.and_then(|event| self.decider.owner_of(event.present_object()?));
-                found.extend(owner.map(|owner| (Topic::object(cluster, &owner), Some(owner))));
+                let event = view.latest(&topic).await?;
+                let object = event.as_ref().and_then(Event::present_object);
+                found.extend(object.and_then(|object| Some((object.reference(), self.decider.owner_of(object)?))));
             }
         }
         Ok(found)

@@ -68,13 +68,16 @@ impl Dispatcher {
         let is_resync = message.subject == context.consumer.filter(Notice::Resync);
         let retry = self.retry_in(message, subject).await?;
         let applied = self.applied_object(message, subject).await?;
+        let is_queued = self.handled.lock().contains_key(&message.sequence);
         let mut queued = Vec::new();
         let mut handlers = Vec::new();
         for (function, active, since) in &functions {
             let access = &active.decider.access;
             let retried =
                 retry.as_ref().filter(|(name, _)| *name == token::escape(function.spec.name())).map(|(_, cause)| cause);
-            if is_resync || retried.is_some_and(|cause| access.is_of_watched_kind(cause)) {
+            if is_queued {
+                // It has come again for a `handle`.
+            } else if is_resync || retried.is_some_and(|cause| access.is_of_watched_kind(cause)) {
                 function.enqueue(|queue| queue.sweep_at(Some(AT_ONCE)));
                 queued.push(function);
             } else if access.can_read(subject) && enqueue(function, active, message, subject, applied.as_ref()) {
@@ -87,13 +90,12 @@ impl Dispatcher {
             }
         }
         context.save_if_needed(&queued).await?;
-        let waits = join_all(handlers).await.into_iter().flatten();
-        Ok(waits.min().map_or_else(|| self.finish(message), Verdict::Later))
-    }
-
-    fn finish(&self, message: &Message) -> Verdict {
-        self.handled.lock().remove(&message.sequence);
-        Verdict::Done
+        let Some(wait) = join_all(handlers).await.into_iter().flatten().min() else {
+            self.handled.lock().remove(&message.sequence);
+            return Ok(Verdict::Done);
+        };
+        self.handled.lock().entry(message.sequence).or_insert_with(Vec::new);
+        Ok(Verdict::Later(wait))
     }
 
     /// The function's token, and the subject of the event that it is asked to try again.
@@ -127,7 +129,7 @@ impl Dispatcher {
         self.handling.lock().push(name.clone());
         let verdict = match function.ready(&self.context).await {
             Some(active) => active.handler.handle_message(message).await,
-            None => Verdict::Later(SOON),
+            None => Verdict::Later(function.pause()),
         };
         let mut handling = self.handling.lock();
         if let Some(at) = handling.iter().position(|other| *other == name) {

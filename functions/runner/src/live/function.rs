@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 use wakeline_bus::consumers::Verdict;
-use wakeline_schemas::{Topic, escaping::printable};
+use wakeline_schemas::{ObjectRef, Topic, escaping::printable};
 use wakeline_service::{Backoff, report_outage};
 
 use super::{
@@ -19,7 +19,11 @@ use super::{
     records::Record,
     status::{Problem, Reason, StatusWriter},
 };
-use crate::Spec;
+use crate::{
+    Spec,
+    access::{Access, SavedScope, Scope},
+    meta::Verb,
+};
 
 const AFTER_PROBLEM: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(60));
 /// The bridge looks for new needs every few seconds, so the first attempts follow each other closely.
@@ -46,6 +50,8 @@ struct State {
     /// Failed attempts in a row.
     attempts: u32,
     dead_letters: Option<Problem>,
+    /// Where objects that it applied may be.
+    applied: Vec<SavedScope>,
 }
 
 impl Function {
@@ -53,12 +59,15 @@ impl Function {
     pub async fn load(spec: Spec, saved: Option<Record>, context: &Context) -> Result<Arc<Self>, Problem> {
         let function = Self { spec, stop: context.stop.child_token(), state: Mutex::default(), wake: Notify::new() };
         function.state.lock().since = saved.as_ref().and_then(|saved| saved.since);
+        function.state.lock().applied.extend(saved.iter().flat_map(|saved| saved.applied.clone()));
         let unchanged = saved.filter(|saved| saved.hash == function.spec.hash);
         let loaded = match unchanged {
-            Some(Record { problem: Some(problem), .. }) if problem.is_final() => Err(problem),
+            Some(Record { problem: Some(problem), .. }) if problem.is_final() && !problem.message.is_empty() => {
+                Err(problem)
+            }
             // Its rights are checked before its next decision.
             Some(Record { since: Some(_), due, problem, .. }) => {
-                Active::load(&function.spec, context).await.map(|active| {
+                Active::load(&function.with_applied(), context).await.map(|active| {
                     let mut state = function.state.lock();
                     let was_stuck = problem.is_some_and(|problem| problem.reason != Reason::Failing);
                     state.queue.sweep_at(if was_stuck && due.is_some() { Some(AT_ONCE) } else { due });
@@ -77,14 +86,50 @@ impl Function {
     }
 
     async fn activate(&self, context: &Context) -> Result<Arc<Active>, Problem> {
-        let active = Arc::new(Active::load(&self.spec, context).await?);
+        let mut active = Active::load(&self.with_applied(), context).await?;
+        let dropped = Vec::from_iter(active.decider.access.dropped.iter().map(|scope| scope.resource.full_name()));
+        if !dropped.is_empty() && active.check_rights().await.is_err_and(|problem| problem.reason == Reason::Forbidden)
+        {
+            active = Active::load(&self.spec, context).await?;
+            active.check_rights().await?;
+            let name = self.spec.name();
+            tracing::warn!(
+                "{name} may no longer delete the {} that it applied: see `wakeline withdraw {name}`",
+                dropped.join(", ")
+            );
+        }
         active.check_rights().await?;
         let end = context.consumer.log.state().await.map_err(unavailable)?.last_sequence;
         let mut state = self.state.lock();
         state.since = Some(state.since.map_or(end, |since| since.min(end)));
         state.queue.sweep_at(Some(AT_ONCE));
+        state.applied = active.decider.access.applied().map(Scope::saved).collect();
         context.note_change();
-        Ok(state.active.insert(active).clone())
+        Ok(state.active.insert(Arc::new(active)).clone())
+    }
+
+    fn with_applied(&self) -> Spec {
+        Spec { applied_before: self.state.lock().applied.clone(), ..self.spec.clone() }
+    }
+
+    /// Once their objects are gone, it no longer needs the kinds that only an earlier version applied.
+    async fn forget_dropped_kinds(&self, context: &Context) {
+        let Some((active, _)) = self.active().filter(|(active, _)| !active.decider.access.dropped.is_empty()) else {
+            return;
+        };
+        let access @ Access { dropped, .. } = &active.decider.access;
+        let is_declared = |(object, _): &(ObjectRef, _)| access.check_write(Verb::Apply, object).is_ok();
+        let is_idle = Some(self.record()).is_some_and(|record| record.problem.is_none() && record.due != Some(AT_ONCE));
+        if is_idle && active.applied_objects(context).await.is_ok_and(|all| all.iter().all(is_declared)) {
+            self.state.lock().applied.retain(|saved| dropped.iter().all(|scope| scope.saved() != *saved));
+            self.activate(context).await.map_err(|problem| self.fail(problem, context)).ok();
+        }
+    }
+
+    /// How long an event waits that it cannot handle now.
+    pub fn pause(&self) -> Duration {
+        let attempts = self.state.lock().attempts.saturating_sub(QUICK_ATTEMPTS);
+        AFTER_PROBLEM.delay(attempts).clamp(AFTER_OUTAGE, 15 * AFTER_OUTAGE)
     }
 
     fn fail(&self, problem: Problem, context: &Context) {
@@ -158,6 +203,7 @@ impl Function {
             due: state.queue.due(),
             problem: state.problem.clone().or_else(outage).or_else(|| state.dead_letters.clone()),
             dry_run: self.spec.table.runtime.dry_run,
+            applied: state.applied.clone(),
         }
     }
 
@@ -183,6 +229,7 @@ impl Function {
                     running.spawn(self.clone().reconcile(active.clone(), topic, work, context.clone()));
                 }
             }
+            self.forget_dropped_kinds(context).await;
             let mut wake_at = next_start();
             if let Some(status) = &mut status {
                 let Record { problem, dry_run, .. } = self.record();

@@ -25,7 +25,6 @@ use wakeline_bus::{
 };
 use wakeline_runtime::{Host, LiveRead};
 use wakeline_service::{Backoff, Program, report_outage, retry};
-use wakeline_settings::RUNNER;
 
 use self::{context::Context, dispatch::Dispatcher, function::Function, records::SavedRecords};
 pub use self::{
@@ -48,7 +47,7 @@ impl Runner {
         let consumer = Arc::new(self.consumer(log, &program.settings.cluster));
         Host::connect(&program.settings.kubernetes, &consumer).await?.check_cluster().await?;
         let worker = RunnerWorker { runner: self, program, consumer: consumer.clone() };
-        let mut replica = Replica::new(program, &consumer, program.readiness.part(RUNNER));
+        let mut replica = Replica::new(program, &consumer, program.readiness.part(&self.table.name));
         while !program.stop.is_cancelled() {
             replica.run_session(&worker).await;
         }
@@ -98,7 +97,7 @@ impl RunnerWorker<'_> {
             if session.ended.run_until_cancelled(starting).await.transpose()?.is_none() {
                 return Ok(());
             }
-            tracing::info!("the runner is running");
+            tracing::info!("{} is running", self.runner.table.name);
             session.ready.set(true);
             let dispatcher = Dispatcher::new(context.clone(), self.runner.resource_kinds());
             let dispatch = |message: Message| {
@@ -153,10 +152,13 @@ impl RunnerWorker<'_> {
     }
 }
 
-/// Ends only if what is saved is no longer this replica's.
+/// Ends only if what is saved may no longer be this replica's.
 async fn keep_saved(context: &Context) -> anyhow::Result<()> {
     loop {
         tokio::time::sleep(SAVE_EVERY).await;
+        if !context.lease.is_unbroken().await {
+            bail!("its lease ran out, so another replica may have worked meanwhile");
+        }
         context.active_functions().iter().for_each(|(_, active, _)| active.forget_old_writes());
         match context.register().await.and(context.save().await) {
             Err(LogError::Fenced) => bail!("another replica may have saved the functions' state"),

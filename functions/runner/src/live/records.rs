@@ -13,6 +13,9 @@ use wakeline_bus::{
 };
 
 use super::status::Problem;
+use crate::access::SavedScope;
+
+const MOST_MESSAGES: usize = 50;
 
 pub type Records = BTreeMap<String, Record>;
 
@@ -25,6 +28,9 @@ pub struct Record {
     pub due: Option<Timestamp>,
     pub problem: Option<Problem>,
     pub dry_run: bool,
+    /// Where objects that it applied may be.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub applied: Vec<SavedScope>,
 }
 
 /// Among the budgets, which only the runner may write.
@@ -62,7 +68,11 @@ impl SavedRecords {
             && is_in_time(self.alarm.flatten())
     }
 
-    pub async fn save(&mut self, consumer: &Consumer, records: Records) -> Result<()> {
+    pub async fn save(&mut self, consumer: &Consumer, mut records: Records) -> Result<()> {
+        // All share one message. Each Function's condition still has its own text.
+        for problem in records.values_mut().filter_map(|record| record.problem.as_mut()).skip(MOST_MESSAGES) {
+            problem.message.clear();
+        }
         let alarm = records.values().filter_map(|record| record.due).min();
         if records != self.records {
             // If the answer is lost, it is unknown which of the two is stored.

@@ -48,7 +48,7 @@ struct GivenEvent {
 
 pub struct Case {
     pub name: String,
-    params: Map<String, Value>,
+    pub(crate) params: Map<String, Value>,
     now: Timestamp,
     stages: Vec<Stage>,
 }
@@ -104,7 +104,10 @@ impl Case {
 
     /// Gives what did not hold in the first stage that failed, and what the script printed.
     pub async fn run(&self, script: &Path) -> anyhow::Result<(Vec<Mismatch>, Vec<String>)> {
-        let spec = Spec::of_file(script, self.params.clone()).map_err(anyhow::Error::msg)?;
+        self.run_spec(Spec::of_file(script, self.params.clone()).map_err(anyhow::Error::msg)?).await
+    }
+
+    pub(crate) async fn run_spec(&self, spec: Spec) -> anyhow::Result<(Vec<Mismatch>, Vec<String>)> {
         let catalog = self.catalog();
         let function = Offline::load(spec, &RunnerSettings::default(), &catalog).await?;
         let sandbox = function.sandbox(self.now);

@@ -18,7 +18,7 @@ use serde_json::{
 };
 use tokio::{
     sync::Mutex,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 use wakeline_runtime::{Error, Result};
 use wakeline_settings::nearest;
@@ -28,6 +28,7 @@ use self::{
     protocol::{Call, ReadResult, Reply, Thrown},
 };
 use crate::{
+    Spec,
     code::Input,
     decision::{Answer, Reads},
     meta::{Meta, invalid},
@@ -35,6 +36,7 @@ use crate::{
 
 /// After passing a limit, a script waits so many times as long as it ran. That leaves the interpreters to the others.
 const PAUSE_FACTOR: u32 = 4;
+const LONGEST_CALL: Duration = Duration::from_secs(20);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Script {
@@ -65,7 +67,8 @@ impl Script {
         &self.source
     }
 
-    pub async fn describe(&self, params: &Map<String, Value>) -> Result<(Meta, Map<String, Value>)> {
+    pub async fn describe(&self, spec: &Spec) -> Result<(Meta, Map<String, Value>)> {
+        let params = &spec.params;
         let exports: Exports = self.run(json!({"call": "describe", "params": params}), None).await?;
         let known = || exports.defaults.iter().flat_map(Map::keys).map(String::as_str);
         if let Some(unknown) =
@@ -74,7 +77,7 @@ impl Script {
             let meant = nearest(unknown, known()).map_or_else(|| Vec::from_iter(known()).join(", "), str::to_owned);
             return Err(Error::Refusal(format!("{} has no parameter `{unknown}`. It has: {meant}", self.file)));
         }
-        let meta = Meta::parse(exports.meta)?;
+        let meta = Meta::parse(exports.meta, spec)?;
         for (key, is_given, export, is_exported) in [
             ("watch", !meta.watch.is_empty(), "reconcile", exports.reconcile),
             ("subjects", !meta.subjects.is_empty(), "handle", exports.handle),
@@ -102,7 +105,9 @@ impl Script {
         }
         let mut interpreter = Interpreter::take().await?;
         let started = Instant::now();
-        let ended = self.converse(&mut interpreter, &request, reads).await;
+        let ended = timeout(LONGEST_CALL, self.converse(&mut interpreter, &request, reads)).await;
+        let too_long = || format!("{} and its reads took over {} s: read less", self.file, LONGEST_CALL.as_secs());
+        let ended = ended.unwrap_or_else(|_| Err(Error::Failure(too_long())));
         if matches!(&ended, Ok((Ok(_) | Err(Thrown { is_over_limit: false, .. }), _))) {
             interpreter.put_back();
         } else {

@@ -249,7 +249,7 @@ impl Engine {
         self.tries.lock().remove(&event.sequence);
         let mut letters = self.shared.dead_letters.caused_by(event.topic());
         letters.retain(|letter| letter.data.function == self.function.name());
-        for letter in letters.iter().filter(|letter| letter.data.cause.sequence <= event.sequence) {
+        for letter in letters.iter().filter(|letter| self.function.makes_up_for(event, &letter.data.cause)) {
             if let Err(error) = letter.resolve(self.log(), "It was handled again, and did not fail.").await {
                 return self.retry_after_outage(event.sequence, &error.to_string());
             }

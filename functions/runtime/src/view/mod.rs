@@ -45,6 +45,12 @@ impl View {
         Self { trusted: Some(event.clone()), ..Self::new(reader, sequence) }
     }
 
+    /// The same view, holding the log up to `sequence` too.
+    #[doc(hidden)]
+    pub fn through(&self, sequence: u64) -> Self {
+        Self::new(self.reader.clone(), self.sequence.max(sequence))
+    }
+
     /// The time: in a replay, that of the event.
     pub fn now(&self) -> Timestamp {
         self.reader.now()

@@ -98,7 +98,7 @@ impl Consumer {
         match self.kind {
             Kind::Function if self.is_extended => {
                 let own = [Notice::Resync, Notice::Retry, Notice::Due].map(|notice| self.filter(notice));
-                Subject::without_overlap(filters.into_iter().chain(own))
+                Subject::disjoint(filters.into_iter().chain(own))
             }
             Kind::Function => [filters, vec![self.filter(Notice::Resync), self.filter(Notice::Retry)]].concat(),
             Kind::Route { .. } => Subject::without_overlap(filters.into_iter().chain([self.filter(Notice::Retry)])),
