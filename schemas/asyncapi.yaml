@@ -679,6 +679,13 @@ components:
       description: >-
         Wakes a program that is scaled to zero, because a time that it waits for has
         come.
+      properties:
+        at:
+          description: That time.
+          format: date-time
+          type: string
+      required:
+      - at
       type: object
     Envelope:
       description: A CloudEvent 1.0 as Wakeline writes it.

@@ -107,20 +107,21 @@ pub async fn run(settings: &Settings, Arguments { function, apply }: &Arguments,
     let reader = Arc::new(ApiOnlyReader::new(cluster.clone(), PROGRAM));
     let view = View::new(reader.clone(), 0);
     let mut withdrawal = Withdrawal { reader: &reader, apply, output, changed: 0 };
-    for _ in 0..MOST_ROUNDS {
+    // What a running script applies comes back at once, and each further deletion counts toward its fight limit.
+    for _ in 0..if function.is_some() { MOST_ROUNDS } else { 3 } {
         let plans = match &function {
             Some(function) => plans(function, &reader, &view).await?,
-            None => vec![crate::withdraw_applied::plan(settings, name, &view).await?],
+            None => vec![crate::withdraw_applied::plan(settings, name, apply, &view).await?],
         };
         for plan in &plans {
             execute(plan, &rights, &view, &mut withdrawal).await?;
         }
         if !apply || plans.iter().all(|plan| plan.steps.is_empty()) {
             let changes = format!("{} at {}", count(withdrawal.changed, "object"), cluster.url());
-            let plan = format!("--apply would change {changes}. Stop {name} first, or it puts all back.");
+            let plan = format!("--apply would change {changes}. If {name} still runs, it puts all back.");
             output::note(if apply { format!("Changed {changes}.") } else { plan });
             return Ok(());
         }
     }
-    bail!("the marks keep coming back: stop {name}, and run this again")
+    bail!("what it made keeps coming back: stop {name}, and run this again")
 }

@@ -98,9 +98,15 @@ fn check_names_the_mistake_in_a_script_or_its_table() {
     let script =
         |meta: &str| format!("source = \"export const meta = {{ {meta} }}; export function reconcile() {{}}\"");
     for (table, expected) in [
-        ("catalogue = 'relaod'".to_owned(), "It has: reload"),
+        ("catalogue = 'relaod'".to_owned(), "Did you mean `reload`?"),
         ("catalogue = 'ttl'\nsource = ''".to_owned(), "give one of"),
-        ("catalogue = 'ttl'\nparams = { warnings = '1h' }".to_owned(), "no parameter `warnings`. It has: warning"),
+        (
+            "catalogue = 'ttl'\nparams = { warnings = '1h' }".to_owned(),
+            "no parameter `warnings`. Did you mean `warning`?",
+        ),
+        ("catalogue = 'copy'\nparams = { secrets = 'registry' }".to_owned(), "`secrets` must be a list"),
+        ("catalogue = 'reload'\nparams = { secrets = 'False' }".to_owned(), "`secrets` must be true or false"),
+        ("catalogue = 'drain'\nparams = { maxNodes = 'one' }".to_owned(), "`maxNodes` must be a number"),
         ("catalogue = 'ttl'\nparms = {}".to_owned(), "Did you mean `params`?"),
         ("script = 'missing.js'".to_owned(), "missing.js"),
         ("source = 'export function reconcile() {}'".to_owned(), "it needs `export const meta"),
@@ -108,7 +114,7 @@ fn check_names_the_mistake_in_a_script_or_its_table() {
         (script("watch: 'pods', writes: { pods: ['update'] }"), "expected one of `apply`"),
         (script("watch: 'pods', schedule: 'daily'"), "is not a cron schedule"),
         (script("watch: 'pods', timeZone: 'Mars'"), "`meta.timeZone`"),
-        (script("watch: 'pods', subjects: 'k8s.core.pod.>'"), "it goes with `export function handle`"),
+        (script("watch: 'pods', subjects: 'k8s.core.pod.>'"), "add `export function handle`"),
     ] {
         let (code, printed) = check(&format!("[functions.mine]\n{table}"));
         assert!(code == Some(1) && printed.contains(expected), "{table}: {printed}");

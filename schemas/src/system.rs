@@ -102,4 +102,7 @@ pub struct Padding {
 
 /// Wakes a program that is scaled to zero, because a time that it waits for has come.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Due {}
+pub struct Due {
+    /// That time.
+    pub at: Timestamp,
+}

@@ -46,6 +46,7 @@ fn sample(event_type: &str) -> (Subject, Value) {
         ),
         (_, "synced") => ("sys.prod.bridge.pods", json!({"resource": resource, "filters": [], "objects": 1})),
         (_, "padding") => ("sys.prod.bridge._", json!({"upTo": 3})),
+        (_, "due") => ("sys.prod.f._", json!({"at": "2026-01-02T03:04:05Z"})),
         (_, "resync") => ("sys.prod.f._", json!({"settings": "ab", "reason": "So."})),
         (_, "retry") => ("sys.prod.f._", json!({"target": target, "cause": cause})),
         _ => ("sys.prod.bridge.pods", json!({"to": "2026-01-02T03:04:05Z", "reason": "So."})),

@@ -55,14 +55,14 @@ async fn run() {
     clean_up_an_app(&rig).await;
     notice_a_dead_plugin(&rig, &registry).await;
 
-    let wakeline = built("wakeline").get_program().display().to_string();
+    let programs = Path::new(built("wakeline").get_program()).with_file_name("");
     println!("\nThe cluster is yours to play with. In another terminal:\n");
     println!("  export KUBECONFIG={}", kubeconfig.display());
     println!("  export WAKELINE_CONFIG={}", rig.settings_file().display());
-    println!("  export PATH=$PATH:{}", wakeline_lab::lab_folder().join("bin").display());
+    println!("  export PATH={}:$PATH:{}", programs.display(), wakeline_lab::lab_folder().join("bin").display());
     println!("  kubectl label node spot-1 {INTERRUPTIBLE}-    # it comes back");
     println!("  kubectl label node spot-1 pool=gpu    # a rule adds a label and a taint");
-    println!("  {wakeline} status");
+    println!("  wakeline status");
     println!("\nEvents go on below. Ctrl-C stops everything.\n");
     std::future::pending().await
 }

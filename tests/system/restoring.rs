@@ -222,7 +222,10 @@ async fn a_stateful_set_starts_with_empty_volumes_only_when_told() {
     let restore = ["restore", "sts/db", "--apply"];
     assert_says(&refused(&rig, &restore).await, &["data-db-0", "--new-volumes"]);
     assert_eq!(rig.api.get(&set).await, None);
-    assert_says(&notes(&rig, &[&restore[..], &["--new-volumes", "--dry-run"]].concat()).await, &["empty volumes"]);
+    assert_says(
+        &notes(&rig, &[&restore[..], &["--new-volumes", "--dry-run"]].concat()).await,
+        &["an empty volume for each claim"],
+    );
     rig.create("v1", "PersistentVolumeClaim", "data-db-0", json!({"spec": claim})).await;
     rig.cli(&restore).await;
 }

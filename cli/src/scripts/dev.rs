@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use wakeline_history::describe;
 use wakeline_kubernetes::Cluster;
 use wakeline_runner::offline::redacted;
-use wakeline_runtime::{ApiOnlyReader, ClusterReader};
-use wakeline_schemas::{Action, Step};
+use wakeline_runtime::{ApiOnlyReader, ClusterReader, LiveRead};
+use wakeline_schemas::{Action, GroupKind, Step};
 use wakeline_settings::{DnsLabel, Settings};
 
 use super::Params;
@@ -58,9 +58,16 @@ pub async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::Result<(
 }
 
 async fn rehearse(settings: &Settings, arguments: &Arguments, reader: &ApiOnlyReader) -> anyhow::Result<()> {
-    let mut spec = arguments.params.spec(&arguments.file, settings)?;
-    spec.namespace = arguments.namespace.as_ref().map(ToString::to_string);
-    let function = super::load(spec, settings, &*reader.catalog(None).await?).await?;
+    let (spec, namespace) = (arguments.params.spec(&arguments.file, settings)?, arguments.namespace.as_ref());
+    if let Some(name) = namespace {
+        // A team may not be allowed to read it.
+        let found = reader.live(&LiveRead::one(&GroupKind::new("", "Namespace").named(None, name))).await;
+        anyhow::ensure!(!found.is_ok_and(|found| found.is_empty()), "the cluster has no namespace {name}");
+    }
+    let function = super::load_within(namespace, spec, settings, &*reader.catalog(None).await?).await?;
+    if function.handles_events() {
+        output::note(format!("`handle` needs events: try `wakeline replay {} --since 1h`.", arguments.file));
+    }
     let sandbox = function.sandbox(Timestamp::now());
     let mut objects = Vec::new();
     for list in function.lists() {

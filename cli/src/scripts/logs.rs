@@ -56,7 +56,13 @@ async fn resolve(log: &Log, cluster: &str, Arguments { name, namespace, .. }: &A
 pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let log = Log::connect(settings, PROGRAM).await?;
     let cluster = cluster_in(&log, &arguments.flags, settings).await?;
-    let function = token::escape(&resolve(&log, &cluster, arguments).await?);
+    let name = resolve(&log, &cluster, arguments).await?;
+    let function = token::escape(&name);
+    if arguments.namespace.is_some()
+        && super::list::functions(&log, &cluster).await?.iter().all(|(known, _)| *known != name)
+    {
+        output::note(format!("{name} does not run now: see `wakeline fn list`."));
+    }
     let mut cursor = log.cursor(
         ["fn", "custom"].map(|family| format!("{family}.{cluster}.{function}.>")),
         Start::Time(arguments.since),

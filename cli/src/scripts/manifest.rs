@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use wakeline_kubernetes::{Catalog, Cluster};
 use wakeline_runner::{catalogue, manifest::Deployment, offline::with_usual_kinds};
+use wakeline_runtime::Error;
 use wakeline_settings::{DnsLabel, Settings};
 
 use super::Params;
@@ -42,18 +43,15 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     let discovering =
         async { Catalog::discover(&Cluster::connect(&settings.kubernetes, PROGRAM).await.ok()?).await.ok() };
     let mut catalog = with_usual_kinds(&Catalog::default());
-    if super::load(spec.clone(), settings, &catalog).await.is_err()
-        && let Ok(Some(served)) = tokio::time::timeout(ASK_THE_CLUSTER_FOR, discovering).await
+    if let Err(error) = super::load(spec.clone(), settings, &catalog).await
+        && matches!(error.downcast_ref(), Some(Error::Failure(_)))
     {
-        catalog = with_usual_kinds(&served);
+        let served = tokio::time::timeout(ASK_THE_CLUSTER_FOR, discovering).await.ok().flatten();
+        let unknown =
+            "it names a resource that Kubernetes does not have, and no cluster answers that could have its CRD";
+        catalog = with_usual_kinds(&served.ok_or_else(|| error.context(unknown))?);
     }
-    let mut function = super::load(spec.clone(), settings, &catalog).await?;
-    spec.namespace = Some(namespace.to_string());
-    match super::load(spec, settings, &catalog).await {
-        _ if *all_namespaces => {}
-        Ok(within) => function = within,
-        Err(why) => crate::output::note(format!("This is a ClusterFunction, with rights beyond {namespace}. {why}.")),
-    }
+    let function = super::load_within(Some(namespace).filter(|_| !all_namespaces), spec, settings, &catalog).await?;
     let deployment =
         Deployment { namespace, release: (&release.0, &release.1), catalogue: entry.map(|entry| entry.name) };
     deployment.objects(&function).iter().try_for_each(|object| output.manifest(object))

@@ -13,7 +13,7 @@ use std::path::Path;
 use serde_json::{Map, Value};
 use wakeline_kubernetes::Catalog;
 use wakeline_runner::{Runner, Spec, catalogue, offline::Offline};
-use wakeline_settings::Settings;
+use wakeline_settings::{DnsLabel, Settings};
 
 pub use self::list::functions;
 use crate::output::Output;
@@ -89,4 +89,20 @@ impl Params {
 pub async fn load(spec: Spec, settings: &Settings, catalog: &Catalog) -> anyhow::Result<Offline> {
     let limits = Runner::load(settings)?.map(|runner| runner.settings).unwrap_or_default();
     Ok(Offline::load(spec, &limits, catalog).await?)
+}
+
+/// As a Function of `namespace`, or as a ClusterFunction if it needs more.
+async fn load_within(
+    namespace: Option<&DnsLabel>,
+    mut spec: Spec,
+    settings: &Settings,
+    catalog: &Catalog,
+) -> anyhow::Result<Offline> {
+    let everywhere = load(spec.clone(), settings, catalog).await?;
+    let Some(namespace) = namespace else { return Ok(everywhere) };
+    spec.namespace = Some(namespace.to_string());
+    Ok(load(spec, settings, catalog).await.unwrap_or_else(|why| {
+        crate::output::note(format!("This is a ClusterFunction, which works beyond {namespace}. {why}."));
+        everywhere
+    }))
 }

@@ -29,8 +29,9 @@ pub async fn run(settings: &Settings, arguments: &Arguments, object: &ObjectArgu
     };
     let query = arguments.scope.query(&history, settings, Some(object));
     let found = <[Object; 1]>::try_from(existing(query.clone()).await?).ok();
-    let [watched] =
-        found.context("the log must have one such object: check its name, and give its namespace with -n")?;
+    let [watched] = found.context(
+        "the log must have one such object that still exists: check its name, and give its namespace with -n",
+    )?;
     let mut others = Vec::new();
     for list in function.lists() {
         let kind = catalog

@@ -86,7 +86,7 @@ impl Resolver<'_> {
                 let name = resource.full_name();
                 return Err(invalid(
                     key,
-                    format!("a Function sees only the {name} of its namespace: use a ClusterFunction"),
+                    format!("it asks for {name} outside its own namespace, which only a ClusterFunction can see"),
                 ));
             }
             Some(own) => vec![own.clone()],
@@ -248,7 +248,7 @@ impl Access {
             Some(false) => "which is outside its namespaces".to_owned(),
             None => format!(
                 "which it does not declare: add `\"{}\": [\"{verb}\"]` to `meta.writes`",
-                kind.to_string().to_lowercase()
+                self.resource_of(&kind).map_or_else(|| kind.to_string().to_lowercase(), Resource::full_name)
             ),
         };
         Err(Error::Refusal(format!("it would {verb} {object}, {remedy}")))

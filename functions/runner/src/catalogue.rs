@@ -1,6 +1,6 @@
 //! The ready-made scripts of `functions/catalogue`.
 
-use wakeline_settings::nearest;
+use crate::meta::hint;
 
 pub struct Entry {
     pub name: &'static str,
@@ -40,9 +40,8 @@ pub const EDITOR_FILES: [(&str, &str); 2] = [
 ];
 
 pub fn find(name: &str) -> Result<&'static Entry, String> {
-    ENTRIES.iter().find(|entry| entry.name.eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
-        let names = || ENTRIES.iter().map(|entry| entry.name);
-        let known = nearest(name, names()).map_or_else(|| Vec::from_iter(names()).join(", "), str::to_owned);
-        format!("the catalogue has no {name:?}. It has: {known}")
-    })
+    ENTRIES
+        .iter()
+        .find(|entry| entry.name.eq_ignore_ascii_case(name.trim()))
+        .ok_or_else(|| format!("the catalogue has no {name:?}. {}", hint(name, ENTRIES.iter().map(|entry| entry.name))))
 }

@@ -64,14 +64,16 @@ impl Deployment<'_> {
         };
         // With the namespace, since cluster roles of several functions of one name must not collide.
         let role = |suffix: &str| format!("wakeline:{namespace}:{name}{suffix}");
+        // Not its bare name, which a workload's account may have.
+        let account = &format!("wakeline-function-{name}");
         let mut objects = vec![json!({"apiVersion": "v1", "kind": "ServiceAccount",
-            "metadata": {"name": name, "namespace": namespace}, "automountServiceAccountToken": false})];
+            "metadata": {"name": account, "namespace": namespace}, "automountServiceAccountToken": false})];
         let mut own = rules(access.rights(), None);
         for rules in own.values_mut() {
             rules.entry((String::new(), "events".to_owned())).or_default().insert("create");
         }
-        objects.extend(grant(&role(""), own, (namespace, name)));
-        let impersonate = json!([{"apiGroups": [""], "resources": ["serviceaccounts"], "resourceNames": [name], "verbs": ["impersonate"]}]);
+        objects.extend(grant(&role(""), own, (namespace, account)));
+        let impersonate = json!([{"apiGroups": [""], "resources": ["serviceaccounts"], "resourceNames": [account], "verbs": ["impersonate"]}]);
         objects.extend(role_and_binding(
             &role(":runner"),
             Some(namespace),
@@ -82,8 +84,8 @@ impl Deployment<'_> {
         objects.extend(grant(&role(":bridge"), watches, (home, &format!("{release}-bridge"))));
 
         let (kind, metadata, account) = match spec.namespace {
-            Some(_) => (crds::FUNCTION, json!({"name": name, "namespace": namespace}), name.to_owned()),
-            None => (crds::CLUSTER_FUNCTION, json!({"name": name}), format!("{namespace}/{name}")),
+            Some(_) => (crds::FUNCTION, json!({"name": name, "namespace": namespace}), account.clone()),
+            None => (crds::CLUSTER_FUNCTION, json!({"name": name}), format!("{namespace}/{account}")),
         };
         let mut own = json!({"serviceAccountName": account});
         match catalogue {

@@ -36,6 +36,13 @@ pub fn invalid(key: &str, problem: impl std::fmt::Display) -> Error {
     Error::Refusal(format!("`meta.{key}`: {problem}"))
 }
 
+/// The name that was probably meant, or else all.
+pub fn hint<'a>(unknown: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let known = Vec::from_iter(known);
+    let all = || format!("It has: {}", known.join(", "));
+    nearest(unknown, known.iter().copied()).map_or_else(all, |meant| format!("Did you mean `{meant}`?"))
+}
+
 fn field<T: DeserializeOwned + Default>(key: &str, value: &Value) -> Result<T> {
     Option::deserialize(value).map(Option::unwrap_or_default).map_err(|error| invalid(key, error))
 }

@@ -136,7 +136,7 @@ impl Spec {
     }
 
     pub(crate) fn of_reconciler(table: FunctionTable, reconciler: Arc<dyn AnyReconciler>) -> Self {
-        let settings = json!([table.hash(), reconciler.meta()]);
+        let settings = json!([table.hash(), reconciler.meta(), reconciler.revision()]);
         Self::new(table, Ok(Code::Rust(reconciler)), Map::new()).hashed(settings)
     }
 

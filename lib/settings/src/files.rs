@@ -49,7 +49,7 @@ pub fn read_yaml(file: &Path) -> Result<Vec<Value>, SettingsError> {
 pub fn read_text(file: &Path) -> Result<String, SettingsError> {
     let failed = |problem: String| SettingsError::within(file.display().to_string(), problem);
     let text = File::open(file).and_then(|opened| io::read_to_string(opened.take(LARGEST_FILE + 1)));
-    let text = text.map_err(|error| failed(format!("cannot read it as UTF-8 text: {error}")))?;
+    let text = text.map_err(|error| failed(format!("cannot read it: {error}")))?;
     if text.len() as u64 > LARGEST_FILE {
         return Err(failed("the file is over the limit of 1 MiB".to_owned()));
     }

@@ -88,6 +88,12 @@ async fn a_field_that_is_no_longer_applied_goes_and_objects_outlive_their_functi
 
     let kept = lab.has("ConfigMap", "shop", "c-too", "/data/a", "1").await.unwrap();
     lab.rig.api.patch(&kept, json!({"metadata": {"annotations": {"wakeline.io/keep": "true"}}})).await;
+    let refused = wakeline_lab::run(lab.rig.command("wakeline").args(["withdraw", "shop.mirror", "--apply"]));
+    assert!(refused.unwrap_err().contains("would put all back"));
+    // A rehearsal of the file takes the deployed function's objects for its own.
+    let file = lab.rig.folder.write("mirror.js", on_config_maps("mirror", &body.replace("map.data", "{ a: 'new' }")));
+    let rehearsed = lab.rig.cli(&["fn", "dev", file.to_str().unwrap(), "-n", "shop", "--once"]).await;
+    assert!(rehearsed.contains("patch configmap/b-too") && !rehearsed.contains("refused"), "{rehearsed}");
     lab.rig.api.delete(&function).await;
     wakeline_lab::until("it is gone", async || !lab.rig.cli(&["fn", "list"]).await.contains("mirror")).await;
     assert!(lab.rig.cli(&["withdraw", "shop.mirror"]).await.contains("b-too"));

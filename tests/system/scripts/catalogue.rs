@@ -66,7 +66,10 @@ async fn copy_and_namespace_defaults_furnish_a_namespace_and_take_it_back() {
         .await;
     running(&lab, "copy", &["-p", "from=shop", "-p", r#"secrets=["registry"]"#]).await;
     lab.rig.plane.kubectl(&["create", "clusterrole", "team", "--verb=get", "--resource=pods"], "");
-    lab.rig.api.grant("system:serviceaccount:shop:namespace-defaults", None, &["bind"], &["clusterroles"]).await;
+    lab.rig
+        .api
+        .grant("system:serviceaccount:shop:wakeline-function-namespace-defaults", None, &["bind"], &["clusterroles"])
+        .await;
     running(&lab, "namespace-defaults", &["-p", "isolate=true", "-p", "role=team", "-p", r#"quota={"cpu":"2000m"}"#])
         .await;
     let team = lab.namespace("team", json!({"team": "red", "wakeline.io/copies": "true"})).await;

@@ -40,7 +40,7 @@ async fn one_file_is_tested_rehearsed_replayed_and_run() {
     wakeline(&["fn", "test", "team.js", "--record", "deploy/web", "-n", &rig.namespace]);
     assert!(wakeline(&["fn", "test"]).contains("web as recorded"));
     assert!(
-        run(&mut command(&["fn", "dev", "team.js", "--once", "-p", "teem=a"])).unwrap_err().contains("It has: team")
+        run(&mut command(&["fn", "dev", "team.js", "--once", "-p", "teem=a"])).unwrap_err().contains("mean `team`?")
     );
     assert!(up.terminate().await.success());
 

@@ -12,7 +12,7 @@ async fn a_reconciler_follows_what_it_read_from_zero_replicas_and_prunes() {
         let mut command = lab.command("examples/team-quota", "bridge");
         command.env("KUBECONFIG", lab.rig.folder.write("admin.json", lab.rig.plane.kubeconfig_value().to_string()));
         command.env("WAKELINE_NATS__INBOX_PREFIX", "_INBOX_team-quota");
-        lab.rig.spawn(command.env("WAKELINE_NATS__USER", "team-quota").env("WAKELINE_NATS__PASSWORD", "team-quota"))
+        lab.rig.spawn(command.env("WAKELINE_NATS__USER", "team-quota").env("WAKELINE_NATS__PASSWORD", "team_quota"))
     };
     let rule = ["--clusterrole=cluster-admin", "--serviceaccount=wakeline:w-bridge"];
     lab.rig.plane.kubectl(&[&["create", "clusterrolebinding", "reads"], &rule[..]].concat(), "");

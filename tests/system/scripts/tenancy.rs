@@ -25,7 +25,7 @@ async fn no_read_write_or_event_reaches_another_namespace_even_if_the_account_co
     lab.rig.wait_for(1, "custom.lab.platform_own.seen").await;
     lab.rig.namespace = "shop".to_owned();
     let spy = lab.deploy("spy", &on_config_maps("spy", ""), &[]).await;
-    lab.rig.api.grant("system:serviceaccount:shop:spy", None, &["*"], &["*"]).await;
+    lab.rig.api.grant("system:serviceaccount:shop:wakeline-function-spy", None, &["*"], &["*"]).await;
     config_map_for(&lab.rig, "spy", "bait").await;
 
     let elsewhere = "{ apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: 'private', namespace: 'platform' } }";

@@ -87,12 +87,13 @@ impl Planner<'_, '_> {
             !["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"].contains(&pointer.as_str())
         });
         let revision = token::digest(shown(&manifest, target.kind == "Secret").to_string())[..12].to_owned();
-        let function = decider.spec.name().to_owned();
+        let logged = self.reads.last_event(&target).await?;
+        let old = logged.as_ref().and_then(|event| decider.own_marker(event.object()?));
+        let function = old.map_or_else(|| decider.spec.name().to_owned(), |old| old.function);
         let marker = Marker { function, owner, on: target.to_string(), revision, fields: pointers };
         manifest["metadata"]["annotations"][Object::MANAGED] = json!(marker).to_string().into();
 
         let is_copy = source.is_some();
-        let logged = self.reads.last_event(&target).await?;
         let is_met = |object: &Object| fields::unsatisfied(&manifest, object).is_none();
         if !is_copy && logged.as_ref().and_then(change_data).is_some_and(|data| is_met(&data.object)) {
             return Ok(());
@@ -129,8 +130,7 @@ impl Planner<'_, '_> {
     }
 
     fn repair(&mut self, live: &Object, manifest: Value, marker: &Marker, is_copy: bool) -> Option<Value> {
-        let Some(old) = Marker::of(live).filter(|old| (&old.function, &old.owner) == (&marker.function, &marker.owner))
-        else {
+        let Some(old) = self.reads.decider.own_marker(live).filter(|old| old.owner == marker.owner) else {
             self.plan.refuse(
                 live,
                 format!("It exists, and this function did not make it for {}, so it is left alone.", marker.owner),
@@ -149,12 +149,16 @@ impl Planner<'_, '_> {
     /// The objects that the log shows this function to keep for the watched object, and that it did not apply now.
     pub(super) async fn no_longer_applied(&self, owner: &ObjectRef) -> Result<Vec<ObjectRef>> {
         let decider = self.reads.decider;
-        let value = Marker::index_value(decider.spec.name(), owner);
+        let values = Vec::from_iter(decider.names(owner).iter().map(|name| Marker::index_value(name, owner)));
         let mut found = Vec::new();
         for scope in decider.access.applied() {
             let kind = scope.resource.group_kind();
             let applied: Vec<String> = self.applied.iter().map(ObjectRef::key).collect();
-            for topic in self.reads.lookup(&Marker::index(kind.clone()), &value).await? {
+            let mut topics = Vec::new();
+            for value in &values {
+                topics.extend(self.reads.lookup(&Marker::index(kind.clone()), value).await?);
+            }
+            for topic in topics {
                 if !applied.contains(&topic.key)
                     && let Some(event) = self.reads.view.latest(&topic).await?
                 {
@@ -176,12 +180,10 @@ impl Planner<'_, '_> {
             self.plan.decide_again = true;
             return Ok(());
         }
-        let function = self.reads.decider.spec.name();
-        let is_own = |marker: Marker| marker.function == function && marker.owner == *owner;
+        let decider = self.reads.decider;
+        let is_own = |live: &Object| decider.own_marker(live).is_some_and(|marker| marker.owner == *owner);
         for object in objects {
-            if let Some(live) =
-                self.reads.view.live_get(&object).await?.filter(|live| Marker::of(live).is_some_and(is_own))
-            {
+            if let Some(live) = self.reads.view.live_get(&object).await?.filter(is_own) {
                 self.remove_live(&live, Verb::Delete, reason.to_owned());
             }
         }

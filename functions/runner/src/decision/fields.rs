@@ -33,6 +33,8 @@ fn satisfies(wanted: &Value, actual: &Value) -> bool {
             items.len() == others.len()
                 && items.iter().zip(others).all(|(item, other)| unsatisfied(item, other).is_none())
         }
+        // It writes a quantity as text.
+        (Value::Number(number), Value::String(text)) => number.to_string() == *text,
         _ => wanted == actual,
     }
 }

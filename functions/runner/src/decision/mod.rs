@@ -89,9 +89,20 @@ impl Decider {
         })
     }
 
+    /// The names under which it applies objects for `owner`. A file that is rehearsed stands for its deployed self too.
+    fn names(&self, owner: &ObjectRef) -> Vec<String> {
+        let name = self.spec.name();
+        let namespaces = owner.namespace.as_deref().into_iter().chain([""]).filter(|_| self.log.is_none());
+        namespaces.map(|namespace| format!("{namespace}.{name}")).chain([name.to_owned()]).collect()
+    }
+
+    fn own_marker(&self, object: &Object) -> Option<Marker> {
+        Marker::of(object).filter(|marker| self.names(&marker.owner).contains(&marker.function))
+    }
+
     /// The watched object for which this function keeps `object`, if it does.
     pub fn owner_of(&self, object: &Object) -> Option<ObjectRef> {
-        let marker = Marker::of(object).filter(|marker| marker.function == self.spec.name())?;
+        let marker = self.own_marker(object)?;
         let is_applied = self.access.applied().any(|scope| scope.covers(&object.group_kind(), object.namespace()));
         // Anyone can write the annotation, and so name an object that the function may not learn of.
         let is_near = self.spec.namespace.is_none() || marker.owner.namespace == self.spec.namespace;

@@ -57,6 +57,10 @@ impl Offline {
         &self.0
     }
 
+    pub fn handles_events(&self) -> bool {
+        !self.0.access.subjects.is_empty()
+    }
+
     /// For a replay.
     pub fn loaded(&self) -> Loaded {
         let Decider { spec, access, .. } = &*self.0;

@@ -33,6 +33,9 @@ pub trait Reconciler: DeserializeOwned + Send + Sync + 'static {
     /// The name of its table.
     const NAME: &str;
 
+    /// Raise it when a build decides differently with the same parameters. All objects are then reconciled again.
+    const REVISION: u32 = 0;
+
     /// As a script's `meta`.
     fn meta(&self) -> Value;
 
@@ -49,11 +52,16 @@ pub trait Reconciler: DeserializeOwned + Send + Sync + 'static {
 
 /// A [`Reconciler`] whose type is not known.
 pub(crate) trait AnyReconciler: Send + Sync {
+    fn revision(&self) -> u32;
     fn meta(&self) -> Value;
     fn call<'a>(&'a self, input: Input<'a>, reads: &'a mut Reads<'_>) -> BoxFuture<'a, Result<Answer>>;
 }
 
 impl<R: Reconciler> AnyReconciler for R {
+    fn revision(&self) -> u32 {
+        R::REVISION
+    }
+
     fn meta(&self) -> Value {
         Reconciler::meta(self)
     }

@@ -21,7 +21,6 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 use wakeline_runtime::{Error, Result};
-use wakeline_settings::nearest;
 
 use self::{
     pool::Interpreter,
@@ -31,7 +30,7 @@ use crate::{
     Spec,
     code::Input,
     decision::{Answer, Reads},
-    meta::{Meta, invalid},
+    meta::{Meta, hint, invalid},
 };
 
 /// After passing a limit, a script waits so many times as long as it ran. That leaves the interpreters to the others.
@@ -52,6 +51,8 @@ struct Exports {
     #[serde(default)]
     meta: Value,
     defaults: Option<Map<String, Value>>,
+    /// With the defaults.
+    params: Map<String, Value>,
     reconcile: bool,
     handle: bool,
 }
@@ -74,19 +75,28 @@ impl Script {
         if let Some(unknown) =
             params.keys().find(|key| exports.defaults.is_some() && known().all(|known| known != *key))
         {
-            let meant = nearest(unknown, known()).map_or_else(|| Vec::from_iter(known()).join(", "), str::to_owned);
-            return Err(Error::Refusal(format!("{} has no parameter `{unknown}`. It has: {meant}", self.file)));
+            return Err(Error::Refusal(format!(
+                "{} has no parameter `{unknown}`. {}",
+                self.file,
+                hint(unknown, known())
+            )));
         }
         let meta = Meta::parse(exports.meta, spec)?;
         for (key, is_given, export, is_exported) in [
             ("watch", !meta.watch.is_empty(), "reconcile", exports.reconcile),
             ("subjects", !meta.subjects.is_empty(), "handle", exports.handle),
         ] {
-            if is_given != is_exported {
-                return Err(invalid(key, format!("it goes with `export function {export}`: give both or neither")));
+            match (is_given, is_exported) {
+                (true, false) => {
+                    return Err(invalid(key, format!("nothing gets these: add `export function {export}`")));
+                }
+                (false, true) => {
+                    return Err(invalid(key, format!("it is missing, so `{export}` would never be called")));
+                }
+                _ => {}
             }
         }
-        Ok((meta, exports.defaults.into_iter().flatten().chain(params.clone()).collect()))
+        Ok((meta, exports.params))
     }
 
     pub async fn call(&self, input: Input<'_>, params: &Map<String, Value>, reads: &mut Reads<'_>) -> Result<Answer> {

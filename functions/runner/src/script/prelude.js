@@ -90,14 +90,28 @@ export function install(ask, log, file) {
     });
   }
 
+  /** A parameter must be of its default's type: a text in place of a list would be read letter by letter. */
+  function checked(key, value, usual) {
+    const type = (one) => (Array.isArray(one) ? "array" : typeof one);
+    if (usual === undefined || usual === null || type(value) === type(usual)) return value;
+    if (type(usual) === "string" && ["number", "boolean"].includes(type(value))) return String(value);
+    // Kubernetes takes a percentage for many numbers.
+    if (type(usual) === "number" && /^\d+%$/.test(value)) return value;
+    const wanted = { array: 'a list, such as ["a"]', object: "a map", boolean: "true or false", number: "a number" };
+    throw `the parameter \`${key}\` must be ${wanted[type(usual)] ?? "text"}`;
+  }
+
   return (module) => async (request) => {
     const { call, input, params, now: time } = JSON.parse(request);
     now = time ?? 0;
     if (call === "describe") {
       const { meta, defaults, reconcile, handle } = module;
+      const given = Object.entries(params).map(([key, value]) => [key, checked(key, value, defaults?.[key])]);
+      const all = { ...defaults, ...Object.fromEntries(given) };
       return JSON.stringify({
-        meta: typeof meta === "function" ? meta({ ...defaults, ...params }) : meta,
+        meta: typeof meta === "function" ? meta(all) : meta,
         defaults,
+        params: all,
         reconcile: typeof reconcile === "function",
         handle: typeof handle === "function",
       });

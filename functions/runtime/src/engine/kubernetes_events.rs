@@ -52,7 +52,8 @@ impl Engine {
         OutcomeContent { target, reason, .. }: &OutcomeContent,
     ) {
         let (r#type, word) = match outcome {
-            Outcome::Applied => ("Normal", "Applied"),
+            // Wakeline's own resources show what was done in their status.
+            Outcome::Applied if target.object.group != wakeline_schemas::crds::GROUP => ("Normal", "Applied"),
             Outcome::Refused => ("Warning", "Refused"),
             Outcome::Failed => ("Warning", "Failed"),
             _ => return,

@@ -166,7 +166,16 @@ impl ClusterBackend<'_> {
     /// The field manager of the target's last change, for a message. Empty if that is not known, or is this function.
     async fn rival(&self, step: &Step) -> Result<String> {
         let reader = &self.engine.reader;
-        let last = reader.latest(&Topic::object(reader.cluster(), &step.target.object)).await?;
+        let topic = Topic::object(reader.cluster(), &step.target.object);
+        let mut last = reader.latest(&topic).await?;
+        // A decision on a live read can be ahead of the log.
+        for _ in 0..10 {
+            if last.as_ref().is_none_or(|last| last.manager.as_ref() != Some(&reader.home.manager)) {
+                break;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            last = reader.latest(&topic).await?;
+        }
         let rival = last.and_then(|last| last.envelope.manager).filter(|name| *name != reader.home.manager);
         Ok(rival.map(|name| format!(", perhaps {name},")).unwrap_or_default())
     }

@@ -28,8 +28,9 @@ impl Log {
             return Ok(());
         }
         let now = Timestamp::now();
-        if self.state_bucket().peek::<Timestamp>(&key(&consumer.info.name)).await?.is_some_and(|time| time <= now) {
-            self.publish(self.notice(&consumer.registration.topic(), Notice::Due, None, Due {})).await?;
+        if let Some(at) = self.state_bucket().peek(&key(&consumer.info.name)).await?.filter(|at: &Timestamp| *at <= now)
+        {
+            self.publish(self.notice(&consumer.registration.topic(), Notice::Due, None, Due { at })).await?;
         }
         Ok(())
     }
