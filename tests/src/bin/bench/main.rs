@@ -18,12 +18,13 @@ mod takeover;
 #[tokio::main]
 async fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let all: [(&str, futures::future::LocalBoxFuture<'_, ()>); 14] = [
+    let all: [(&str, futures::future::LocalBoxFuture<'_, ()>); 15] = [
         ("bridge", Box::pin(bridge::run())),
         ("baseline", Box::pin(baseline::run())),
         ("idle", Box::pin(idle::run())),
         ("labeller", Box::pin(labeller::run())),
         ("scripts", Box::pin(scripts::run())),
+        ("many-scripts", Box::pin(scripts::run_many())),
         ("cleaner", Box::pin(cleaner::run())),
         ("rate", Box::pin(scale::rate())),
         ("size", Box::pin(scale::size())),

@@ -30,8 +30,7 @@ export function reconcile(map, ctx) {
 const WORKLOADS: usize = 10_000;
 const READERS: usize = 10;
 
-pub async fn run() {
-    label().await;
+pub async fn run_many() {
     idle().await;
     readers().await;
     let catalogue = concat!(env!("CARGO_MANIFEST_DIR"), "/../functions/catalogue");
@@ -55,7 +54,7 @@ pub fn cpu_with_children(process: &Process) -> Duration {
     process.cpu() + children(process).into_iter().filter_map(nanoseconds).map(Duration::from_nanos).sum::<Duration>()
 }
 
-async fn label() {
+pub async fn run() {
     let (mut kopf, mut rust) = (Table::default(), Table::default());
     for _ in 0..ROUNDS {
         let rig = Rig::alone().await;
@@ -123,13 +122,14 @@ async fn at_rest(rig: &Rig, runner: &Process, round: usize) -> [f64; 3] {
     tokio::time::sleep(Duration::from_secs(1)).await;
     let cpu = (nats.cpu() - before).as_secs_f64() / EVENTS as f64;
 
-    let name = format!("new-{round}");
+    let name = format!("new{round}");
     let mut new = function(&rig.namespace, &name);
     new["spec"]["source"] = MARKS.replace("seen", &name).into();
     let map = rig.config_map(&name, "").await;
     let began = Instant::now();
     rig.plane.kubectl(&["apply", "-f", "-"], &new.to_string());
     while rig.api.get(&map).await.is_none_or(|map| map.label(&name).is_none()) {
+        assert!(began.elapsed() < Duration::from_secs(60), "the new Function does not write");
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
     let took = began.elapsed().as_secs_f64();
@@ -168,7 +168,7 @@ async fn idle() {
     table.print(["1,000 idle Functions", "10"]);
     assert!(runner.terminate().await.success());
     let began = Instant::now();
-    rig.start(RUNNER).says("the runner is running").await;
+    rig.start(RUNNER).says("runner is running").await;
     println!("A runner with 1,000 Functions starts in {:.1} s.\n", began.elapsed().as_secs_f64());
 }
 
@@ -190,7 +190,7 @@ async fn readers() {
     let port = free_port();
     let began = Instant::now();
     let runner = rig.spawn(rig.command(RUNNER).arg(format!("--listen=127.0.0.1:{port}")));
-    runner.says("the runner is running").await;
+    runner.says("runner is running").await;
     let reconciled = async |least: usize| {
         let count = || {
             let page = http_get(port, "/metrics").map(|(_, page)| page).unwrap_or_default();
