@@ -10,6 +10,7 @@ mod test;
 
 use std::path::Path;
 
+use anyhow::Context;
 use serde_json::{Map, Value};
 use wakeline_kubernetes::Catalog;
 use wakeline_runner::{Runner, Spec, catalogue, offline::Offline};
@@ -101,8 +102,12 @@ async fn load_within(
     let everywhere = load(spec.clone(), settings, catalog).await?;
     let Some(namespace) = namespace else { return Ok(everywhere) };
     spec.namespace = Some(namespace.to_string());
-    Ok(load(spec, settings, catalog).await.unwrap_or_else(|why| {
-        crate::output::note(format!("This is a ClusterFunction, which works beyond {namespace}. {why}."));
-        everywhere
-    }))
+    match load(spec, settings, catalog).await {
+        // A condition is no reason to give it every namespace.
+        Err(why) if !everywhere.has_condition() => {
+            crate::output::note(format!("This is a ClusterFunction, which works beyond {namespace}. {why}."));
+            Ok(everywhere)
+        }
+        within => within.context("as a Function (a ClusterFunction takes -A in `fn manifest`, and no -n in `fn dev`)"),
+    }
 }

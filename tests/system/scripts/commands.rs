@@ -33,6 +33,12 @@ async fn one_file_is_tested_rehearsed_replayed_and_run() {
         "{failed}"
     );
 
+    rig.folder.write("when.js", source.replacen("\"deployments\"", "{ resource: 'deploy', when: 'true' }", 1));
+    assert!(
+        run(&mut command(&["fn", "manifest", "when.js", "-n", "shop"])).unwrap_err().contains("In place of `when`")
+    );
+    assert!(wakeline(&["fn", "manifest", "when.js", "-n", "shop", "-A"]).contains("kind: ClusterFunction"));
+
     let up = rig.up();
     rig.synced("deployments_apps").await;
     assert!(wakeline(&["replay", "team.js", "--since", "1h"]).contains("0 writes as applied, 1 new"));

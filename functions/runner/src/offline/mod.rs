@@ -57,6 +57,10 @@ impl Offline {
         &self.0
     }
 
+    pub fn has_condition(&self) -> bool {
+        self.0.access.watches.iter().any(|(_, rule)| rule.when.is_some())
+    }
+
     pub fn handles_events(&self) -> bool {
         !self.0.access.subjects.is_empty()
     }

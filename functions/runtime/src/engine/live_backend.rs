@@ -1,6 +1,7 @@
 //! The executor's back end in a running function: it announces each write in the log, guards it, and makes it.
 
 use async_trait::async_trait;
+use futures::TryStreamExt;
 use jiff::Timestamp;
 use serde_json::json;
 use wakeline_bus::{LeaseGuard, log::Fence};
@@ -163,20 +164,18 @@ impl ClusterBackend<'_> {
             .unwrap_or_default())
     }
 
-    /// The field manager of the target's last change, for a message. Empty if that is not known, or is this function.
+    /// Another field manager that has just changed the target, for a message. Empty if none is known.
     async fn rival(&self, step: &Step) -> Result<String> {
         let reader = &self.engine.reader;
-        let topic = Topic::object(reader.cluster(), &step.target.object);
-        let mut last = reader.latest(&topic).await?;
-        // A decision on a live read can be ahead of the log.
-        for _ in 0..10 {
-            if last.as_ref().is_none_or(|last| last.manager.as_ref() != Some(&reader.home.manager)) {
-                break;
-            }
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-            last = reader.latest(&topic).await?;
+        let (view, topic) = (View::new(reader.clone(), 0), Topic::object(reader.cluster(), &step.target.object));
+        // The very last change may only give up a field's ownership, and so have no manager.
+        let mut recent = [const { None }; 6];
+        let mut history = view.stream_history(&topic).await?;
+        while let Some(event) = history.try_next().await? {
+            recent.rotate_right(1);
+            recent[0] = event.envelope.manager;
         }
-        let rival = last.and_then(|last| last.envelope.manager).filter(|name| *name != reader.home.manager);
+        let rival = recent.into_iter().flatten().find(|name| *name != reader.home.manager);
         Ok(rival.map(|name| format!(", perhaps {name},")).unwrap_or_default())
     }
 
