@@ -14,7 +14,7 @@ pub const CONTENT_TYPE: &str = "application/cloudevents+json";
 
 /// The versioned id of a schema: an event's `dataschema`.
 pub fn schema_id(name: &str) -> String {
-    format!("https://wakeline.io/schemas/v1/{name}.json")
+    ["https://wakeline.io/schemas/v1/", name, ".json"].concat()
 }
 
 /// Declares the envelope, so that each optional attribute is one line and [`Envelope::with_data`] cannot forget one.

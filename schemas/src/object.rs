@@ -34,7 +34,7 @@ impl GroupKind {
 
     /// The two subject tokens `<group>.<kind>`.
     pub fn key(&self) -> String {
-        format!("{}.{}", Self::group_token(&self.group), token::escape(&self.kind.to_lowercase()))
+        [Self::group_token(&self.group), token::escape(&self.kind.to_lowercase())].join(".")
     }
 
     /// The filter of the [keys](ObjectRef::key) of its objects, in one namespace or in all.
@@ -77,7 +77,7 @@ impl ObjectRef {
     /// The four subject tokens `<group>.<kind>.<namespace>.<name>`.
     pub fn key(&self) -> String {
         let namespace = token::escape(self.namespace.as_deref().unwrap_or_default());
-        format!("{}.{namespace}.{}", self.group_kind().key(), token::escape(&self.name))
+        [self.group_kind().key(), namespace, token::escape(&self.name)].join(".")
     }
 }
 

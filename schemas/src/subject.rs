@@ -86,7 +86,7 @@ impl Topic {
 
     /// The filter that matches each subject of this topic.
     pub fn filter(&self) -> String {
-        format!("{self}.*")
+        [self.family.into(), &*self.origin, &self.key, "*"].join(".")
     }
 }
 
@@ -102,12 +102,12 @@ pub struct Subject {
 impl Subject {
     /// The CloudEvents `type`.
     pub fn event_type(&self) -> String {
-        format!("io.wakeline.{}.{}", self.topic.family, self.last)
+        ["io.wakeline.", self.topic.family.into(), ".", &self.last].concat()
     }
 
     /// The CloudEvents `source`.
     pub fn source(&self) -> String {
-        format!("/wakeline/{}/{}", self.topic.family, self.topic.origin)
+        ["/wakeline/", self.topic.family.into(), "/", &self.topic.origin].concat()
     }
 
     /// Checks that an event's `source`, `subject` and `type` stand for this subject.

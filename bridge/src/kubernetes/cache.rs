@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
-use serde_json::value::RawValue;
 use wakeline_redaction::Digest;
 
 use super::{
     clean_object::CleanObject,
     index::{Entry, Version},
     managed_fields::Fingerprints,
+    raw_json::{Fields, size_of_fields},
 };
 
 /// The objects of recent events by sequence, within a fixed number of bytes.
@@ -24,7 +24,7 @@ pub struct BodyCache {
 type Digests = (Version, Box<[Digest]>);
 
 pub struct Body {
-    pub object: Box<RawValue>,
+    pub object: Fields,
     pub fingerprints: Fingerprints,
 }
 
@@ -39,17 +39,19 @@ impl BodyCache {
         Self { capacity, lru: Mutex::default(), digests: Mutex::default() }
     }
 
-    pub fn put(&self, sequence: u64, object: &RawValue, fingerprints: Fingerprints) {
-        if object.get().len() > self.capacity / 8 {
+    pub fn put(&self, sequence: u64, object: &Fields, fingerprints: Fingerprints) {
+        let bytes = size_of_fields(object);
+        if bytes > self.capacity / 8 {
             return;
         }
         let mut lru = self.lru.lock();
-        lru.bytes += object.get().len();
-        lru.objects.insert(sequence, Body { object: object.to_owned(), fingerprints });
+        lru.bytes += bytes;
+        // The original lies between the holes that reading it left, and would keep twice its size in use.
+        lru.objects.insert(sequence, Body { object: object.clone(), fingerprints });
         while lru.bytes > self.capacity
             && let Some((_, oldest)) = lru.objects.pop_front()
         {
-            lru.bytes -= oldest.object.get().len();
+            lru.bytes -= size_of_fields(&oldest.object);
         }
     }
 
@@ -57,7 +59,7 @@ impl BodyCache {
     pub fn take(&self, sequence: u64) -> Option<Body> {
         let mut lru = self.lru.lock();
         let body = lru.objects.remove(&sequence)?;
-        lru.bytes -= body.object.get().len();
+        lru.bytes -= size_of_fields(&body.object);
         Some(body)
     }
 

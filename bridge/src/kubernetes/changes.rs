@@ -4,7 +4,6 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use async_nats::HeaderName;
 use jiff::Timestamp;
-use serde_json::value::RawValue;
 use wakeline_bus::{
     current::{EXTENT_HEADER, UID_HEADER, VERSION_HEADER},
     log::{Latest, LogError, Publication, Result},
@@ -24,7 +23,7 @@ use super::{
     filter::Extent,
     index::{Entry, LIST_HEADER, Version},
     managed_fields::{Fingerprints, Write},
-    raw_json::{diff_text, text_of},
+    raw_json::{Fields, diff_text, fields_of, size_of_fields},
     redacted_patch::{conceal_old, hidden_changes, previous_digests},
     watcher_context::Scope,
 };
@@ -57,7 +56,7 @@ impl Job {
     }
 
     pub fn bytes(&self) -> usize {
-        self.clean.as_ref().map_or(0, |clean| clean.data.object.get().len())
+        self.clean.as_ref().map_or(0, |clean| size_of_fields(&clean.data.object))
     }
 
     /// For an object that only the log knows.
@@ -130,7 +129,7 @@ impl ObjectComparison<'_> {
                 None => {
                     let (data, blanking, _) = Box::pin(self.previous(&topic.topic)).await?;
                     let has_same_fields = data.omitted == clean.data.omitted;
-                    Previous { object: text_of(&data.object), fingerprints: None, blanking, has_same_fields }
+                    Previous { object: fields_of(&data.object), fingerprints: None, blanking, has_same_fields }
                 }
             };
             let changes;
@@ -163,7 +162,7 @@ impl ObjectComparison<'_> {
     }
 
     /// The patch from the previous object, with the changes that redaction hides, and whether those are unknown.
-    async fn changes(&self, previous: &RawValue, clean: &CleanObject, step: Step) -> (Vec<PatchOp>, bool) {
+    async fn changes(&self, previous: &Fields, clean: &CleanObject, step: Step) -> (Vec<PatchOp>, bool) {
         let mut changes = diff_text(previous, &clean.data.object);
         if clean.data.redacted.is_empty() {
             return (changes, false);
@@ -200,7 +199,7 @@ impl ObjectComparison<'_> {
         let observed = self.job.observation.uid.filter(|_| !step.republishes_previous);
         let uid = observed.unwrap_or_else(|| Entry::hash_uid(&clean.uid));
         let entry = Entry::new(stored.sequence, step.change, uid, step.version, stored.time);
-        self.known = Entry { metadata_only: step.metadata_only, ..entry };
+        self.known = Entry { metadata_only: step.metadata_only, is_own: true, ..entry };
         self.previous = None;
         // A state that is republished keeps its digests.
         if !(step.republishes_previous && step.change.is_present()) {
@@ -224,7 +223,8 @@ impl ObjectComparison<'_> {
             return Err(LogError::NoMessage);
         };
         let mut object = data.object.into_value();
-        let newly_blanked = self.scope.watch.redaction.apply_to_value(&mut object);
+        let newly_blanked =
+            if self.known.is_own { Vec::new() } else { self.scope.watch.redaction.apply_to_value(&mut object) };
         let patch = newly_blanked.iter().filter_map(|pointer| restated(&object, pointer)).collect();
         let redacted = data.redacted.into_iter().chain(newly_blanked).collect::<BTreeSet<_>>().into_iter().collect();
         let data = ChangeData { object: object.into(), patch: None, redacted, omitted: data.omitted };
@@ -273,7 +273,7 @@ struct Attributes {
 }
 
 struct Previous {
-    object: Box<RawValue>,
+    object: Fields,
     /// The log does not hold them.
     fingerprints: Option<Fingerprints>,
     /// Takes what was stored to `object`, where redaction has changed since.

@@ -12,7 +12,7 @@ use super::{
     data_digest,
     managed_fields::Managers,
     object_copies::without_copies,
-    raw_json::{Key, RawObject, parse, text_of},
+    raw_json::{Fields, Key, RawObject, ServedObject, fields_of, parse, text_of},
     watch_set::Watch,
 };
 
@@ -21,7 +21,7 @@ const DEEPEST: usize = 100;
 
 /// One state of one object, cleaned and redacted.
 pub struct CleanObject {
-    pub data: ChangeData<Box<RawValue>>,
+    pub data: ChangeData<Fields>,
     pub reference: ObjectRef,
     pub uid: String,
     pub version: String,
@@ -33,8 +33,8 @@ pub struct CleanObject {
 }
 
 impl CleanObject {
-    pub fn read(mut fields: RawObject<'_>, watch: &Watch) -> Self {
-        let mut metadata: RawObject = fields.remove("metadata").and_then(parse).unwrap_or_default();
+    pub fn read(served: ServedObject<'_>, watch: &Watch) -> Self {
+        let ServedObject { mut metadata, other_fields: mut fields } = served;
         let managed_fields = metadata.remove("managedFields").map(RawValue::to_owned);
         let mut annotations: RawObject = metadata.get("annotations").copied().and_then(parse).unwrap_or_default();
         let other_annotations = annotations.remove(Object::LAST_APPLIED).map(|_| text_of(&annotations));
@@ -49,10 +49,10 @@ impl CleanObject {
         let field = |name: &str| fields.get(name).copied().and_then(parse).unwrap_or_default();
         let data_digest = watch.has_data_digest.then(|| data_digest::digest(&uid, field));
         let mut omitted = Vec::new();
-        let (object, redactions) = redacted_text(&fields, &metadata, watch, is_readable).unwrap_or_else(|| {
+        let (object, redactions) = redacted_fields(&fields, &metadata, watch, is_readable).unwrap_or_else(|| {
             omit_unreadable(&mut metadata, "/metadata", &mut omitted);
             omit_unreadable(&mut fields, "", &mut omitted);
-            redacted_text(&fields, &metadata, watch, |_| true).expect("what cannot be read was left out")
+            redacted_fields(&fields, &metadata, watch, |_| true).expect("what cannot be read was left out")
         });
         let redacted = redactions.iter().map(|redaction| redaction.pointer.clone()).collect();
         let reference = watch.resource.group_kind().named(Some(&namespace), &name);
@@ -63,7 +63,7 @@ impl CleanObject {
     /// A state that the log holds, to be republished.
     pub fn of(ChangeData { object, redacted, omitted, .. }: ChangeData) -> Self {
         Self {
-            data: ChangeData { object: text_of(&object), patch: None, redacted, omitted },
+            data: ChangeData { object: fields_of(&object), patch: None, redacted, omitted },
             reference: object.reference(),
             uid: object.uid().to_owned(),
             version: object.resource_version().to_owned(),
@@ -75,29 +75,27 @@ impl CleanObject {
 
     /// Parses it at each call.
     pub fn object(&self) -> Object {
-        parse::<Value>(&self.data.object).unwrap_or_default().into()
+        serde_json::to_value(&self.data.object).unwrap_or_default().into()
     }
 
     pub fn metadata(&self) -> Value {
-        parse::<RawObject>(&self.data.object).and_then(|fields| parse(fields.get("metadata")?)).unwrap_or_default()
+        self.data.object.get("metadata").and_then(|metadata| parse(metadata)).unwrap_or_default()
     }
 
     /// Leaves out all but `apiVersion`, `kind` and `metadata`, and blanks the annotations that hold a copy of the rest.
     pub fn keep_only_metadata(&mut self) {
-        let mut fields: RawObject = parse(&self.data.object).unwrap_or_default();
+        let fields = &mut self.data.object;
         let mut blanked = Vec::new();
         let metadata = fields.get("metadata").and_then(|metadata| without_copies(metadata, &mut blanked));
-        fields.extend(metadata.as_deref().map(|metadata| (Key("metadata".into()), metadata)));
+        fields.extend(metadata.map(|metadata| ("metadata".into(), metadata)));
         fields.retain(|key, _| {
-            let is_kept = ["apiVersion", "kind", "metadata"].contains(&&*key.0);
+            let is_kept = ["apiVersion", "kind", "metadata"].contains(&&**key);
             if !is_kept {
-                push_pointer(self.data.omitted.push_mut(String::new()), &key.0);
+                push_pointer(self.data.omitted.push_mut(String::new()), key);
             }
             is_kept
         });
-        let digest = self.data_digest.as_ref().map(text_of);
-        fields.extend(digest.as_deref().map(|digest| (Key(Object::DATA_DIGEST.into()), digest)));
-        self.data.object = text_of(&fields);
+        fields.extend(self.data_digest.as_ref().map(|digest| (Object::DATA_DIGEST.into(), text_of(digest))));
         let is_kept = |pointer: &String| pointer.starts_with("/metadata/") && !blanked.contains(pointer);
         self.redactions.retain(|redaction| is_kept(&redaction.pointer));
         self.data.redacted.retain(is_kept);
@@ -105,8 +103,7 @@ impl CleanObject {
     }
 
     pub fn created(&self) -> Option<Timestamp> {
-        let field = |raw, name: &str| parse::<RawObject>(raw)?.remove(name);
-        parse(field(field(&self.data.object, "metadata")?, "creationTimestamp")?)
+        parse(parse::<RawObject>(self.data.object.get("metadata")?)?.get("creationTimestamp")?)
     }
 
     pub fn managers(&self) -> Managers<'_> {
@@ -122,12 +119,12 @@ impl CleanObject {
 }
 
 /// `None` if a field cannot be read.
-fn redacted_text(
+fn redacted_fields(
     fields: &RawObject<'_>,
     metadata: &RawObject<'_>,
     watch: &Watch,
     is_fit: fn(&Tree<'_>) -> bool,
-) -> Option<(Box<RawValue>, Vec<Redaction>)> {
+) -> Option<(Fields, Vec<Redaction>)> {
     // The items of a list lack the first two.
     let own = [text_of(&watch.resource.api_version()), text_of(&watch.resource.kind), text_of(metadata)];
     let mut all = BTreeMap::<&str, &RawValue>::new();
@@ -135,7 +132,8 @@ fn redacted_text(
     all.extend(["apiVersion", "kind", "metadata"].into_iter().zip(own.iter().map(|field| &**field)));
     let mut tree = Tree::of_fields(&all).filter(is_fit)?;
     let redactions = watch.redaction.apply(&mut tree);
-    Some((if redactions.is_empty() { text_of(&all) } else { tree.to_json() }, redactions))
+    let unchanged = || all.iter().map(|(key, field)| ((*key).into(), (*field).to_owned())).collect();
+    Some((if redactions.is_empty() { unchanged() } else { tree.to_fields() }, redactions))
 }
 
 fn is_readable(tree: &Tree<'_>) -> bool {

@@ -56,13 +56,15 @@ pub struct Entry {
     pub metadata_only: bool,
     /// Set on each object that the running list has returned.
     pub listed: bool,
+    /// This watcher stored it, and so under today's redaction.
+    pub is_own: bool,
 }
 
 impl Entry {
     pub fn new(sequence: u64, change: Change, uid: u64, version: Version, stored: Timestamp) -> Self {
         let stored_millis = stored.as_millisecond();
         let present = change.is_present();
-        Self { sequence, fence: sequence, version, uid, stored_millis, present, metadata_only: false, listed: false }
+        Self { sequence, fence: sequence, version, uid, stored_millis, present, ..Self::default() }
     }
 
     pub fn stored_at(&self) -> StoredAt {
@@ -105,7 +107,7 @@ pub async fn load(log: &Log, cluster: &str, keys: &KeyFilters) -> Result<(Index,
             stored_millis: object.stored_millis,
             present: true,
             metadata_only: object.metadata_only,
-            listed: false,
+            ..Entry::default()
         };
         index.insert(object.key.into(), entry);
     });

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
 use wakeline_schemas::PatchOp;
 
-use super::raw_json::{Key, RawObject, parse};
+use super::raw_json::{Fields, Key, RawObject, parse};
 
 /// Two writes within one second of the server's clock are seen no further apart than this.
 const SAME_SECOND: SignedDuration = SignedDuration::from_secs(2);
@@ -44,8 +44,8 @@ pub struct Fingerprints {
 
 /// One write, which the bridge watched.
 pub struct Write<'a> {
-    pub old: &'a RawValue,
-    pub new: &'a RawValue,
+    pub old: &'a Fields,
+    pub new: &'a Fields,
     pub patch: &'a [PatchOp],
     pub old_fingerprints: Option<&'a Fingerprints>,
     pub seen_at: Timestamp,
@@ -95,7 +95,11 @@ impl<'a> Managers<'a> {
                 })
             };
             let owns_change = |entry: &&Entry<'_>| {
-                entry.fields_v1.is_some_and(|fields| owns_a_change(fields, Some(write.old), write.new, DEEPEST))
+                let owned: RawObject = entry.fields_v1.and_then(parse).unwrap_or_default();
+                write.new.iter().any(|(name, new)| {
+                    let old = write.old.get(name).map(|old| &**old);
+                    owned.get(&*["f:", name].concat()).is_some_and(|fields| owns_a_change(fields, old, new, DEEPEST))
+                })
             };
             only(recent().filter(could_have_written).filter(owns_change))
         })
@@ -150,7 +154,10 @@ mod tests {
     use serde_json::json;
     use wakeline_schemas::diff::diff;
 
-    use super::{super::raw_json::text_of, *};
+    use super::{
+        super::raw_json::{fields_of, text_of},
+        *,
+    };
 
     fn entry(manager: &str, second: u8, spec: Value) -> Value {
         json!({"manager": manager, "time": format!("2026-01-01T00:00:0{second}Z"), "fieldsV1": {"f:spec": spec}})
@@ -165,8 +172,8 @@ mod tests {
         });
         let patch = diff(&old, &new);
         let write = Write {
-            old: &text_of(&old),
-            new: &text_of(&new),
+            old: &fields_of(&old),
+            new: &fields_of(&new),
             patch: &patch,
             old_fingerprints: fingerprints.as_ref(),
             seen_at,

@@ -4,14 +4,23 @@
 use std::{
     borrow::{Borrow, Cow},
     collections::BTreeMap,
+    fmt,
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{MapAccess, Visitor},
+};
 use serde_json::{Value, value::RawValue};
 use wakeline_schemas::{PatchOp, diff::diff};
 
 /// Each level that is compared as text reads what differs once more.
 const LEVELS_AS_TEXT: usize = 2;
+/// A field's key and its place in the map.
+const FIELD_OVERHEAD: usize = 96;
+
+/// An object as the text of each top-level field, so that an update need not read those that stayed the same.
+pub type Fields = BTreeMap<Box<str>, Box<RawValue>>;
 
 /// An object's fields, not parsed yet. Skipping over JSON has no limit of depth.
 pub type RawObject<'a> = BTreeMap<Key<'a>, &'a RawValue>;
@@ -26,12 +35,43 @@ impl Borrow<str> for Key<'_> {
     }
 }
 
+/// An object as the API server sends it. `metadata` is often half of it, so that is split in the same pass.
+#[derive(Default)]
+pub struct ServedObject<'a> {
+    pub metadata: RawObject<'a>,
+    pub other_fields: RawObject<'a>,
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for ServedObject<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de: 'a, 'a> Visitor<'de> for ServedObject<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        while let Some(key) = fields.next_key::<Key>()? {
+            match &*key.0 {
+                "metadata" => self.metadata = fields.next_value::<Option<_>>()?.unwrap_or_default(),
+                _ => drop(self.other_fields.insert(key, fields.next_value()?)),
+            }
+        }
+        Ok(self)
+    }
+}
+
 /// One answer to a list request.
 #[derive(Deserialize)]
 pub struct Page<'a> {
     pub metadata: PageMetadata,
     #[serde(borrow)]
-    pub items: Option<Vec<RawObject<'a>>>,
+    pub items: Option<Vec<ServedObject<'a>>>,
 }
 
 #[derive(Deserialize)]
@@ -50,23 +90,37 @@ pub fn text_of(value: &impl Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).expect("it is plain JSON")
 }
 
+/// `object` must be a map.
+pub fn fields_of(object: &Value) -> Fields {
+    object.as_object().into_iter().flatten().map(|(key, field)| (key.as_str().into(), text_of(field))).collect()
+}
+
+/// About how much memory they take.
+pub fn size_of_fields(fields: &Fields) -> usize {
+    fields.values().map(|field| FIELD_OVERHEAD + field.get().len()).sum()
+}
+
 /// The same as [`diff`], but parses only the fields whose text differs.
-pub fn diff_text(old: &RawValue, new: &RawValue) -> Vec<PatchOp> {
+pub fn diff_text(old: &Fields, new: &Fields) -> Vec<PatchOp> {
+    let [old, new] =
+        [old, new].map(|fields| fields.iter().map(|(key, field)| (Key(Cow::Borrowed(key)), &**field)).collect());
     let [old, new] = without_common(old, new, LEVELS_AS_TEXT);
     diff(&old, &new)
 }
 
-fn without_common(old: &RawValue, new: &RawValue, levels: usize) -> [Value; 2] {
+fn without_common<'a>(old: RawObject<'a>, mut new: RawObject<'a>, levels: usize) -> [Value; 2] {
     let whole = |raw: &RawValue| parse::<Value>(raw).unwrap_or_default();
-    let fields = |raw| (levels > 0).then(|| parse::<RawObject>(raw)).flatten();
-    let Some((old, mut new)) = fields(old).zip(fields(new)) else { return [old, new].map(whole) };
+    let fields = |raw| (levels > 1).then(|| parse::<RawObject>(raw)).flatten();
     let mut was = serde_json::Map::new();
     let mut is = serde_json::Map::new();
     for (key, old) in old {
         match new.remove(&key) {
             Some(new) if new.get() == old.get() => {}
             Some(new) => {
-                let [old, new] = without_common(old, new, levels - 1);
+                let [old, new] = match fields(old).zip(fields(new)) {
+                    Some((old, new)) => without_common(old, new, levels - 1),
+                    None => [old, new].map(whole),
+                };
                 was.insert(key.0.to_string(), old);
                 is.insert(key.0.into_owned(), new);
             }
@@ -97,11 +151,13 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(5);
         for _ in 0..3000 {
             let levels = random.u8(..5);
-            let old = value(&mut random, levels);
-            let new = value(&mut random, levels);
+            let [old, new] = [(); 2].map(|()| {
+                let key = random.choice(["a", "b/~"]).unwrap();
+                json!({key: value(&mut random, levels), "c": value(&mut random, levels)})
+            });
             // Go spells it so.
-            let respelt = RawValue::from_string(new.to_string().replace('<', "\\u003c")).unwrap();
-            assert_eq!(diff_text(&text_of(&old), &respelt), diff(&old, &new), "{old} {new}");
+            let respelt = serde_json::from_str(&new.to_string().replace('<', "\\u003c")).unwrap();
+            assert_eq!(diff_text(&fields_of(&old), &respelt), diff(&old, &new), "{old} {new}");
         }
     }
 }

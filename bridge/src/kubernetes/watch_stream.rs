@@ -11,7 +11,7 @@ use wakeline_kubernetes::{ApiError, LARGEST_ANSWER, escape_reserved_key, parse};
 use wakeline_schemas::escaping::url_part;
 
 use super::{
-    burst_delay::BurstDelay, classify_change::Trigger, clean_object::CleanObject, raw_json::RawObject,
+    burst_delay::BurstDelay, classify_change::Trigger, clean_object::CleanObject, raw_json::ServedObject,
     watch_set::Watch, watcher_context::Scope,
 };
 
@@ -94,7 +94,7 @@ fn read_line(line: &[u8], watch: &Watch) -> Result<WatchEvent, ApiError> {
     struct Line<'a> {
         r#type: &'a str,
         #[serde(borrow)]
-        object: RawObject<'a>,
+        object: ServedObject<'a>,
     }
     let line = escape_reserved_key(line);
     let Line { r#type, object } = parse(&line)?;
@@ -107,7 +107,7 @@ fn read_line(line: &[u8], watch: &Watch) -> Result<WatchEvent, ApiError> {
         }
         // Whatever else this is, it may be a Secret, so only a Status's own fields are shown.
         _ => {
-            let field = |name: &str| object.get(name).map_or("", |field| field.get());
+            let field = |name: &str| object.other_fields.get(name).map_or("", |field| field.get());
             let message: String = serde_json::from_str(field("message")).unwrap_or_default();
             return Err(ApiError::from_status(field("code").parse().unwrap_or(500), message.as_bytes()));
         }

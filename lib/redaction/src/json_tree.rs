@@ -53,9 +53,10 @@ impl<'a> Tree<'a> {
         read.ok().map(|()| tree)
     }
 
-    /// Here it is compiled for speed, unlike a caller's own instance of the same generic code.
-    pub fn to_json(&self) -> Box<RawValue> {
-        serde_json::value::to_raw_value(self).expect("it is plain JSON")
+    /// The reverse of [`Self::of_fields`].
+    pub fn to_fields(&self) -> BTreeMap<Box<str>, Box<RawValue>> {
+        let json = |index| serde_json::value::to_raw_value(&Subtree { tree: self, index }).expect("it is plain JSON");
+        self.children(0).map(|index| (self.nodes[index].key.as_ref().into(), json(index))).collect()
     }
 
     /// How many lists and maps nest in it.

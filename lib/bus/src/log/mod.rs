@@ -13,7 +13,7 @@ mod sizing;
 mod write;
 mod write_problem;
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Write, sync::Arc, time::Duration};
 
 use async_nats::{
     Client, HeaderMap, Request, RequestErrorKind,
@@ -96,7 +96,10 @@ impl Log {
 
     /// `subject` as NATS knows it.
     pub fn prefixed(&self, subject: impl std::fmt::Display) -> String {
-        format!("{}.{subject}", self.settings.prefix)
+        // `format!` would grow the text four times for each event.
+        let mut prefixed = String::with_capacity(160);
+        write!(prefixed, "{}.{subject}", self.settings.prefix).expect("writing to memory cannot fail");
+        prefixed
     }
 
     /// `subject` without the prefix, if it has it.

@@ -66,6 +66,7 @@ async fn measure(plane: Arc<ControlPlane>, table: &mut Table) {
     let rig = &pair.rigs[0];
     rig.create("v1", "ServiceAccount", "shop", json!({})).await;
     table.record("Idle memory, MB", pair.memory());
+    let before = pair.bridges.each_ref().map(Process::cpu);
     for (number, Sample { name, api_version, kind, body }) in SAMPLES.iter().enumerate() {
         for (load, count, pause) in LOADS {
             let create = async |n| rig.create(api_version, kind, &format!("o-{number}-{count}-{n}"), body(n)).await;
@@ -75,6 +76,8 @@ async fn measure(plane: Arc<ControlPlane>, table: &mut Table) {
             table.record(&format!("{name}: CPU per update {load}, µs"), pair.cost(count, pause, update).await.1);
         }
     }
+    let all = [0, 1].map(|side| (pair.bridges[side].cpu() - before[side]).as_secs_f64());
+    table.record("All those events, with the work in the background: CPU, s", all);
     table.record("Memory after those events, MB", pair.memory());
 }
 
