@@ -4,6 +4,7 @@ mod admission;
 mod arguments;
 mod at;
 mod audit;
+mod authorize_agents;
 mod blame;
 mod cascade;
 mod certificate;
@@ -71,19 +72,21 @@ struct CommandLine {
 }
 
 /// Makes the `Command` enum and its dispatch. Each module has a `run(settings, arguments, output)`, and the doc comment
-/// of its arguments is its help. `up` differs, since it is the only command that runs as a service.
+/// of its arguments is its help. The two that run as services differ.
 macro_rules! commands {
     ($($(#[$attribute:meta])* $name:ident($module:ident::$arguments:ident),)*) => {
         #[derive(Subcommand)]
         enum Command {
             Up(Box<up::Arguments>),
             $($(#[$attribute])* $name(Box<$module::$arguments>),)*
+            AuthorizeAgents(Box<authorize_agents::Arguments>),
         }
 
         async fn run(command: &Command, program: &Program, output: Output) -> anyhow::Result<()> {
             functions::check_keys(&program.settings)?;
             match command {
                 Command::Up(arguments) => up::run(program, arguments).await,
+                Command::AuthorizeAgents(arguments) => authorize_agents::run(program, arguments).await,
                 $(Command::$name(arguments) => $module::run(&program.settings, arguments, output).await,)*
             }
         }
@@ -172,7 +175,7 @@ fn main() -> ExitCode {
         _ => flags,
     };
     let drains = matches!(command, Command::Up(_));
-    let runs_until_stopped = matches!(command, Command::Tail(_) | Command::Ui(_))
+    let runs_until_stopped = matches!(command, Command::Tail(_) | Command::Ui(_) | Command::AuthorizeAgents(_))
         || matches!(&command, Command::Fn(command) if command.runs_until_stopped());
     wakeline_service::main(&flags, async |program| {
         tokio::select! {

@@ -4,6 +4,7 @@ use anyhow::anyhow;
 use reqwest::Method;
 use ring::rand::{SystemRandom, generate};
 use serde_json::{Map, json};
+use wakeline_bus::log::Issuer;
 use wakeline_kubernetes::Cluster;
 use wakeline_schemas::Object;
 use wakeline_settings::{DnsLabel, Settings};
@@ -21,15 +22,24 @@ pub struct Arguments {
     /// Each that the Secret lacks gets a random value
     #[arg(value_name = "KEY", required = true)]
     keys: Vec<DnsLabel>,
+    /// Unless it has both, it gets an NKey's seed under this key, and the public key under KEY-public
+    #[arg(long, value_name = "KEY")]
+    key_pair: Option<DnsLabel>,
 }
 
-pub async fn run(settings: &Settings, Arguments { secret, keys }: &Arguments, _: Output) -> anyhow::Result<()> {
+pub async fn run(settings: &Settings, arguments: &Arguments, _: Output) -> anyhow::Result<()> {
+    let Arguments { secret, keys, key_pair } = arguments;
     let cluster = Cluster::connect(&settings.kubernetes, PROGRAM).await?;
     let all = format!("/api/v1/namespaces/{}/secrets", cluster.default_namespace());
     let existing = cluster.find::<Object>(&format!("{all}/{secret}")).await?;
     let mut new = Map::new();
-    for key in keys.iter().filter(|key| existing.as_ref().is_none_or(|secret| secret["data"].get(&***key).is_none())) {
-        new.insert(key.to_string(), random_password()?.into());
+    let lacks = |key: &String| existing.as_ref().is_none_or(|secret| secret["data"].get(key).is_none());
+    for key in keys.iter().map(ToString::to_string).filter(lacks) {
+        new.insert(key, random_password()?.into());
+    }
+    let pair = key_pair.as_ref().map(|key| [key.to_string(), format!("{key}-public")]);
+    if let Some(pair) = pair.filter(|pair| pair.iter().any(lacks)) {
+        new.extend(pair.into_iter().zip(Issuer::generate()?.map(Into::into)));
     }
     let made = output::count(new.len(), "password");
     let metadata = json!({"name": &**secret, "resourceVersion": existing.as_ref().map(Object::resource_version)});

@@ -92,6 +92,7 @@ fn the_checked_in_settings_schema_chart_files_and_asyncapi_document_are_current(
         "bridge",
         "archiver",
         "plugin-agent",
+        "agent-authorizer",
         "forwarder",
         "runner",
         "export",

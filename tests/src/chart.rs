@@ -1,15 +1,18 @@
 //! The Helm chart, as `helm template` renders it.
 
-use std::{collections::BTreeMap, process::Command};
+use std::{collections::BTreeMap, process::Command, sync::LazyLock};
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use wakeline_bus::log::Issuer;
 use wakeline_schemas::Object;
 
-use crate::{Folder, Nats, installed};
+use crate::{Folder, Nats, Process, Rig, installed, unique};
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/wakeline");
 /// Values that turn everything on.
 pub const EVERYTHING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/values.yaml");
+
+static AGENT_ISSUER: LazyLock<[String; 2]> = LazyLock::new(|| Issuer::generate().expect("a key"));
 
 pub struct Rendered {
     pub text: String,
@@ -68,6 +71,34 @@ impl Rendered {
     pub fn start_nats(&self, servers: usize) -> Nats {
         let config = self.find("ConfigMap", "w-nats").text("/data/nats.conf").expect("the server's configuration");
         let users = &config[config.rfind("accounts {").or(config.rfind("authorization {")).expect("its users")..];
-        Nats::with_config(servers, &format!("{}\nno_auth_user: init", users.replace("$PASSWORD_", "")))
+        let users = users.replace("$PASSWORD_", "").replace("$AGENT_ISSUER_PUBLIC", &AGENT_ISSUER[1]);
+        Nats::with_config(servers, &format!("{users}\nno_auth_user: init"))
     }
+
+    /// Starts the program that admits agents to the server of [`Self::start_nats`].
+    pub async fn start_agent_authorizer(&self, rig: &Rig) -> Process {
+        let pod = Object::from(self.pods()["w-agent-authorizer"].clone());
+        let arguments = pod.items("/spec/containers/0/args").iter().filter_map(Value::as_str);
+        let mut command = rig.command("wakeline");
+        command.args(arguments.take_while(|argument| *argument != "--listen")).env("AGENT_ISSUER", &AGENT_ISSUER[0]);
+        command.env("WAKELINE_NATS__USER", "agent-authorizer").env("WAKELINE_NATS__PASSWORD", "agent_authorizer");
+        let authorizer = rig.spawn(&mut command);
+        authorizer.says("answering the plugin agents' logins").await;
+        authorizer
+    }
+}
+
+/// A Pod of the service account `account` in the release's namespace. Gives its uid, and its token for `audience`.
+pub async fn pod_with_token(rig: &Rig, account: &str, node: &str, audience: &str) -> [String; 2] {
+    let metadata = |name: &str| json!({"name": name, "namespace": "wakeline"});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "wakeline"}});
+    for object in [namespace, json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(account)})] {
+        rig.plane.kubectl(&["apply", "--server-side", "-f", "-"], &object.to_string());
+    }
+    let spec = json!({"serviceAccountName": account, "nodeName": node, "containers": [{"name": "a", "image": "a"}]});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata(&unique("pod")), "spec": spec});
+    let pod = rig.api.create(pod).await;
+    let bound = ["--audience", audience, "--bound-object-kind", "Pod", "--bound-object-name", pod.name()];
+    let token = rig.plane.kubectl(&[&["-n", "wakeline", "create", "token", account], &bound[..]].concat(), "");
+    [pod.uid().to_owned(), token.trim().to_owned()]
 }

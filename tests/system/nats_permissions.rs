@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use async_nats::{Client, ConnectOptions, HeaderMap, Request};
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, HeaderMap, Request};
 use futures::{StreamExt, future::join_all};
 use serde_json::{Value, json};
 use wakeline_lab::{
-    ControlPlane, Rig,
-    chart::{CHART, Rendered, helm},
+    ControlPlane, Rig, built,
+    chart::{CHART, Rendered, helm, pod_with_token},
     eventually, run, until,
 };
 
@@ -16,8 +16,8 @@ use crate::current_state::connect;
 const STREAMS: [&str; 4] = ["WAKELINE", "KV_WAKELINE_state", "KV_WAKELINE_leases", "OBJ_WAKELINE_bodies"];
 /// Of another cluster, of a function and of a team. None of the users that are tried owns one.
 const CONSUMERS: [&str; 3] = ["west_node-labeller", "lab_cascade-cleaner", "TEAM_bank_main"];
-/// What another cluster, and a function that is not tried, have stored.
-const STORED: [&str; 8] = [
+/// What another cluster, a function that is not tried, and another Node's agent have stored.
+const STORED: [&str; 11] = [
     "wakeline.sys.west.bridge._.gap",
     "wakeline.k8s.west.core.configmap.shop.a.created",
     "wakeline.plugin.west.n1.CSIPlugin.a.listed",
@@ -26,6 +26,9 @@ const STORED: [&str; 8] = [
     "$KV.WAKELINE_state.sources.west",
     "$KV.WAKELINE_state.plugin-agent.west.n1",
     "$KV.WAKELINE_state.budget.lab_cascade-cleaner.a",
+    "wakeline.plugin.lab.n2.CSIPlugin.a.listed",
+    "$KV.WAKELINE_state.plugin-agent.lab.n2",
+    "wakeline.sys.lab.plugin-agent.n2.synced",
 ];
 const LEASE: &str = "$KV.WAKELINE_leases.bridge.west";
 /// Each user, and stored subjects that are its own.
@@ -58,8 +61,14 @@ fn with_teams() -> Value {
 }
 
 async fn log_in(rig: &Rig, user: &str) -> Client {
-    let options = ConnectOptions::with_user_and_password(user.into(), user.replace('-', "_"));
-    let options = options.custom_inbox_prefix(format!("_INBOX_{user}"));
+    let (password, inbox) = match user {
+        "plugin-agent" => {
+            let [pod, token] = pod_with_token(rig, "w-plugin-agent", "n1", "wakeline-nats").await;
+            (token, format!("_INBOX_{user}.{pod}"))
+        }
+        _ => (user.replace('-', "_"), format!("_INBOX_{user}")),
+    };
+    let options = ConnectOptions::with_user_and_password(user.into(), password).custom_inbox_prefix(inbox);
     options.connect(rig.nats.url().split(',').collect::<Vec<_>>()).await.unwrap()
 }
 
@@ -187,7 +196,7 @@ async fn try_everything(rig: &Rig, user: &str, own: &[&str]) {
 
     let calls =
         ["STREAM.PURGE.WAKELINE", "STREAM.DELETE.KV_WAKELINE_state", "CONSUMER.DELETE.WAKELINE.west_node-labeller"];
-    let subjects = [STORED[0], STORED[3], STORED[4], LEASE].map(str::to_owned);
+    let subjects = [STORED[0], STORED[3], STORED[4], STORED[8], STORED[9], LEASE].map(str::to_owned);
     let targets = Vec::from_iter(subjects.into_iter().chain(calls.map(|call| format!("$JS.API.{call}"))));
     // Through a subject of its own, it could store another's event a second time.
     let own = own.iter().map(ToString::to_string);
@@ -213,6 +222,7 @@ async fn try_everything(rig: &Rig, user: &str, own: &[&str]) {
 #[tokio::test]
 async fn no_user_can_change_what_is_not_its_own_by_requests_replies_deliveries_or_headers() {
     let rig = installed(1, with_teams()).await;
+    let _authorizer = Rendered::new(&[], values(with_teams())).unwrap().start_agent_authorizer(&rig).await;
     for (user, own) in USERS {
         let client = log_in(&rig, user).await;
         for subject in own {
@@ -228,6 +238,48 @@ async fn no_user_can_change_what_is_not_its_own_by_requests_replies_deliveries_o
     for stream in &STREAMS[1..] {
         assert_eq!(rig.jetstream.get_stream(stream).await.unwrap().cached_info().state.consumer_count, 0);
     }
+}
+
+#[tokio::test]
+async fn an_agent_logs_in_only_with_its_pods_token_and_waits_for_the_authorizer() {
+    let rendered = Rendered::new(&[], values(json!({}))).unwrap();
+    let mut rig = Rig::with(ControlPlane::shared(), rendered.start_nats(1)).await;
+    rig.cli(&["init"]).await;
+    let [pod, token] = pod_with_token(&rig, "w-plugin-agent", "n1.example.com", "wakeline-nats").await;
+    let registry = rig.folder.join("plugins_registry");
+    std::fs::create_dir(&registry).unwrap();
+    let mut command = rig.command("wakeline-plugin-agent");
+    command.args(["--node", "n1.example.com", "--registry"]).arg(&registry).env("WAKELINE_NATS__USER", "plugin-agent");
+    command.env("WAKELINE_NATS__PASSWORD_FILE", rig.folder.write("token", &token));
+    let agent = rig.spawn(command.env("WAKELINE_NATS__INBOX_PREFIX", format!("_INBOX_plugin-agent.{pod}")));
+    agent.says("NATS at 127.0.0.1").await;
+    let authorizer = rendered.start_agent_authorizer(&rig).await;
+    rig.wait_for(1, "sys.lab.plugin-agent.n1_example_com.synced").await;
+
+    let [_, of_other_account] = pod_with_token(&rig, "w-other", "n1", "wakeline-nats").await;
+    let [_, for_others] = pod_with_token(&rig, "w-plugin-agent", "n1", "other").await;
+    let create = ["-n", "wakeline", "create", "token", "w-plugin-agent", "--audience", "wakeline-nats"];
+    for (user, password, reason) in [
+        ("plugin-agent", of_other_account, "the token is of system:serviceaccount:wakeline:w-other"),
+        ("plugin-agent", for_others, "not a valid token for the audience"),
+        ("plugin-agent", rig.plane.kubectl(&create, "").trim().to_owned(), "not bound to a Pod on a Node"),
+        ("plugin-agent", rig.plane.token_of("ann"), "not a valid token for the audience"),
+        ("bridge", token.clone(), "the user or the password is wrong"),
+    ] {
+        let login = ConnectOptions::with_user_and_password(user.into(), password.clone()).connect(rig.nats.url()).await;
+        assert_eq!(login.err().map(|error| error.kind()), Some(ConnectErrorKind::AuthorizationViolation), "{reason}");
+        authorizer.says(reason).await;
+        assert!(!authorizer.output().contains(&password));
+    }
+
+    // NATS comes back before the authorizer does.
+    drop(authorizer);
+    rig.nats.kill(0);
+    rig.nats.start_stopped();
+    agent.says("cannot connect to NATS again").await;
+    let _authorizer = rendered.start_agent_authorizer(&rig).await;
+    let _plugin = rig.spawn(built("toy-plugin").arg(registry.join("a.sock")).args(["CSIPlugin", "a", "1.0.0"]));
+    rig.wait_for(1, "plugin.lab.n1_example_com.CSIPlugin.a.appeared").await;
 }
 
 /// Shows that the replies above would do harm, and that the manual's warning is still due.

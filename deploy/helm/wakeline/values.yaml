@@ -16,7 +16,7 @@ image:
 
 # The name of your own Secret of passwords. It needs one key for each program's NATS user, named after the program, and
 # the keys `reader` (for people and subscribers), `route` (between NATS servers) and `http-token` (for Knative).
-# The bundled NATS needs `plugin-agent` even if that program is off. docs/nats.md has a command that lists the keys.
+# docs/nats.md has a command that lists the keys for your values.
 # Without the key `digest-key`, the digests of ConfigMaps and Secrets change whenever another bridge Pod takes over.
 # Each password must begin with a letter. If this is empty, a Job creates the Secret before the first install, and
 # `helm uninstall` does not delete it.
@@ -124,15 +124,18 @@ defaults:
   # Extra rules for the program's ClusterRole.
   rules: []
 
-# Overrides of `defaults` for one program: init, bridge, archiver, plugin-agent, forwarder, runner, export, ui, or a
-# function's name. `resources`, `securityContext` and `podSecurityContext` are merged with those in `defaults`, and null
-# removes an entry. Any other key replaces the whole key.
+# Overrides of `defaults` for one program: init, bridge, archiver, plugin-agent, agent-authorizer, forwarder, runner,
+# export, ui, or a function's name. `resources`, `securityContext` and `podSecurityContext` are merged with those in
+# `defaults`, and null removes an entry. Any other key replaces the whole key.
 programs:
   bridge:
     # One replica is active, and the other is a standby.
     replicas: 2
   plugin-agent:
     tolerations: [{ operator: Exists }]
+  agent-authorizer:
+    # It needs none of `defaults.rules`.
+    rules: []
   ui:
     resources:
       requests: { cpu: 10m, memory: 64Mi }

@@ -35,6 +35,8 @@ async fn each_service_account_has_just_the_rights_that_check_asks_for() {
             ("cascade-cleaner", "delete services -n wakeline", false),
             ("toleration-patcher", "patch pods -n wakeline", !dry_run),
             ("toleration-patcher", "patch deployments -n wakeline", false),
+            ("agent-authorizer", "create tokenreviews -A", true),
+            ("agent-authorizer", "get secrets -n wakeline", false),
         ] {
             let account = format!("--as=system:serviceaccount:wakeline:w-{program}");
             let answer = run(rig.plane.kubectl_command(&["auth", "can-i", &account]).args(question.split(' ')));
@@ -45,11 +47,13 @@ async fn each_service_account_has_just_the_rights_that_check_asks_for() {
         }
 
         let served = rig.plane.kubectl(&["api-resources", "-o", "name"], "");
-        // The settings do not say whether the page runs, so `check` leaves it out. The page's test has its exact rules.
+        // The settings do not say whether the page and the agents' authorizer run, so `check` leaves them out. The page's
+        // test has its exact rules.
+        assert_eq!(rendered.find("ClusterRole", "wakeline:w-agent-authorizer").items("/rules").len(), 2);
         for role in rendered
             .of_kinds(&["ClusterRole", "Role"])
             .into_iter()
-            .filter(|role| role.name() != "wakeline:w-ui")
+            .filter(|role| !["wakeline:w-ui", "wakeline:w-agent-authorizer"].contains(&role.name()))
             .filter(|role| !is_hook(role) && !role.name().ends_with("-function-author"))
         {
             for (rule, verb) in role

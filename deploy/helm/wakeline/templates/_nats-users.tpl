@@ -1,6 +1,6 @@
 {{/*
 What each NATS user but `init` needs, as JSON by name: the subjects to `publish` and to `subscribe` to, the consumers
-that it `owns`, and those that it `pulls` from.
+that it `owns`, and those that it `pulls` from. The agent also has `ofNode`: its subjects, with NODE for its Node.
 */}}
 {{- define "wakeline.natsNeeds" -}}
 {{- $config := .Values.config }}
@@ -32,7 +32,9 @@ that it `owns`, and those that it `pulls` from.
 {{- if $runs }}
   {{- range list "runner" "runner_dry-run" }}{{ $bridge = append $bridge (printf "%s.sys.%s.%s._.due" $prefix $cluster .) }}{{ end }}
 {{- end }}
-{{- $agent := list (printf "%s.plugin.%s.>" $prefix $cluster) (printf "%s.sys.%s.plugin-agent.>" $prefix $cluster) (printf "%s.plugin-agent.%s.*" $state $cluster) }}
+{{- $ofNode := list (printf "%s.plugin.%s.NODE.>" $prefix $cluster) (printf "%s.sys.%s.plugin-agent.NODE.>" $prefix $cluster) (printf "%s.plugin-agent.%s.NODE" $state $cluster) }}
+{{- $agent := list }}
+{{- range $ofNode }}{{ $agent = append $agent (regexReplaceAll "NODE(\\.>)?$" . "*${1}") }}{{ end }}
 {{- /* For durable consumers of its own, in each form that names the consumer in its subject. */}}
 {{- $reader := concat (list $names) (include "wakeline.natsAcks" (list $ "*") | fromJsonArray) }}
 {{- $reader = concat $reader (list (printf "$JS.API.CONSUMER.CREATE.%s.*.%s.>" $stream $prefix) (printf "$JS.API.CONSUMER.DURABLE.CREATE.%s.*" $stream)) }}
@@ -86,6 +88,7 @@ that it `owns`, and those that it `pulls` from.
   {{- $hears := get (dict "reader" (list "_INBOX.>" "_INBOX_reader.>" $announcements (printf "%s.>" $prefix)) "ui" (list $announcements)) $name | default list }}
   {{- $_ := set $needs $name (dict "publish" (concat $reading $subjects) "deny" $denied "subscribe" $hears "owns" (get $consumers $name | default list) "pulls" $pulls) }}
 {{- end }}
+{{- $_ := set (get $needs "plugin-agent") "ofNode" (concat $reading $ofNode) }}
 
 {{- range $team, $settings := .Values.nats.teams }}
   {{- $name := printf "reader-%s" $team }}
@@ -143,7 +146,9 @@ Helm cannot see the cluster, there may be one that never set the value.
 
 {{/* The names of those users. */}}
 {{- define "wakeline.natsUserNames" -}}
-init {{ include "wakeline.natsNeeds" . | fromJson | keys | sortAlpha | join " " }}
+{{- $names := include "wakeline.natsNeeds" . | fromJson | keys }}
+{{- if include "wakeline.authorizesAgents" . }}{{ $names = append (without $names "plugin-agent") "agent-authorizer" }}{{ end -}}
+init {{ sortAlpha $names | join " " }}
 {{- end }}
 
 {{/*
@@ -168,7 +173,11 @@ came from another server of the cluster.
   {{- if contains (printf "\"%s" (trimSuffix ">" $events)) (toJson $needs.publish) }}{{ $publishers = append $publishers (print "user-" $name) }}{{ end }}
 {{- end }}
 {{- $exports := dict }}
+{{- $authorizes := include "wakeline.authorizesAgents" . }}
 accounts {
+{{- if $authorizes }}
+  user-agent-authorizer: { users: [{ user: agent-authorizer, password: $PASSWORD_agent_authorizer }] }
+{{- end }}
 {{- range $name, $needs := $all }}
   {{- $account := print "user-" $name }}
   {{- $allowed := $needs.publish }}
@@ -218,7 +227,9 @@ accounts {
   {{- end }}
   {{- $permissions := dict "publish" (dict "allow" $allowed "deny" $needs.deny) "subscribe" (append $needs.subscribe (printf "_INBOX_%s.>" $name) | uniq) }}
   {{ $account }}: {
+    {{- if not (and $authorizes (eq $name "plugin-agent")) }}
     users: [{ user: {{ $name }}, password: $PASSWORD_{{ replace "-" "_" $name }}, permissions: {{ toRawJson $permissions }} }]
+    {{- end }}
     mappings: {{ toRawJson $mappings }}
     imports: {{ toRawJson $imports }}
     exports: {{ toRawJson $live }}

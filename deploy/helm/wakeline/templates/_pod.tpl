@@ -14,7 +14,7 @@ resources: {{ toJson $own.resources }}
 securityContext: {{ toJson $own.securityContext }}
 {{- end }}
 
-{{/* A Pod template for the program .name, with .args. .kind is server, job or knative. .env, .volumes, .mounts, .affinity and .annotations add to it. */}}
+{{/* A Pod template for the program .name, with .args. .kind is server, job or knative. .env, .volumes, .mounts, .affinity and .annotations add to it. With .hasOwnLogin, .env says how it logs in to NATS. */}}
 {{- define "wakeline.pod" -}}
 {{- $root := .root }}
 {{- $own := include "wakeline.program" . | fromJson }}
@@ -43,7 +43,7 @@ spec:
     - {{ include "wakeline.container" (dict "root" $root "name" .name "args" $args) | indent 6 | trim }}
       env:
         - { name: WAKELINE_CONFIG, value: /etc/wakeline/settings/wakeline.yaml }
-        {{- if or $root.Values.nats.bundled $root.Values.nats.externalUsers }}
+        {{- if and (or $root.Values.nats.bundled $root.Values.nats.externalUsers) (not .hasOwnLogin) }}
         {{- $user := ternary "reader" .name (eq .name "export") }}
         - { name: WAKELINE_NATS__USER, value: {{ $user }} }
         - { name: WAKELINE_NATS__INBOX_PREFIX, value: _INBOX_{{ $user }} }

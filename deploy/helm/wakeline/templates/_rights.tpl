@@ -52,6 +52,9 @@ What the program .name needs, as YAML: entries with `verbs`, `resources`, and pe
 - { verbs: [create], resources: [tokenreviews.authentication.k8s.io, subjectaccessreviews.authorization.k8s.io], namespaces: [] }
 - { verbs: [get], resources: [functions.wakeline.io, clusterfunctions.wakeline.io], namespaces: [] }
 {{- end }}
+{{- if eq .name "agent-authorizer" }}
+- { verbs: [create], resources: [tokenreviews.authentication.k8s.io], namespaces: [] }
+{{- end }}
 {{- $watched := list }}
 {{- range $rule := include "wakeline.watch" .root | fromJsonArray }}
   {{- $watched = append $watched $rule.resource }}

@@ -40,6 +40,9 @@ cluster {
 {{- define "wakeline.natsConfig" -}}
 {{ include "wakeline.natsServer" . }}
 {{ include "wakeline.natsUsers" . | trim }}
+{{- with include "wakeline.natsCallout" . }}
+{{ . }}
+{{- end }}
 {{- end }}
 
 {{- if .Values.nats.bundled }}
@@ -102,6 +105,10 @@ spec:
             {{- range append (include "wakeline.natsUserNames" . | trim | splitList " ") "route" }}
             - name: PASSWORD_{{ replace "-" "_" . }}
               {{- include "wakeline.fromSecret" (dict "root" $ "key" .) | nindent 14 }}
+            {{- end }}
+            {{- if include "wakeline.authorizesAgents" . }}
+            - name: AGENT_ISSUER_PUBLIC
+              {{- include "wakeline.fromSecret" (dict "root" . "key" "agent-issuer-public") | nindent 14 }}
             {{- end }}
             {{- range until (int .Values.nats.replicas) }}
             - name: ROUTE_{{ . }}

@@ -5,8 +5,10 @@
 {{- if include "wakeline.archiveUrl" . }}{{ $withoutRights = append $withoutRights "archiver" }}{{ end }}
 {{- if .Values.export.enabled }}{{ $withoutRights = append $withoutRights "export" }}{{ end }}
 {{- if include "wakeline.runsScripts" . }}{{ $_ := set $on "runner" (get .Values.config.functions "runner" | default dict) }}{{ end }}
-{{- $page := ternary (list "ui") list (not (empty (include "wakeline.hasPage" .))) }}
-{{- range $name := concat (list "init" "bridge") $page (keys $on | sortAlpha) $withoutRights }}
+{{- $others := list "init" "bridge" }}
+{{- if include "wakeline.hasPage" . }}{{ $others = append $others "ui" }}{{ end }}
+{{- if include "wakeline.authorizesAgents" . }}{{ $others = append $others "agent-authorizer" }}{{ end }}
+{{- range $name := concat $others (keys $on | sortAlpha) $withoutRights }}
 {{- $program := dict "root" $ "name" $name }}
 ---
 apiVersion: v1

@@ -10,6 +10,7 @@ use std::{
 use async_nats::{Auth, AuthError, ConnectErrorKind, ConnectOptions, Event, ServerAddr, jetstream};
 use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
+use wakeline_schemas::PLUGIN_AGENT;
 use wakeline_service::{Backoff, Program, metrics::Gauge};
 use wakeline_settings::{NatsSettings, Secret, Settings};
 
@@ -101,10 +102,13 @@ impl Log {
 
     /// Connects, waiting for a server that is not up yet.
     pub async fn connect_with_retry(settings: &Settings, program: &str) -> Result<Self, ConnectError> {
+        // Under the chart, NATS refuses an agent for as long as the program that checks its token is not up.
+        let is_agent = settings.nats.user.as_deref() == Some(PLUGIN_AGENT);
         let mut backoff = Backoff::default();
         loop {
             match Self::connect(settings, program).await {
                 Err(error @ ConnectError::Unreachable { .. }) => backoff.after(error.to_string()).await,
+                Err(error @ ConnectError::Rejected { .. }) if is_agent => backoff.after(error.to_string()).await,
                 other => return other,
             }
         }

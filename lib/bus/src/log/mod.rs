@@ -1,5 +1,6 @@
 //! The log: one JetStream stream, with its buckets. Subjects and filters here lack the prefix; [`Log`] adds it.
 
+mod auth_callout;
 mod bodies;
 mod bucket;
 mod connect;
@@ -20,6 +21,7 @@ use async_nats::{
     connection::State,
     jetstream::{self, ErrorCode},
 };
+pub use auth_callout::{Grant, Issuer, Login};
 pub use bucket::{Bucket, Versioned};
 use bytes::Bytes;
 pub use connect::ConnectError;
