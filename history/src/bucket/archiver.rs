@@ -33,6 +33,7 @@ use super::{
 use crate::{
     Export, History, Store,
     archive::{SigningKey, Summary},
+    background,
     export::Copier,
 };
 
@@ -167,7 +168,7 @@ impl Archiver {
             "{} holds the events of another log: give each log a folder of its own",
             self.settings.url
         );
-        let (sender, archives) = mpsc::channel(2);
+        let (sender, archives) = mpsc::channel(1);
         let mut number = self.last.as_ref().map_or(0, |(number, _)| *number);
         let copying = async move {
             while copier.has_more().await {
@@ -241,7 +242,9 @@ impl Archiver {
                 None => rows_of(&self.bucket, number, &summary, file).await?,
             };
             self.indexer = match self.take_indexer() {
-                Ok(mut indexer) => indexer.add(summary, rows).await.map(|()| indexer),
+                Ok(mut indexer) => {
+                    background::spawn(async move || indexer.add(summary, rows).await.map(|()| indexer)).await?
+                }
                 failed => failed,
             };
         }

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use tokio::sync::{mpsc, oneshot};
+use futures::future::BoxFuture;
+use tokio::sync::mpsc;
 use wakeline_bus::log::Message;
 
 use crate::{
@@ -10,6 +11,7 @@ use crate::{
         line::{Origin, UnchainedLines},
         write::Writer,
     },
+    background,
     junction::Gap,
 };
 
@@ -21,22 +23,20 @@ const MAX_QUEUED_BATCHES: usize = 8;
 pub struct BackgroundWriter<W> {
     batch: UnchainedLines,
     batches: mpsc::Sender<UnchainedLines>,
-    result: oneshot::Receiver<io::Result<Writer<W>>>,
+    result: BoxFuture<'static, io::Result<Writer<W>>>,
 }
 
 impl<W: Write + Send + 'static> BackgroundWriter<W> {
     pub fn start(mut writer: Writer<W>) -> Self {
         let batch = writer.next_lines();
         let (batches, mut queue) = mpsc::channel(MAX_QUEUED_BATCHES);
-        let (sender, result) = oneshot::channel();
-        std::thread::spawn(move || {
-            // At the same priority, it takes the reader's core each time it is woken, while another core is idle.
-            // That costs up to a tenth of the rate. Only on Linux is the priority a thread's own.
-            #[cfg(target_os = "linux")]
-            rustix::process::nice(5).ok();
-            let written = std::iter::from_fn(|| queue.blocking_recv()).try_for_each(|batch| writer.write(batch));
-            sender.send(written.map(|()| writer)).ok();
+        let result = background::spawn(async move || {
+            while let Some(batch) = queue.recv().await {
+                writer.write(batch)?;
+            }
+            Ok(writer)
         });
+        let result = Box::pin(async { result.await? });
         Self { batch, batches, result }
     }
 
@@ -55,6 +55,6 @@ impl<W: Write + Send + 'static> BackgroundWriter<W> {
     pub async fn finish(self) -> io::Result<Writer<W>> {
         self.batches.send(self.batch).await.ok();
         drop(self.batches);
-        self.result.await.map_err(io::Error::other)?
+        self.result.await
     }
 }
