@@ -33,15 +33,18 @@ pub async fn poll(shared: &Shared<'_>, resource: Polled, pause: Duration, lists:
     shared.health.set(&name, Health::Syncing);
     loop {
         match list_resources::fetch(&shared.cloud, resource, shared.settings.all_projects).await {
-            Ok(list) => {
-                let (done, compared) = oneshot::channel();
-                lists.send((list, done)).ok();
-                compared.await.ok();
-            }
+            Ok(list) => _ = submit(&lists, list).await,
             Err(error) => shared.health.set(&name, health_after(&error)),
         }
         tokio::time::sleep(pause).await;
     }
+}
+
+/// Hands `list` to the event loop, and waits for the comparison. True if the next list must confirm a difference.
+pub async fn submit(lists: &mpsc::UnboundedSender<ListToCompare>, list: List) -> bool {
+    let (done, compared) = oneshot::channel();
+    lists.send((list, done)).ok();
+    compared.await.unwrap_or_default()
 }
 
 fn health_after(error: &CloudError) -> Health {

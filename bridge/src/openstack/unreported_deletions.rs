@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use wakeline_openstack::{Cloud, CloudError};
 use wakeline_settings::Polled;
 
 use super::{
     Shared,
     list_resources::{self, List, api_of},
-    polling::ListToCompare,
+    polling::{self, ListToCompare},
 };
 
 const PERIOD: Duration = Duration::from_secs(300);
@@ -31,11 +31,7 @@ pub async fn look_for(shared: &Shared<'_>, resource: Polled, lists: mpsc::Unboun
     let mut is_confirming = false;
     loop {
         let has_unconfirmed = match widest_list(&shared.cloud, resource).await {
-            Ok(list) => {
-                let (done, compared) = oneshot::channel();
-                lists.send((list, done)).ok();
-                compared.await.unwrap_or_default()
-            }
+            Ok(list) => polling::submit(&lists, list).await,
             Err(CloudError::NoService(_)) => false,
             Err(error) => {
                 tracing::warn!("cannot look for missed deletions of {}: {error}; trying again", api_of(resource).1);
