@@ -49,8 +49,12 @@ pub async fn run(context: &Context<'_>, term: &Term, cluster: &Cluster, uid: Opt
         function_changed: Default::default(),
         cache: BodyCache::new(settings.bridge.cache.0.try_into().unwrap_or(usize::MAX)),
     });
-    let supervisor =
-        Supervisor { shared: shared.clone(), watchers: HashMap::new(), tasks: JoinSet::new(), unresolved: Vec::new() };
+    let supervisor = Supervisor {
+        shared: shared.clone(),
+        watchers: HashMap::new(),
+        tasks: JoinSet::new(),
+        remark_names: Vec::new(),
+    };
     tokio::select! {
         result = supervisor.run(&context.program.stop, &context.ready) => result,
         () = track_log(&shared) => Ok(()),
@@ -63,7 +67,8 @@ struct Supervisor {
     shared: Arc<Shared>,
     watchers: HashMap<GroupKind, (Vec<WatchFilter>, CancellationToken)>,
     tasks: JoinSet<(GroupKind, Result<(), IdentityError>)>,
-    unresolved: Vec<String>,
+    /// The names under which the last watch set's missing resources and notes were reported.
+    remark_names: Vec<String>,
 }
 
 impl Supervisor {
@@ -145,9 +150,9 @@ impl Supervisor {
             watch_set.unresolved.into_iter().map(|(name, problem)| (name, Health::Missing(problem.to_string())));
         let remarks: Sources =
             missing.chain(watch_set.notes.into_iter().map(|(name, note)| (name, Health::Note(note)))).collect();
-        self.unresolved.iter().filter(|name| !remarks.contains_key(*name)).for_each(|name| health.remove(name));
+        self.remark_names.iter().filter(|name| !remarks.contains_key(*name)).for_each(|name| health.remove(name));
         remarks.iter().for_each(|(name, remark)| health.set(name, remark.clone()));
-        self.unresolved = remarks.into_keys().collect();
+        self.remark_names = remarks.into_keys().collect();
     }
 }
 

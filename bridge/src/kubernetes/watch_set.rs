@@ -44,7 +44,7 @@ pub fn resolve_watches(settings: &BridgeSettings, needs: &[(String, Need)], cata
             Vec::new()
         }
     };
-    let mut operators = BTreeMap::<GroupKind, Filter>::new();
+    let mut configured = BTreeMap::<GroupKind, Filter>::new();
     let mut with_digest = BTreeSet::new();
     for rule in &settings.watch {
         for resource in find(&rule.resource, rule.optional, "in bridge.watch") {
@@ -53,7 +53,7 @@ pub fn resolve_watches(settings: &BridgeSettings, needs: &[(String, Need)], cata
             filters.entry(kind.clone()).or_insert((resource, new())).1.add(rule.into());
             // A default is no choice of the operator's, unless it takes the resource whole.
             if !rule.is_default || (rule.when.is_none() && !rule.metadata_only) {
-                operators.entry(kind.clone()).or_insert_with(new).add(rule.into());
+                configured.entry(kind.clone()).or_insert_with(new).add(rule.into());
             }
             with_digest.extend((rule.metadata_only && data_digest::has_data(&kind)).then_some(kind));
         }
@@ -68,7 +68,7 @@ pub fn resolve_watches(settings: &BridgeSettings, needs: &[(String, Need)], cata
         let rule = Rule::from(need);
         for resource in find(&name, need.optional, &format!("for {function}")) {
             let kind = resource.group_kind();
-            if operators.get(&kind).is_some_and(|filter| !filter.covers(&rule)) {
+            if configured.get(&kind).is_some_and(|filter| !filter.covers(&rule)) {
                 let note = watch_set.notes.entry(format!("{} (for {function})", resource.full_name())).or_default();
                 let sentence = conflict(function, need);
                 if !note.contains(&sentence) {

@@ -23,7 +23,7 @@ pub struct Parsed {
 }
 
 pub fn read(body: &[u8]) -> Parsed {
-    let message = unwrap(body).unwrap_or_default();
+    let message = parse_message(body).unwrap_or_default();
     let payload = &message["payload"];
     let first = |pointers: &[&str]| pointers.iter().find_map(|pointer| identifier(message.pointer(pointer)?));
     let notification = Notification {
@@ -59,7 +59,7 @@ pub fn read(body: &[u8]) -> Parsed {
     Parsed { observations, pair }
 }
 
-fn unwrap(body: &[u8]) -> Option<Value> {
+fn parse_message(body: &[u8]) -> Option<Value> {
     let outer: Value = serde_json::from_slice((body.len() <= LARGEST).then_some(body)?).ok()?;
     outer["oslo.message"].as_str().map_or_else(|| Some(outer.clone()), |inner| serde_json::from_str(inner).ok())
 }

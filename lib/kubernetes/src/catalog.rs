@@ -65,7 +65,7 @@ impl Catalog {
         let request = |path: &str| Request::get(path).header(header::ACCEPT, AGGREGATED);
         if self.core.is_empty() {
             self.core =
-                resources(&collect(cluster.send(request("/api"), Vec::new()).await?.into_body()).await?)?.groups;
+                read_discovery(&collect(cluster.send(request("/api"), Vec::new()).await?.into_body()).await?)?.groups;
         }
         if self.core.is_empty() {
             return Err(ApiError::Unreachable("it lacks aggregated discovery; Wakeline needs Kubernetes 1.31".into()));
@@ -74,7 +74,7 @@ impl Catalog {
             self.etag.iter().fold(request("/apis"), |request, etag| request.header(header::IF_NONE_MATCH, etag));
         let (head, body) = cluster.send(request, Vec::new()).await?.into_parts();
         if head.status != StatusCode::NOT_MODIFIED {
-            let found = resources(&collect(body).await?)?;
+            let found = read_discovery(&collect(body).await?)?;
             *self =
                 Self { core: std::mem::take(&mut self.core), etag: head.headers.get(header::ETAG).cloned(), ..found };
         }
@@ -187,7 +187,7 @@ fn choose<'a>(name: &ResourceName, mut found: Vec<&'a Resource>) -> Result<&'a R
 }
 
 /// Puts even the core group in `groups`.
-fn resources(discovery: &[u8]) -> Result<Catalog, ApiError> {
+fn read_discovery(discovery: &[u8]) -> Result<Catalog, ApiError> {
     let mut catalog = Catalog::default();
     for group in parse::<APIGroupDiscoveryList>(discovery)?.items {
         let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();

@@ -175,7 +175,7 @@ async fn a_service_that_asks_for_a_pause_gets_no_request_and_a_full_quota_is_no_
 }
 
 #[derive(Default)]
-struct Played {
+struct MockKeystone {
     logins: AtomicUsize,
     /// Tokens below this number are refused.
     valid_from: AtomicUsize,
@@ -191,22 +191,22 @@ async fn over_a_private_authority_a_revoked_token_is_renewed_and_a_region_must_b
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());
-    let played = Arc::<Played>::default();
+    let keystone = Arc::<MockKeystone>::default();
     let endpoints = ["One", "Two"]
         .map(|region| json!({"interface": "public", "region_id": region, "url": format!("{url}/{region}")}));
     let token = json!({"token": {"project": {"id": "p"}, "catalog": [{"type": "compute", "endpoints": endpoints}]}});
-    let login = async move |State(played): State<Arc<Played>>| {
-        ([("X-Subject-Token", played.logins.fetch_add(1, Relaxed).to_string())], Json(token.clone()))
+    let login = async move |State(keystone): State<Arc<MockKeystone>>| {
+        ([("X-Subject-Token", keystone.logins.fetch_add(1, Relaxed).to_string())], Json(token.clone()))
     };
-    let servers = async |State(played): State<Arc<Played>>, headers: HeaderMap| {
+    let servers = async |State(keystone): State<Arc<MockKeystone>>, headers: HeaderMap| {
         let is_valid =
-            headers["X-Auth-Token"].to_str().unwrap().parse::<usize>().unwrap() >= played.valid_from.load(Relaxed);
+            headers["X-Auth-Token"].to_str().unwrap().parse::<usize>().unwrap() >= keystone.valid_from.load(Relaxed);
         is_valid.then(|| Json(json!({"servers": [{"id": "a"}]}))).ok_or(StatusCode::UNAUTHORIZED)
     };
     let routes = Router::new()
         .route("/v3/auth/tokens", post(login))
         .route("/Two/v2.1/servers", get(servers))
-        .with_state(played.clone());
+        .with_state(keystone.clone());
     let tls =
         axum_server::tls_rustls::RustlsConfig::from_pem(own.cert.pem().into(), own.signing_key.serialize_pem().into())
             .await
@@ -240,12 +240,12 @@ async fn over_a_private_authority_a_revoked_token_is_renewed_and_a_region_must_b
 
     let cloud = cloud(Some("Two"), trust);
     list(&cloud).await.unwrap();
-    let logins = played.logins.load(Relaxed);
-    played.valid_from.store(logins, Relaxed);
+    let logins = keystone.logins.load(Relaxed);
+    keystone.valid_from.store(logins, Relaxed);
     for _ in 0..2 {
         assert_eq!(list(&cloud).await.unwrap(), json!([{"id": "a"}]));
     }
-    assert_eq!(played.logins.load(Relaxed), logins + 1);
+    assert_eq!(keystone.logins.load(Relaxed), logins + 1);
     // A 404 from something other than Nova is not absence.
     assert!(cloud.find(Service::Compute, "servers", "a").await.is_err());
 }

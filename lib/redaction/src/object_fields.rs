@@ -123,7 +123,7 @@ impl<'t, 'a> Walk<'t, 'a> {
             if is_exempt(section, key, is_collection) || (!self.rules.env && is_collection && is_env(key)) {
                 continue;
             }
-            if self.is_secret_key(child) {
+            if self.note_secret_key(child) {
                 continue;
             }
             let (name, section) = match variable {
@@ -149,8 +149,8 @@ impl<'t, 'a> Walk<'t, 'a> {
         }
     }
 
-    /// Notes a key that is a token, or an address with a password. Its value goes too, so that it is listed as redacted.
-    fn is_secret_key(&mut self, index: usize) -> bool {
+    /// True for a key that is a token, or an address with a password. Its value goes too, so that it is listed as redacted.
+    fn note_secret_key(&mut self, index: usize) -> bool {
         let key = &*self.tree.nodes[index].key;
         let may_be_secret = key.len() >= 12 && key.bytes().any(|byte| byte.is_ascii_digit() || byte == b'@');
         let parts = if may_be_secret { find_secrets(key, Context::default()) } else { Vec::new() };

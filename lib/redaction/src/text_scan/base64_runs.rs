@@ -7,7 +7,7 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
 
-use crate::text_scan::{Context, cursor::Scanner, find_secrets};
+use crate::text_scan::{Context, find_secrets, scanner::Scanner};
 
 const SHORTEST: usize = 16;
 const MOST_DECODINGS: u8 = 3;

@@ -6,7 +6,7 @@ use crate::{
     credential_names::{Kind, Place, classify},
     password_flags::{Program, is_user_flag, secret_in_argument},
     secret_or_plain::is_secret,
-    text_scan::cursor::Scanner,
+    text_scan::scanner::Scanner,
 };
 
 impl Scanner<'_> {

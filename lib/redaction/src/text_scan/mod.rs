@@ -5,8 +5,8 @@
 
 mod base64_runs;
 mod command_lines;
-mod cursor;
 mod name_value_pairs;
+mod scanner;
 mod token_formats;
 mod urls;
 mod value_boundaries;
@@ -15,9 +15,9 @@ mod yaml_and_json_blocks;
 use std::{cell::Cell, ops::Range};
 
 pub use base64_runs::decode;
-pub use cursor::Context;
-use cursor::Scanner;
 use name_value_pairs::is_keyword;
+pub use scanner::Context;
+use scanner::Scanner;
 pub use yaml_and_json_blocks::is_value_key;
 
 use crate::{

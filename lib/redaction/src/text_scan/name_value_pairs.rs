@@ -6,7 +6,7 @@ use crate::{
     credential_names::prefilter::is_word_byte,
     credential_names::{Kind, Place, classify},
     secret_or_plain::{scheme_length, secret_start},
-    text_scan::cursor::{Scanner, is_quote},
+    text_scan::scanner::{Scanner, is_quote},
 };
 
 /// What stands before a name on its line.

@@ -6,7 +6,7 @@ use crate::{
     credential_names::Kind,
     credential_names::prefilter::is_word_byte,
     secret_or_plain::{is_secret, is_wordlike},
-    text_scan::cursor::Scanner,
+    text_scan::scanner::Scanner,
 };
 
 /// What issuers put in front of their tokens, and the fewest bytes that follow.

@@ -7,7 +7,7 @@ use crate::{
     credential_names::Kind,
     credential_names::prefilter::is_word_byte,
     secret_or_plain::{is_placeholder, is_secret, is_wordlike, secret_in_path},
-    text_scan::cursor::Scanner,
+    text_scan::scanner::Scanner,
 };
 
 /// In these, the path is the credential.

@@ -8,7 +8,7 @@ use crate::{
     MARKER,
     credential_names::prefilter::is_word_byte,
     secret_or_plain::{LONGEST_SUBSTITUTION, substitution_length},
-    text_scan::cursor::{Scanner, is_quote},
+    text_scan::scanner::{Scanner, is_quote},
 };
 
 impl Scanner<'_> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::{
     MARKER,
     credential_names::{Kind, is_descriptive},
-    text_scan::cursor::Scanner,
+    text_scan::scanner::Scanner,
 };
 
 impl Scanner<'_> {
