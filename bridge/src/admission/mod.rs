@@ -125,11 +125,11 @@ async fn confirm(
     let mut backoff = Backoff::default();
     loop {
         let next = tokio::select! {
-        next = cursor.next() => next,
-        Some((review, _permit)) = reviews.recv() => {
-        pending.add(review);
-        continue;
-        }
+            next = cursor.next() => next,
+            Some((review, _permit)) = reviews.recv() => {
+                pending.add(review);
+                continue;
+            }
         };
         // A request is queued before it is answered, and so before its change can be stored.
         while let Ok((review, _permit)) = reviews.try_recv() {

@@ -46,7 +46,7 @@ impl BodyCache {
         }
         let mut lru = self.lru.lock();
         lru.bytes += bytes;
-        // The original lies between the holes that reading it left, and would keep twice its size in use.
+        // A copy, since keeping the original would fragment the heap and hold twice its size.
         lru.objects.insert(sequence, Body { object: object.clone(), fingerprints });
         while lru.bytes > self.capacity
             && let Some((_, oldest)) = lru.objects.pop_front()

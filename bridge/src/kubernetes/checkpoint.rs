@@ -45,7 +45,7 @@ impl Relist {
     }
 }
 
-/// How many earlier checkpoints one remembers.
+/// The most entries in [`Checkpoint::earlier`].
 const MOST_EARLIER: usize = 12;
 
 /// The list that a watch began from.

@@ -51,7 +51,7 @@ pub async fn list(scope: &Scope, queue: &mut WriteQueue, relist: &Relist) -> Res
     let time = Timestamp::now();
     let mut token = String::new();
     let mut limit = FIRST_PAGE;
-    // Once large objects have hidden among small ones, pages grow slowly.
+    // After a page that was too large, pages grow slowly.
     let mut growth = LARGEST_PAGE;
     let version = loop {
         let path = format!("{}?limit={limit}&continue={}", scope.path(), url_part(&token));

@@ -155,7 +155,7 @@ mod tests {
                 let key = random.choice(["a", "b/~"]).unwrap();
                 json!({key: value(&mut random, levels), "c": value(&mut random, levels)})
             });
-            // Go spells it so.
+            // Go escapes `<`.
             let respelt = serde_json::from_str(&new.to_string().replace('<', "\\u003c")).unwrap();
             assert_eq!(diff_text(&fields_of(&old), &respelt), diff(&old, &new), "{old} {new}");
         }

@@ -92,9 +92,9 @@ impl Supervisor {
                     backoff.reset();
                     let pause = if quick_rounds > 0 { QUICK_ROUNDS.1 } else { RESOLVE_EVERY };
                     quick_rounds = tokio::select! {
-                    () = tokio::time::sleep(pause) => quick_rounds.max(1) - 1,
-                    () = shared.function_changed.notified(), if quick_rounds == 0 => QUICK_ROUNDS.0,
-                    () = stop.cancelled() => 0,
+                        () = tokio::time::sleep(pause) => quick_rounds.max(1) - 1,
+                        () = shared.function_changed.notified(), if quick_rounds == 0 => QUICK_ROUNDS.0,
+                        () = stop.cancelled() => 0,
                     };
                 }
                 Err(error) => drop(stop.run_until_cancelled(backoff.after(error.to_string())).await),

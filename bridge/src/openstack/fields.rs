@@ -11,7 +11,7 @@ pub struct Kind {
 
 #[derive(Clone, Copy)]
 enum Form {
-    /// Text, a number, a flag or null. Empty text becomes null, as the services differ on that.
+    /// Text, a number, a boolean or null. Empty text becomes null, as the services differ on that.
     Plain,
     Time,
     /// Sorted text.
@@ -124,7 +124,7 @@ pub fn parse_time(text: &str) -> Option<Timestamp> {
     text.parse().ok().or_else(|| TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok())
 }
 
-/// The API's name for one of Nova's VM states. Passing states such as `REBOOT` are left out: polls would miss most.
+/// The API's name for one of Nova's VM states. Transient states such as `REBOOT` are left out: polls would miss most.
 pub fn server_status(vm_state: &str) -> String {
     match vm_state {
         "building" => "BUILD".to_owned(),

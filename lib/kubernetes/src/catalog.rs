@@ -27,7 +27,7 @@ fn suggest(nearest: &Option<String>) -> String {
     nearest.as_ref().map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default()
 }
 
-/// Every version of every resource that can be listed and watched, preferred versions first.
+/// Every version of every resource that can be watched, preferred versions first.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     core: Vec<Resource>,

@@ -19,7 +19,7 @@ const IDENTITY: [&str; 4] = ["name", "namespace", "uid", "resourceVersion"];
 /// In the address of Wakeline's own admission webhook, its token follows this.
 const ADMISSION_PATH: &str = "/admission/token/";
 
-/// The secret parts of each value that has any, by its index in the tree. A number or a flag has no parts.
+/// The secret parts of each value that has any, by its index in the tree. A number or a boolean has no parts.
 pub type Findings = BTreeMap<usize, Vec<Range<usize>>>;
 
 pub struct Walk<'t, 'a> {
@@ -268,7 +268,7 @@ fn kind_of(name: &str, section: Section) -> Option<Kind> {
     match section {
         Section::Settings if name.ends_with("COMMUNITY") => Some(Kind::Possible),
         Section::Settings => classify(name, Place::Setting),
-        // The commonest fields that would pass the quick test.
+        // The commonest fields that would pass the prefilter.
         _ if matches!(name, "path" | "mountPath" | "fieldPath" | "secretName" | "key") => None,
         _ => classify(name, Place::Field),
     }
