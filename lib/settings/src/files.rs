@@ -1,9 +1,10 @@
-//! Reads the small files that people write: settings, tokens and certificates.
+//! Reads small files, such as settings, tokens and certificates, and finds the data folder.
 
 use std::{
+    env,
     fs::File,
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use serde_json::{Map, Value};
@@ -11,6 +12,12 @@ use serde_json::{Map, Value};
 use crate::SettingsError;
 
 const LARGEST_FILE: u64 = 1 << 20;
+
+/// Wakeline's folder among the user's data.
+pub fn data_folder() -> PathBuf {
+    let share = env::var_os("XDG_DATA_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    share.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".local/share")).join("wakeline")
+}
 
 /// Reads a TOML or YAML file, by its ending. Errors give the line but do not quote it, since it may hold a password.
 pub fn read_document(file: &Path) -> Result<Map<String, Value>, SettingsError> {

@@ -22,19 +22,19 @@ pub use archive::{ArchiveSettings, BucketUrl};
 pub use bridge::{BridgeSettings, FieldPath, Redaction, ResourceName, WatchRule};
 pub use condition::{Condition, ConditionError, EventCondition};
 pub use errors::{SettingsError, nearest};
-pub use files::{read_document, read_text, read_yaml};
+pub use files::{data_folder, read_document, read_text, read_yaml};
 pub use functions::{DRY_RUN_SUFFIX, FORWARDER, FunctionTable, RUNNER, RuntimeSettings, SCRIPT_KEYS};
 pub use listeners::{HttpSettings, OidcSettings, UiSettings, WebhookSettings, is_private_channel};
 pub use namespace_pattern::NamespacePattern;
-pub use nats::{Compression, LogSettings, MaxBytes, NatsSettings, data_folder};
-pub use openstack::{ClientTls, OpenstackSettings, Polled, QueueType};
+pub use nats::{Compression, LogSettings, MaxBytes, NatsSettings};
+pub use openstack::{OpenstackSettings, Polled, QueueType};
 use schemars::JsonSchema;
 pub use selector::Selector;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use smart_default::SmartDefault;
 use tracing_subscriber::filter::{LevelFilter, Targets};
-pub use values::{DnsLabel, Period, Rate, Secret, Size};
+pub use values::{ClientTls, DnsLabel, Period, Rate, Secret, Size};
 
 /// Wakeline's settings.
 #[derive(Clone, Debug, Deserialize, JsonSchema, SmartDefault)]

@@ -1,12 +1,12 @@
 //! `[nats]` and `[log]`: the server, and the stream on it.
 
-use std::{env, path::PathBuf};
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use smart_default::SmartDefault;
 
-use super::{Period, Secret, SettingsError, Size};
+use super::{Period, Secret, SettingsError, Size, data_folder};
 
 /// How to reach NATS. Each `_file` is read again at every connection, so it may rotate.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -103,12 +103,6 @@ impl NatsSettings {
         ];
         SettingsError::first_of("nats", &problems)
     }
-}
-
-/// Wakeline's folder among the user's data.
-pub fn data_folder() -> PathBuf {
-    let share = env::var_os("XDG_DATA_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-    share.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".local/share")).join("wakeline")
 }
 
 /// The JetStream stream that holds the events.

@@ -9,7 +9,7 @@ use smart_default::SmartDefault;
 use url::Url;
 use wakeline_schemas::Sensitive;
 
-use super::{DnsLabel, Period, Secret, Settings, SettingsError, errors, read_text};
+use super::{ClientTls, DnsLabel, Period, Secret, Settings, SettingsError, errors, read_text};
 use crate::transport_url;
 
 const WORKERS: &str = "openstack-workers";
@@ -53,17 +53,6 @@ pub struct OpenstackSettings {
     pub all_projects: bool,
     /// Metadata keys whose values are blanked, besides those that suggest a credential. A `*` at the end matches any rest.
     pub redact_metadata: Vec<String>,
-}
-
-/// PEM files.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ClientTls {
-    /// Takes the place of the system's certificate authorities.
-    pub ca_file: Option<PathBuf>,
-    /// A client certificate.
-    pub cert_file: Option<PathBuf>,
-    pub key_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

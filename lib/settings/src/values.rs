@@ -169,6 +169,17 @@ impl<'de> Deserialize<'de> for Secret {
     }
 }
 
+/// PEM files.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClientTls {
+    /// Takes the place of the system's certificate authorities.
+    pub ca_file: Option<PathBuf>,
+    /// A client certificate.
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+}
+
 pub(super) fn is_http(address: &str) -> bool {
     url::Url::parse(address).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
 }
