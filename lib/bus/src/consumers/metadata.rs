@@ -177,6 +177,13 @@ impl Log {
         }
     }
 
+    /// Without the prefix.
+    pub(super) fn filters_of(&self, consumer: &FunctionConsumer) -> Vec<String> {
+        let config = &consumer.info.config;
+        let filters = config.filter_subjects.iter().chain([&config.filter_subject]);
+        filters.filter_map(|filter| self.unprefixed(filter)).map(str::to_owned).collect()
+    }
+
     async fn consumer_names(&self) -> Result<Vec<String>> {
         #[derive(Deserialize)]
         struct Page {

@@ -12,9 +12,9 @@ mod delivery;
 mod gap_detector;
 mod metadata;
 mod ordered;
+mod pauses;
 mod registration;
 mod runner_records;
-mod skipped_periods;
 mod standby;
 mod unordered;
 

@@ -116,6 +116,13 @@ impl Consumer {
         self.log.store_consumer(&self.name, &filters, &registration, &stored.pauses).await
     }
 
+    /// Creates or updates the consumer, and ends its pause. `filters` select the events that it works on.
+    pub async fn register(&self, filters: Vec<String>) -> Result<Registered> {
+        let registered = self.store_settings(filters).await?;
+        self.resume().await?;
+        Ok(registered)
+    }
+
     /// Safe to repeat, also after a crash halfway.
     pub(super) async fn store_settings(&self, filters: Vec<String>) -> Result<Registered> {
         match self.store_with_filters(filters.clone()).await {

@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     catch_up,
     metadata::{FunctionConsumer, Pause, Pauses},
-    registration::{Consumer, Gap, Kind, Registered},
+    registration::{Consumer, Gap, Kind},
 };
 use crate::{
     Lease,
@@ -52,22 +52,9 @@ impl Log {
         let FunctionConsumer { info, .. } = consumer;
         Ok(info.num_waiting > 0 || Lease::holder(self, &catch_up::lease_key(&info.name)).await?.is_some())
     }
-
-    pub(super) fn filters_of(&self, consumer: &FunctionConsumer) -> Vec<String> {
-        let config = &consumer.info.config;
-        let filters = config.filter_subjects.iter().chain([&config.filter_subject]);
-        filters.filter_map(|filter| self.unprefixed(filter)).map(str::to_owned).collect()
-    }
 }
 
 impl Consumer {
-    /// Creates or updates the consumer, and ends its pause. `filters` select the events that it works on.
-    pub async fn register(&self, filters: Vec<String>) -> Result<Registered> {
-        let registered = self.store_settings(filters).await?;
-        self.resume().await?;
-        Ok(registered)
-    }
-
     /// Ends a pause, and gives the stored consumer. Publishes a `gap` first if the pause leaves events out.
     pub(super) async fn resume(&self) -> Result<Option<FunctionConsumer>> {
         let Some(mut stored) = self.stored().await? else { return Ok(None) };
