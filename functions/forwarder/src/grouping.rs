@@ -9,7 +9,7 @@ use hashlink::LruCache;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 use wakeline_bus::{
-    consumers::Consumer,
+    consumers::{Consumer, state_key},
     log::{Log, Message, Result, Start},
 };
 use wakeline_schemas::{Event, Subject, token};
@@ -78,7 +78,7 @@ impl Reader<'_> {
 }
 
 fn sent_key(consumer: &Consumer) -> String {
-    format!("budget.{}._.sent", consumer.name)
+    state_key(&consumer.name, "sent")
 }
 
 impl Grouping {

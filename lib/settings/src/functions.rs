@@ -93,9 +93,14 @@ impl FunctionTable {
         if self.runtime.dry_run { DRY_RUN_SUFFIX } else { "" }
     }
 
-    /// Its component token in `sys` subjects. A dry run's sweeps must not wake the live function.
+    /// Its component token in `sys` subjects.
     pub fn component(&self) -> String {
-        format!("{}{}", self.name, if self.runtime.dry_run { ".dry-run" } else { "" })
+        Self::component_of(&self.name, self.runtime.dry_run)
+    }
+
+    /// A dry run has a component token of its own, since its sweeps must not wake the live function.
+    pub fn component_of(function: &str, dry_run: bool) -> String {
+        format!("{function}{}", if dry_run { ".dry-run" } else { "" })
     }
 
     /// The function's own settings.

@@ -64,18 +64,16 @@ impl Session<'_> {
     /// unacknowledged sequence number again, whichever message has taken that number.
     pub async fn is_foreign(&self, message: &Message) -> bool {
         let Consumer { log, name, .. } = self.consumer;
-        let is_covered = |filters: &[String]| filters.iter().any(|filter| Subject::covers(filter, &message.subject));
-        if is_covered(&self.filters) {
+        if is_covered(message, &self.filters) {
             return false;
         }
         // Newer settings may have added a filter a moment ago.
-        !matches!(log.function_consumer(name).await, Ok(Some(stored)) if is_covered(&log.filters_of(&stored)))
+        !matches!(log.function_consumer(name).await, Ok(Some(stored)) if is_covered(message, &log.filters_of(&stored)))
     }
 
     /// Whether the message came only because NATS took wider filters than the `wanted` ones of these settings.
     pub fn is_surplus(&self, message: &Message, wanted: &[String]) -> bool {
-        let is_covered = |filters: &[String]| filters.iter().any(|filter| Subject::covers(filter, &message.subject));
-        !is_covered(wanted) && is_covered(&self.filters)
+        !is_covered(message, wanted) && is_covered(message, &self.filters)
     }
 
     /// Checks at once whether other settings have come into force.
@@ -87,6 +85,10 @@ impl Session<'_> {
     pub async fn lease_confirmed(&self) {
         OptionFuture::from(self.lease.as_ref().map(LeaseGuard::confirmed)).await;
     }
+}
+
+fn is_covered(message: &Message, filters: &[String]) -> bool {
+    filters.iter().any(|filter| Subject::covers(filter, &message.subject))
 }
 
 /// This program's part in a consumer, from its start to its end.

@@ -6,12 +6,11 @@
 use jiff::Timestamp;
 use wakeline_schemas::{Due, Notice};
 
-use super::{metadata::FunctionConsumer, registration::Consumer};
+use super::{metadata::FunctionConsumer, registration::Consumer, state_keys::state_key};
 use crate::log::{Log, Result};
 
-/// Among the budgets, which only the consumer's own program may write.
 fn key(consumer: &str) -> String {
-    format!("budget.{consumer}._.alarm")
+    state_key(consumer, "alarm")
 }
 
 impl Consumer {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::json;
 use wakeline_schemas::{Family, Notice, Subject, Topic};
-use wakeline_settings::DRY_RUN_SUFFIX;
+use wakeline_settings::{DRY_RUN_SUFFIX, FunctionTable};
 
 use crate::log::{CURSOR_CONSUMER_PREFIX, Log, LogError, Message, Result};
 
@@ -43,7 +43,7 @@ pub struct Registration {
 impl Registration {
     /// The topic of its function's `sys` events.
     pub(super) fn topic(&self) -> Topic {
-        Topic::system(&self.cluster, &format!("{}{}", self.function, if self.dry_run { ".dry-run" } else { "" }), "")
+        Topic::system(&self.cluster, &FunctionTable::component_of(&self.function, self.dry_run), "")
     }
 
     /// What `superseded` becomes when the settings with this hash come into force.

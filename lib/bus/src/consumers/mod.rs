@@ -14,8 +14,8 @@ mod metadata;
 mod ordered;
 mod pauses;
 mod registration;
-mod runner_records;
 mod standby;
+mod state_keys;
 mod unordered;
 
 pub use self::{
@@ -25,6 +25,6 @@ pub use self::{
     metadata::{FunctionConsumer, Need, Registration},
     ordered::{OrderedHandler, deliver_in_order},
     registration::{Consumer, Registered},
-    runner_records::runner_records_key,
+    state_keys::{runner_records_key, state_key},
     unordered::{MAX_IN_FLIGHT, deliver_unordered},
 };
