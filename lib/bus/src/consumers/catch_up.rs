@@ -1,4 +1,4 @@
-//! Works off a long backlog beside the durable consumer, and moves that consumer past what is done.
+//! Handles a long backlog beside the durable consumer, and moves that consumer past what is done.
 //!
 //! NATS takes about thirty times as long to find the next message for several filters as for one. So this reads each
 //! filter by itself, and merges them. The consumer is moved only past events that are done, so after a crash it just

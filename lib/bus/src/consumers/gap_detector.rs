@@ -55,7 +55,7 @@ impl Consumer {
 }
 
 impl Log {
-    /// For ever records the progress of a cluster's consumers that have nothing to do.
+    /// Keeps recording the progress of a cluster's consumers that have nothing to do.
     ///
     /// While a function is scaled to zero, only a program that keeps running can tell that it has missed nothing.
     pub async fn track_idle_consumers(&self, cluster: &str) -> ! {

@@ -99,7 +99,7 @@ fn read(request: &[u8]) -> Option<Request> {
 }
 
 impl Log {
-    /// Admits the clients that `decide` grants, for as long as the connection can be mended. Replicas share the requests.
+    /// Admits the clients that `decide` grants, until the connection is closed for good. Replicas share the requests.
     pub async fn answer_logins(
         &self,
         issuer: &Issuer,

@@ -25,7 +25,7 @@ pub struct Versioned<T> {
 }
 
 impl Log {
-    /// Checkpoints and budgets.
+    /// Checkpoints, budgets and all else that is not a lease.
     pub fn state_bucket(&self) -> Bucket {
         Bucket { log: self.clone(), name: format!("{}_state", self.settings.stream) }
     }
@@ -50,7 +50,7 @@ impl Bucket {
         })
     }
 
-    /// For those who only look on: a bucket that is gone holds nothing.
+    /// Like [`Self::get`], without the revision. A deleted bucket reads as empty.
     pub async fn peek<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         match self.get(key).await {
             Err(LogError::NoStream(_)) => Ok(None),

@@ -32,7 +32,7 @@ pub enum ConnectError {
 }
 
 impl Log {
-    /// Connects once. After that the connection mends itself.
+    /// Connects once. After that the client reconnects by itself.
     pub async fn connect(settings: &Settings, program: &str) -> Result<Self, ConnectError> {
         let servers = servers(&settings.nats).map_err(ConnectError::Settings)?;
         let named = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect::<Vec<_>>();

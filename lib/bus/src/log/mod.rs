@@ -160,10 +160,10 @@ impl Log {
         let unreadable = |error| LogError::Unavailable(format!("its answer cannot be read: {error}"));
         // async-nats' `Response` would first make a tree of each answer.
         #[derive(Deserialize)]
-        struct Outcome {
+        struct Status {
             error: Option<jetstream::Error>,
         }
-        match serde_json::from_slice::<Outcome>(&payload).map_err(unreadable)?.error {
+        match serde_json::from_slice::<Status>(&payload).map_err(unreadable)?.error {
             Some(error) => Err(self.classify(&error)),
             None => serde_json::from_slice(&payload).map_err(unreadable),
         }

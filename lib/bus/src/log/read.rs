@@ -82,7 +82,8 @@ impl Log {
         Ok(info.state.deleted.unwrap_or_default())
     }
 
-    /// Changes when NATS restarts. In a cluster or from afar it follows the stream's leader, and needs NATS 2.12 and replicas.
+    /// Changes when NATS restarts. In a cluster or through a remote API it follows the stream's leader, and needs
+    /// NATS 2.12 and replicas.
     pub async fn server_run(&self) -> Result<String> {
         let info: Value = self.api(format!("STREAM.INFO.{}", self.settings.stream), ()).await?;
         let server = self.client.server_info();

@@ -98,7 +98,7 @@ impl Log {
         failure.full = full.or(failure.full.take());
         drop(failures);
         let Some(problem) = self.write_problem() else { return result };
-        // Said here, since a lease is renewed in silence, and all other writes wait for it.
+        // Logged here, since a lease renewal logs no error, and all other writes wait for it.
         wakeline_service::report_outage(&problem.to_string());
         Err(LogError::Blocked(problem))
     }

@@ -22,7 +22,7 @@ pub fn has_token(headers: &HeaderMap, token: &Secret) -> bool {
     given.is_some_and(|given| is_token(&given, token))
 }
 
-/// Its time tells nothing of the token.
+/// Compares in constant time.
 pub fn is_token(given: &str, token: &Secret) -> bool {
     given.as_bytes().ct_eq(token.expose().as_bytes()).into()
 }
