@@ -49,6 +49,12 @@ impl Scope {
             && (self.namespaces.is_empty() || self.namespaces.iter().any(|own| Some(own.as_str()) == namespace))
     }
 
+    /// Each of its namespaces, or one `None` for all.
+    pub fn each_namespace(&self) -> Vec<Option<&str>> {
+        let named = self.namespaces.iter().map(|name| Some(name.as_str()));
+        named.chain(self.namespaces.is_empty().then_some(None)).collect()
+    }
+
     pub fn saved(&self) -> SavedScope {
         (self.resource.full_name(), self.namespaces.clone())
     }

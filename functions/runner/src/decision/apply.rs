@@ -83,9 +83,7 @@ impl Planner<'_, '_> {
         }
         normalise(&mut manifest, &target)?;
         let mut pointers = fields::pointers(&manifest);
-        pointers.retain(|pointer| {
-            !["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"].contains(&pointer.as_str())
-        });
+        pointers.retain(|pointer| !fields::IDENTITY.contains(&pointer.as_str()));
         let revision = token::digest(shown(&manifest, target.kind == "Secret").to_string())[..12].to_owned();
         let logged = self.reads.last_event(&target).await?;
         let old = logged.as_ref().and_then(|event| decider.own_marker(event.object()?));

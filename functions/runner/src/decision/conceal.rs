@@ -4,6 +4,8 @@ use serde_json::{Map, Value};
 use wakeline_redaction::{Rules, redact_text};
 use wakeline_schemas::{Action, Step};
 
+use super::fields;
+
 /// `body` as the log may show it. With `hides_data`, none of its data is shown.
 pub fn shown(body: &Value, hides_data: bool) -> Value {
     let hidden = ["data", "binaryData", "stringData"].into_iter().filter(|_| hides_data);
@@ -25,7 +27,7 @@ pub fn conceal(mut step: Step, hides_data: bool) -> Step {
     };
     let mut visible = shown(&body, hides_data);
     // These say where the request goes.
-    for pointer in ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"] {
+    for pointer in fields::IDENTITY {
         if let Some((visible, real)) = visible.pointer_mut(pointer).zip(body.pointer(pointer)) {
             visible.clone_from(real);
         }

@@ -3,6 +3,9 @@
 use serde_json::{Map, Value};
 use wakeline_schemas::escaping::push_pointer;
 
+/// The pointers of the fields that say which object a manifest is.
+pub const IDENTITY: [&str; 4] = ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"];
+
 /// The part of a merge patch that would change `object`.
 pub fn effective(patch: &Value, object: &Value) -> Option<Value> {
     differing(patch, object, &|wanted, actual| wanted == actual)

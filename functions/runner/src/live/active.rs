@@ -187,8 +187,7 @@ impl Active {
         let mut keys = Vec::new();
         for (scope, _) in &access.watches {
             let kind = scope.resource.group_kind();
-            keys.extend(scope.namespaces.iter().map(|namespace| kind.keys_in(Some(namespace))));
-            keys.extend(scope.namespaces.is_empty().then(|| kind.keys_in(None)));
+            keys.extend(scope.each_namespace().into_iter().map(|namespace| kind.keys_in(namespace)));
         }
         let mut found = Vec::new();
         if !keys.is_empty() {

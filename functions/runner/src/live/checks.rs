@@ -12,7 +12,7 @@ use wakeline_runtime::{Right, Source};
 use wakeline_schemas::{Data, Notice, Topic, WatchFilter};
 
 use super::status::{Problem, Reason};
-use crate::{access::Scope, decision::Decider};
+use crate::decision::Decider;
 
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const REMEDY: &str = "`wakeline fn manifest` prints the RBAC that it needs";
@@ -65,16 +65,15 @@ pub async fn check_rights(decider: &Decider, cluster: &Cluster) -> Result<(), Pr
 pub async fn check_published(decider: &Decider, log: &Log, cluster: &str) -> Result<(), Problem> {
     let sources = log.state_bucket().peek::<Sources>(&source_state::sources_key(cluster)).await.map_err(unavailable)?;
     let sources = sources.unwrap_or_default();
-    for Scope { resource, namespaces } in &decider.access.readable {
-        let name = resource.full_name();
+    for scope in &decider.access.readable {
+        let name = scope.resource.full_name();
         let synced = Topic::system(cluster, BRIDGE, &name).subject(Notice::Synced).to_string();
         let synced = log.latest(&synced).await.map_err(unavailable)?.event();
         let filters = match synced.as_ref().map(|event| &event.data) {
             Some(Data::Synced(synced)) => &synced.filters[..],
             _ => &[],
         };
-        let wanted = namespaces.iter().map(|name| Some(name.as_str())).chain(namespaces.is_empty().then_some(None));
-        for namespace in wanted {
+        for namespace in scope.each_namespace() {
             let health = sources.get(&source_state::watch_name(&name, namespace)).or_else(|| sources.get(&name));
             let why = match health {
                 Some(Health::Watching)

@@ -82,8 +82,7 @@ impl Offline {
         let mut lists = Vec::new();
         for scope in &self.0.access.readable {
             let kind = scope.resource.group_kind();
-            lists.extend(scope.namespaces.iter().map(|namespace| LiveRead::all(kind.clone(), Some(namespace))));
-            lists.extend(scope.namespaces.is_empty().then(|| LiveRead::all(kind, None)));
+            lists.extend(scope.each_namespace().into_iter().map(|namespace| LiveRead::all(kind.clone(), namespace)));
         }
         lists
     }

@@ -17,6 +17,8 @@ use crate::{ClusterReader, OutcomeContent};
 
 static OUTCOMES: Counter<2> = Counter::new("function_outcomes", "Outcomes published", ["function", "outcome"]);
 
+const LONGEST_REASON: usize = 4000;
+
 /// Publishes the outcomes that one message causes.
 pub struct Outcomes<'a> {
     engine: &'a Engine,
@@ -42,7 +44,7 @@ impl<'a> Outcomes<'a> {
             function: self.engine.function.name().to_owned(),
             target: target.clone(),
             actions: actions.clone(),
-            reason: shortened(reason, 4000).into_owned(),
+            reason: shortened(reason, LONGEST_REASON).into_owned(),
             sequence: self.cause.sequence,
             cause: self.cause.clone(),
             dry_run: self.engine.function.table.runtime.dry_run,
@@ -85,7 +87,7 @@ impl<'a> Outcomes<'a> {
             let latest = self.engine.log().latest(&self.engine.outcome_topic(&content.target).filter()).await?;
             let is_repeat = latest.found.as_ref().and_then(|(_, event)| event.outcome()).is_some_and(|(last, data)| {
                 (last, &data.target, &data.actions) == (outcome, &content.target, &content.actions)
-                    && data.reason == shortened(&content.reason, 4000)
+                    && data.reason == shortened(&content.reason, LONGEST_REASON)
                     && data.dry_run == self.engine.function.table.runtime.dry_run
             });
             if is_repeat {
