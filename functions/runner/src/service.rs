@@ -35,7 +35,7 @@ fn client() -> Result<&'static Client> {
 }
 
 /// It quotes neither the URL nor the answer, which may hold a secret.
-fn unreachable(error: reqwest::Error) -> Error {
+fn connection_error(error: reqwest::Error) -> Error {
     let what = if error.is_timeout() { "did not answer within 10 seconds" } else { "cannot be reached" };
     Error::Outage(format!("its service {what}: check that it runs, and its name and port"))
 }
@@ -113,14 +113,14 @@ impl Service {
 
     async fn post(&self, event: &Value, key: Option<&str>) -> Result<Answer> {
         let request = Payload::structured(event).signed(client()?.post(self.address.url()?), key);
-        let mut response = request.send().await.map_err(unreachable)?;
+        let mut response = request.send().await.map_err(connection_error)?;
         match response.status() {
             status if status.is_success() => {}
-            // A service has no other way to make the runner try again once it is mended.
+            // A service has no other way to make the runner try again once it is fixed.
             status => return Err(Error::Outage(format!("its service answered {status}: see the service's own log"))),
         }
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+        while let Some(chunk) = response.chunk().await.map_err(connection_error)? {
             body.extend(chunk);
             if body.len() > LONGEST_ANSWER {
                 return Err(Error::Refusal(format!(

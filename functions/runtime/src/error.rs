@@ -11,7 +11,7 @@ use crate::api_error_redaction;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub enum Error {
-    /// A server is away. The event waits for as long as that takes, and never becomes a dead letter.
+    /// A server cannot be reached. The event waits for as long as that takes, and never becomes a dead letter.
     Outage(String),
     /// It went wrong. The event is tried again, and becomes a dead letter after `attempts` failures.
     Failure(String),

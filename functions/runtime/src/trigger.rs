@@ -107,7 +107,8 @@ impl Trigger {
         self
     }
 
-    /// Only in these namespaces, if any are given. A name may be a pattern such as `preview-*`. The bridge publishes no others for this trigger.
+    /// Only in these namespaces, if any are given. A name may be a pattern such as `preview-*`. The bridge publishes
+    /// no others for this trigger.
     pub fn within(mut self, namespaces: impl IntoIterator<Item = impl ToString>) -> Self {
         let names: Vec<String> = namespaces.into_iter().map(|name| name.to_string()).collect();
         let Need { namespaces, namespace_patterns, .. } = &mut self.scope;

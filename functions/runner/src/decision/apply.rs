@@ -103,7 +103,7 @@ impl Planner<'_, '_> {
         }
         // The log may lag, and has no secrets to compare with.
         let step = match self.reads.view.live_get(&target).await? {
-            // A namespace that is being deleted refuses new objects.
+            // Nothing is created for an object that is being deleted. A namespace would refuse it.
             None if self.event.object().is_some_and(Object::is_deleting) => None,
             None => Some(Step::create(manifest, reason)),
             Some(live) => self.repair(&live, manifest, &marker, is_copy).map(|patch| Step::patch(&live, patch, reason)),

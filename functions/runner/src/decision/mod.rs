@@ -58,7 +58,7 @@ pub struct Decider {
     code: Code,
     params: Map<String, Value>,
     settings: RunnerSettings,
-    /// With the runner's consumer. `None` in a test or a replay.
+    /// The log, and the name of the runner's consumer. `None` in a test or a replay.
     log: Option<(Log, String)>,
     /// When the window began, and how many logs were published since.
     logged: Mutex<(Instant, usize)>,
@@ -89,7 +89,7 @@ impl Decider {
         })
     }
 
-    /// The names under which it applies objects for `owner`. A file that is rehearsed stands for its deployed self too.
+    /// The names under which it applies objects for `owner`. Offline, also those that it has once deployed.
     fn names(&self, owner: &ObjectRef) -> Vec<String> {
         let name = self.spec.name();
         let namespaces = owner.namespace.as_deref().into_iter().chain([""]).filter(|_| self.log.is_none());
@@ -146,12 +146,12 @@ impl Decider {
             && self.is_reconciled(&data.object)?
         {
             check_whole(data)?;
-            planner.reads.look_beside(&data.object);
-            planner.reads.give(data);
+            planner.reads.use_namespace_of(&data.object);
+            planner.reads.note_given(data);
             let answer = self.call(Input::Reconcile(&data.object), planner.reads).await?;
             planner.add(answer).await?;
             let left = planner.no_longer_applied(owner).await?;
-            // The log may be behind: nothing goes for a state that the object no longer has.
+            // The log may be behind: nothing is pruned for a state that the object no longer has.
             let is_current = |live: Object| live.resource_version() == data.object.resource_version();
             if !left.is_empty() && !view.live_get(owner).await?.is_some_and(is_current) {
                 planner.decide_later();
@@ -173,7 +173,7 @@ impl Decider {
 
     pub async fn handle(&self, event: &Event, view: &View) -> Result<Plan> {
         let mut reads = Reads::new(self, view, None, Cause::Event(event));
-        event.object().into_iter().for_each(|object| reads.look_beside(object));
+        event.object().into_iter().for_each(|object| reads.use_namespace_of(object));
         let mut planner = Planner::new(&mut reads, event, None);
         let planned = match self.call(Input::Handle(&json!(event.outgoing())), planner.reads).await {
             Ok(answer) => planner.add(answer).await,

@@ -18,7 +18,7 @@ use crate::meta::Verb;
 const MOST_STEPS: usize = 1000;
 const MOST_POINTER_BYTES: usize = 4 << 20;
 /// The least wait, so that a function cannot keep itself busy.
-pub const SOON: SignedDuration = SignedDuration::from_secs(1);
+const SOON: SignedDuration = SignedDuration::from_secs(1);
 /// A disruption budget sends no event when it allows an eviction again.
 const EVICT_AGAIN_AFTER: SignedDuration = SignedDuration::from_secs(10);
 

@@ -95,7 +95,7 @@ impl<'a> Reads<'a> {
     }
 
     /// Makes the object's namespace the one that reads look in. A Namespace stands for itself.
-    pub(super) fn look_beside(&mut self, object: &Object) {
+    pub(super) fn use_namespace_of(&mut self, object: &Object) {
         let is_namespace = object.group_kind() == GroupKind::new("", "Namespace");
         self.namespace = if is_namespace { Some(object.name()) } else { object.namespace() }.map(str::to_owned);
     }
@@ -112,7 +112,7 @@ impl<'a> Reads<'a> {
     }
 
     /// Notes that the function gets this object.
-    pub(super) fn give(&mut self, ChangeData { object, redacted, .. }: &ChangeData) {
+    pub(super) fn note_given(&mut self, ChangeData { object, redacted, .. }: &ChangeData) {
         self.seen.insert(object.reference(), object.resource_version().to_owned());
         let blanks = redacted.iter().filter_map(|pointer| Some((pointer.clone(), object.pointer(pointer)?.clone())));
         self.blanks.extend(blanks);
@@ -187,7 +187,7 @@ impl<'a> Reads<'a> {
         let event = self.last_event(object).await?;
         let Some(data) = event.as_ref().and_then(change_data) else { return Ok(None) };
         check_whole(data)?;
-        self.give(data);
+        self.note_given(data);
         Ok(Some(data.object.clone()))
     }
 
@@ -233,7 +233,7 @@ impl<'a> Reads<'a> {
             {
                 let text = object.to_string();
                 self.count_bytes(text.len())?;
-                self.give(data);
+                self.note_given(data);
                 found.push((event.topic().key.clone(), text));
             }
             Ok(())

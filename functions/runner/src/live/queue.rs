@@ -6,7 +6,7 @@ use hashlink::LinkedHashMap;
 use jiff::Timestamp;
 use wakeline_schemas::{ObjectRef, Topic};
 
-/// What a queue with work in hand is due at. It stays the same, so that it is saved only once.
+/// When a queue with work pending is due. It stays the same, so that it is saved only once.
 pub const AT_ONCE: Timestamp = Timestamp::UNIX_EPOCH;
 
 #[derive(Clone, Default)]

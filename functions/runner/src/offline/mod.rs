@@ -37,7 +37,8 @@ pub fn redacted(object: &Object) -> ChangeData {
     ChangeData { redacted, ..Object::from(shown).into() }
 }
 
-fn publish(data: &mut ChangeData, before: Option<&Object>) {
+/// Redacts an event's object and adds its patch, as the bridge would.
+fn redact_and_diff(data: &mut ChangeData, before: Option<&Object>) {
     let real = data.object.clone();
     *data = redacted(&real);
     data.patch = before.map(|before| {
@@ -74,7 +75,7 @@ impl Offline {
     /// An empty cluster in memory, in which it runs.
     pub fn sandbox(&self, now: Timestamp) -> Sandbox {
         let resources: Vec<Resource> = self.0.access.readable.iter().map(|scope| scope.resource.clone()).collect();
-        Sandbox::of(self.loaded(), resources, now, publish)
+        Sandbox::of(self.loaded(), resources, now, redact_and_diff)
     }
 
     /// The lists that give all that it can read.

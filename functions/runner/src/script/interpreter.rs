@@ -31,6 +31,8 @@ const KEPT_MODULES: usize = 16;
 const LARGEST_KEPT: i64 = 1 << 20;
 /// Where a context keeps the function that makes a call.
 const ENTRY: &str = "wakeline entry";
+/// The engine tells this error from others only by its text.
+const OUT_OF_MEMORY: &str = "InternalError: out of memory";
 
 /// Call this first in `main`. If the process was started as an interpreter, it does that job and gives the exit code.
 pub fn run_as_interpreter() -> Option<ExitCode> {
@@ -165,6 +167,3 @@ impl Instance {
         }
     }
 }
-
-/// The engine tells this error from others only by its text.
-const OUT_OF_MEMORY: &str = "InternalError: out of memory";

@@ -14,8 +14,8 @@ use wakeline_runtime::{Error, Result};
 use super::protocol::{ARGUMENT, Reply};
 use crate::decision::LONGEST_ANSWER;
 
-/// With each at its memory limit, the runner still fits the chart's.
-static PLACES: Semaphore = Semaphore::const_new(3);
+/// With so many interpreters at their memory limit, the runner still fits the chart's memory limit.
+static SLOTS: Semaphore = Semaphore::const_new(3);
 static IDLE: Mutex<Vec<Process>> = Mutex::new(Vec::new());
 /// An interpreter limits its own time, but not within one built-in call.
 const NO_REPLY_FOR: Duration = Duration::from_secs(10);
@@ -29,7 +29,7 @@ struct Process {
 /// Dropping it kills the process.
 pub struct Interpreter {
     process: Process,
-    _place: SemaphorePermit<'static>,
+    _slot: SemaphorePermit<'static>,
 }
 
 fn start() -> std::io::Result<Process> {
@@ -46,11 +46,11 @@ fn start() -> std::io::Result<Process> {
 
 impl Interpreter {
     pub async fn take() -> Result<Self> {
-        let place = PLACES.acquire().await.expect("it is never closed");
+        let slot = SLOTS.acquire().await.expect("it is never closed");
         let idle = IDLE.lock().pop().and_then(|mut idle| matches!(idle.child.try_wait(), Ok(None)).then_some(idle));
         let process = idle.map_or_else(start, Ok);
         let process = process.map_err(|error| Error::Outage(format!("cannot start an interpreter: {error}")))?;
-        Ok(Self { process, _place: place })
+        Ok(Self { process, _slot: slot })
     }
 
     /// Only between two calls.

@@ -26,7 +26,7 @@ impl From<Budget> for WriteLimit {
 }
 
 impl Engine {
-    /// Takes a place for `write`, or says when one comes free. Asking again for the same write costs no more.
+    /// Takes a slot for `write`, or says when one comes free. Asking again for the same write costs no more.
     pub(super) async fn spend(&self, budget: &WriteLimit, write: &str) -> Result<Option<Timestamp>, LogError> {
         let _turn = self.budget_turn.lock().await;
         let bucket = self.log().state_bucket();

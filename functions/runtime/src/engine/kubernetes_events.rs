@@ -1,6 +1,6 @@
 //! Tells a team what a function did to its object, as a Kubernetes Event that `kubectl describe` shows.
 //!
-//! The log is the record. An Event is a courtesy: it is not announced or retried, and past the rate it is left out.
+//! The log is the record. An Event is best effort: it is not announced or retried, and past the rate it is left out.
 
 use std::time::Duration;
 

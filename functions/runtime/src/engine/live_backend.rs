@@ -18,7 +18,7 @@ use crate::{
     live::{FieldOwnership, Written},
 };
 
-/// Decisions on one delivery. An object that keeps changing under it gives way to the others for a moment.
+/// Decisions on one delivery. After so many conflicts the event is delayed, so that it holds up no others.
 const MOST_ROUNDS: usize = 8;
 
 struct ClusterBackend<'a> {

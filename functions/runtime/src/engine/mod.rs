@@ -54,7 +54,7 @@ const SOON: Duration = Duration::from_secs(1);
 const AFTER_FAILURE: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(300));
 const AFTER_OUTAGE: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
 
-/// Deliveries also grow with every wait, so the engine counts by itself.
+/// NATS's count of deliveries also grows with every wait, so the engine counts by itself.
 #[derive(Clone, Copy, Default)]
 struct Tries {
     failures: u32,
@@ -207,7 +207,7 @@ impl Engine {
         if first.as_ref().is_ok_and(|plan| plan.is_empty() && self.unchecked(plan).is_empty()) {
             return Ok(Progress::Done);
         }
-        // Boxed, or each of the many events that need nothing would pay for the room that this takes.
+        // Boxed, so that the future stays small for the many events that need nothing.
         Box::pin(self.act(event, &key, first, &span)).await
     }
 

@@ -1,4 +1,5 @@
-//! The log shows a stand-in for each secret. No write may carry that stand-in into the cluster.
+//! Guards a write to an object that the log redacts: no placeholder goes into the cluster, and no secret comes back
+//! in the error.
 
 use std::borrow::Cow;
 
@@ -68,7 +69,7 @@ fn has_placeholder(value: &Value) -> bool {
     value.as_str().is_some_and(|text| text.contains(PLACEHOLDER))
 }
 
-/// Whether the patch holds a list, or a value that could be a stand-in.
+/// Whether the patch holds a list, or a value that could be a placeholder.
 fn may_overwrite(patch: &Value) -> bool {
     any(patch, &|value| value.is_array() || value.is_null() || *value == "" || has_placeholder(value))
 }

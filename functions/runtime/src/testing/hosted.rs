@@ -33,7 +33,7 @@ impl Sandbox {
         }
     }
 
-    /// Like [`Self::settle`].
+    /// Like [`Self::settle`], but it gives an error where that panics.
     pub async fn try_settle(&self) -> Result<(), Error> {
         let most = 1000 + 10 * self.cluster.lock().events.len();
         self.deliver(most, |_| Some((0, false))).await

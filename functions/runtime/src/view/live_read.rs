@@ -14,7 +14,6 @@ pub struct LiveRead {
     pub name: Option<String>,
     /// The labels to match.
     pub selector: Selector,
-
     /// The Secret with the kubeconfig of a workload cluster, to read there.
     pub kubeconfig: Option<ObjectRef>,
     /// Fields that the server can select by, each with the value that it must have.
