@@ -10,7 +10,6 @@ mod delete_with;
 mod deletion_order;
 mod evaluation;
 mod guards;
-
 mod owner_deletion;
 pub mod preview;
 pub mod references;

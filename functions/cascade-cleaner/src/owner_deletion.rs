@@ -89,7 +89,7 @@ impl Deletion<'_> {
                 last_seen_before = Some(event.time);
             }
         }
-        if logged.is_none() && self.is_last_change_after(live) {
+        if logged.is_none() && self.follows_last_change_of(live) {
             return Ok(None);
         }
         if logged.is_none_or(|logged| live.is_newer_than(&logged)) {
@@ -115,7 +115,7 @@ impl Deletion<'_> {
     }
 
     /// Whether etcd's versions show, with no help from the log, that nothing has touched `live` since the deletion.
-    fn is_last_change_after(&self, live: &Object) -> bool {
+    fn follows_last_change_of(&self, live: &Object) -> bool {
         !self.event.is_inferred()
             && self.event.object().is_some_and(|owner| owner.is_newer_than(live))
             && live.created().is_some_and(|created| created <= self.event.time)

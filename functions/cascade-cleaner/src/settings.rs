@@ -3,6 +3,8 @@
 use smart_default::SmartDefault;
 use wakeline_sdk::{prelude::*, workloads};
 
+use crate::guards::namespace_kind;
+
 pub const NAME: &str = "cascade-cleaner";
 /// The annotation with which a workload turns inference on or off for itself.
 pub const CASCADE: &str = "wakeline.io/cascade";
@@ -71,7 +73,7 @@ impl CascadeCleaner {
         let Some(selector) = self.selector().filter(|_| is_listed || self.namespaces.is_empty()) else {
             return Ok(is_listed);
         };
-        let namespace = view.get(&GroupKind::new("", "Namespace").named(None, name)).await?;
+        let namespace = view.get(&namespace_kind().named(None, name)).await?;
         Ok(namespace.is_some_and(|namespace| selector.matches(&namespace["metadata"]["labels"])))
     }
 }
