@@ -1,15 +1,20 @@
 //! The differences between two moments.
 
+use std::collections::BTreeSet;
+
 use axum::Json;
 use jiff::Timestamp;
-use serde_json::json;
-use wakeline_history::{Difference, DifferenceKind, ObjectState, describe, field_changes::with_redactions_marked};
+use serde_json::{Value, json};
+use wakeline_history::{
+    Difference, DifferenceKind, EventFilter, ObjectState, Selection, describe,
+    field_changes::{Edit, with_redactions_marked},
+};
 use wakeline_schemas::escaping::printable;
 
 use super::{ApiError, ApiResult, Request};
 use crate::diff;
 
-/// So many get a diff, and so many a row.
+/// Only the first rows get a diff.
 const MOST_DIFFS: usize = 40;
 const MOST_ROWS: usize = 300;
 
@@ -27,42 +32,54 @@ pub async fn compare(request: Request) -> ApiResult {
         None => request.selection(request.text("name")).await?,
     };
     request
-        .on_a_thread(&super::COMPARISONS, async move |request| {
-            let history = request.history();
-            let [earlier, later] = history.snapshots(&selection, [from, to]).await?;
-            let topics = std::collections::BTreeSet::from_iter(earlier.topics().chain(later.topics()));
-            // Warnings come and go by themselves.
-let wants_warnings = request.text("kind").is_some() || request.text("object").is_some();
-let topics = topics.into_iter().filter(|topic| wants_warnings || !topic.key.starts_with("core.event."));
-let (mut rows, mut count) = (Vec::new(), 0);
-            for topic in request.keep_visible(Vec::from_iter(topics), |topic| topic).await? {
-                let found = earlier.differences(&later, topic).await?.into_iter();
-                for difference in found.filter_map(|found| if filter.no_status { found.without_status() } else { Some(found) }) {
-                    let Difference { kind, before, after, changes, unknown, .. } = difference;
-                    let has_labels = |state: &ObjectState| filter.takes_labels(Some(&state.object["metadata"]["labels"]));
-                    let Some(state) = after.iter().chain(&before).find(|state| has_labels(state)) else { continue };
-                    count += 1;
-                    if rows.len() == MOST_ROWS {
-                        continue;
-                    }
-                    let side = |state: &Option<ObjectState>| {
-                        let mut object = state.as_ref().map(|state| with_redactions_marked(&state.object, &state.event))?;
-                        object.as_object_mut().filter(|_| filter.no_status).map(|fields| fields.remove("status"));
-                        Some(object)
-                    };
-                    let is_shown = kind == DifferenceKind::Changed && rows.iter().filter(|row: &&serde_json::Value| !row["diff"].is_null()).count() < MOST_DIFFS;
-                    let hidden = changes.fields.iter().filter(|field| field.edit == wakeline_history::field_changes::Edit::Redacted);
-                    let hidden = hidden.map(|field| format!("{}: {}.", field.path, describe::REDACTED_CHANGED));
-                    let unseen = changes.unseen.map(|unseen| format!("There was {unseen}."));
-                    let back = (kind == DifferenceKind::Changed && changes.is_empty()).then(|| "It changed, and changed back.".to_owned());
-                    let remarks = hidden.chain(unseen).chain(back).chain(request.unknown(unknown.as_ref()).await?);
-                    rows.push(json!({"object": topic.to_string(), "about": printable(&describe::parts(&state.event).0), "difference": kind.to_string(),
-                        "diff": (is_shown && !changes.fields.is_empty()).then(|| diff::between(side(&before), side(&after))),
-                        "remarks": Vec::from_iter(remarks.map(|text| printable(&text)))}));
-                }
-            }
-            let notes = request.notes(history.limitations(&selection, Some(from), filter.until)).await?;
-            Ok(Json(json!({"from": from, "to": to, "count": count, "differences": rows, "notes": notes})))
-        })
+        .on_a_thread(&super::COMPARISONS, async move |request| differences(request, selection, filter, from, to).await)
         .await
+}
+
+async fn differences(
+    request: Request,
+    selection: Selection,
+    filter: EventFilter,
+    from: Timestamp,
+    to: Timestamp,
+) -> ApiResult {
+    let history = request.history();
+    let [earlier, later] = history.snapshots(&selection, [from, to]).await?;
+    let topics = BTreeSet::from_iter(earlier.topics().chain(later.topics()));
+    // Warnings come and go by themselves.
+    let wants_warnings = request.text("kind").is_some() || request.text("object").is_some();
+    let topics = topics.into_iter().filter(|topic| wants_warnings || !topic.key.starts_with("core.event."));
+    let (mut rows, mut count) = (Vec::new(), 0);
+    for topic in request.keep_visible(Vec::from_iter(topics), |topic| topic).await? {
+        let found = earlier.differences(&later, topic).await?.into_iter();
+        for difference in found.filter_map(|found| if filter.no_status { found.without_status() } else { Some(found) })
+        {
+            let Difference { kind, before, after, changes, unknown, .. } = difference;
+            let has_labels = |state: &ObjectState| filter.takes_labels(Some(&state.object["metadata"]["labels"]));
+            let Some(state) = after.iter().chain(&before).find(|state| has_labels(state)) else { continue };
+            count += 1;
+            if rows.len() == MOST_ROWS {
+                continue;
+            }
+            let side = |state: &Option<ObjectState>| {
+                let mut object = state.as_ref().map(|state| with_redactions_marked(&state.object, &state.event))?;
+                object.as_object_mut().filter(|_| filter.no_status).map(|fields| fields.remove("status"));
+                Some(object)
+            };
+            let is_shown = kind == DifferenceKind::Changed
+                && rows.iter().filter(|row: &&Value| !row["diff"].is_null()).count() < MOST_DIFFS;
+            let hidden = changes.fields.iter().filter(|field| field.edit == Edit::Redacted);
+            let hidden = hidden.map(|field| format!("{}: {}.", field.path, describe::REDACTED_CHANGED));
+            let unseen = changes.unseen.map(|unseen| format!("There was {unseen}."));
+            let back = (kind == DifferenceKind::Changed && changes.is_empty())
+                .then(|| "It changed, and changed back.".to_owned());
+            let remarks = hidden.chain(unseen).chain(back).chain(request.unknown(unknown.as_ref()).await?);
+            rows.push(json!({"object": topic.to_string(), "about": printable(&describe::parts(&state.event).0),
+                "difference": kind.to_string(),
+                "diff": (is_shown && !changes.fields.is_empty()).then(|| diff::between(side(&before), side(&after))),
+                "remarks": Vec::from_iter(remarks.map(|text| printable(&text)))}));
+        }
+    }
+    let notes = request.notes(history.limitations(&selection, Some(from), filter.until)).await?;
+    Ok(Json(json!({"from": from, "to": to, "count": count, "differences": rows, "notes": notes})))
 }

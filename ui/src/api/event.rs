@@ -109,26 +109,29 @@ impl Request {
 
 pub async fn detail(Path(sequence): Path<String>, request: Request) -> ApiResult {
     let event = request.event(&sequence).await?;
-    request
-        .on_a_thread(&super::OF_EVENTS, async move |request| {
-            let (heading, before, after) = request.sides(&event).await?;
-            let row = request.row(&event);
-            let undo = match event.change() {
-                Some(Change::Deleted) => request.command_on(&event, "restore", request.restore_time(&event).await?.map(|time| ("--at", time))),
+    request.on_a_thread(&super::OF_EVENTS, async move |request| detail_of(request, event).await).await
+}
 
-                Some(Change::Updated) => request.command_on(&event, "revert", Some(("--to", event.time - INSTANT))),
-                _ => None,
-            };
-            let changes = Changes::of(&event, None);
-            let omitted = if let Data::Change(data) = &event.data { &data.omitted[..] } else { &[] };
-            let lacks = (!omitted.is_empty()).then(|| format!("The log does not keep its {}.", omitted.join(", ").replace('/', "")));
-            let remarks = changes.unseen.map(|unseen| format!("There was {unseen}.")).into_iter().chain(lacks);
-            let has_secrets = matches!(&event.data, Data::Change(data) if !data.redacted.is_empty());
-let has_manifest = event.object().is_some() && Lifecycle::of(&event) != Some(Lifecycle::Left);
-            Ok(Json(json!({"row": row, "subject": event.subject.to_string(), "heading": heading, "diff": diff::between(before, after),
-                "remarks": Vec::from_iter(remarks), "undo": undo, "hasManifest": has_manifest, "hasRedactions": has_secrets})))
-        })
-        .await
+async fn detail_of(request: Request, event: Event) -> ApiResult {
+    let (heading, before, after) = request.sides(&event).await?;
+    let row = request.row(&event);
+    let undo = match event.change() {
+        Some(Change::Deleted) => {
+            request.command_on(&event, "restore", request.restore_time(&event).await?.map(|time| ("--at", time)))
+        }
+        Some(Change::Updated) => request.command_on(&event, "revert", Some(("--to", event.time - INSTANT))),
+        _ => None,
+    };
+    let changes = Changes::of(&event, None);
+    let omitted = if let Data::Change(data) = &event.data { &data.omitted[..] } else { &[] };
+    let lacks =
+        (!omitted.is_empty()).then(|| format!("The log does not keep its {}.", omitted.join(", ").replace('/', "")));
+    let remarks = changes.unseen.map(|unseen| format!("There was {unseen}.")).into_iter().chain(lacks);
+    let has_secrets = matches!(&event.data, Data::Change(data) if !data.redacted.is_empty());
+    let has_manifest = event.object().is_some() && Lifecycle::of(&event) != Some(Lifecycle::Left);
+    Ok(Json(json!({"row": row, "subject": event.subject.to_string(), "heading": heading,
+        "diff": diff::between(before, after), "remarks": Vec::from_iter(remarks), "undo": undo,
+        "hasManifest": has_manifest, "hasRedactions": has_secrets})))
 }
 
 pub async fn links(Path(sequence): Path<String>, request: Request) -> ApiResult {

@@ -179,8 +179,8 @@ impl Request {
         tokio::task::spawn_blocking(move || {
             runtime.block_on(async {
                 tokio::select! {
-                result = work(self) => drop(sender.send(result)),
-                () = sender.closed() => {}
+                    result = work(self) => drop(sender.send(result)),
+                    () = sender.closed() => {}
                 }
             })
         });

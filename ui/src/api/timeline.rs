@@ -10,8 +10,10 @@ use wakeline_history::LimitationKind;
 use wakeline_schemas::{Family, GroupKind};
 
 use super::{ApiError, ApiResult, Request};
-use crate::access::WITHHELD;
-use crate::index::{self, Class, Field, Matcher};
+use crate::{
+    access::WITHHELD,
+    index::{self, Class, Field, Matcher},
+};
 
 const PAGE_SIZE: u64 = 50;
 const MOST_VALUES: usize = 30;
@@ -57,8 +59,8 @@ pub async fn events(request: Request) -> ApiResult {
     let limit = request.number("limit")?.unwrap_or(PAGE_SIZE).clamp(1, 500) as usize;
     let (page, state) = request.search(|matcher, end| index::page(matcher, end, before, rollout, limit)).await?;
     let older = page.rows.last().map(|((sequence, _), _)| *sequence).filter(|_| page.has_older);
-    let (sequences, summaries): (Vec<_>, Vec<_>) = page.rows.into_iter().unzip();
-    let mut rows = request.rows(sequences).await?;
+    let (keys, summaries): (Vec<_>, Vec<_>) = page.rows.into_iter().unzip();
+    let mut rows = request.rows(keys).await?;
     rows.iter_mut()
         .zip(summaries)
         .for_each(|(row, summary)| row.iter_mut().for_each(|row| row.rollout.clone_from(&summary)));

@@ -87,7 +87,7 @@ impl Builder {
         let earlier = self.started.remove(event.topic()).and_then(|sequence| index.position(sequence));
         match (outcome, earlier) {
             (Outcome::Started, _) => drop(self.started.insert(event.topic().clone(), event.sequence)),
-            (Outcome::Applied, Some((segment, place))) => index.segments[segment][place].rollout = REDUNDANT,
+            (Outcome::Applied, Some((segment, offset))) => index.segments[segment][offset].rollout = REDUNDANT,
             _ => {}
         }
     }
@@ -150,8 +150,8 @@ fn traits_of(index: &mut Index, event: &Event) -> Traits {
 impl Index {
     /// For a change whose audit record came after it.
     pub(super) fn set_actor(&mut self, sequence: u64, actor: Actor) {
-        let Some((segment, place)) = self.position(sequence) else { return };
-        let who = Who { actor: Some(actor), ..self.who(&self.segments[segment][place]).clone() };
-        self.segments[segment][place].who = intern(&mut self.whos, who);
+        let Some((segment, offset)) = self.position(sequence) else { return };
+        let who = Who { actor: Some(actor), ..self.who(&self.segments[segment][offset]).clone() };
+        self.segments[segment][offset].who = intern(&mut self.whos, who);
     }
 }

@@ -19,6 +19,12 @@ pub struct Criteria {
     pub shows_all: bool,
 }
 
+impl Criteria {
+    fn is_visible(&self, entry: &Entry) -> bool {
+        self.visible.get(entry.class as usize) == Some(&true)
+    }
+}
+
 pub struct Matcher<'a> {
     pub index: &'a Index,
     pub criteria: &'a Criteria,
@@ -33,8 +39,8 @@ pub struct Matcher<'a> {
 
 impl<'a> Matcher<'a> {
     pub fn new(index: &'a Index, criteria: &'a Criteria) -> Self {
-        let Criteria { filter, visible, name, words, .. } = criteria;
-        let is_visible = |entry: &Entry| visible.get(entry.class as usize) == Some(&true);
+        let Criteria { filter, name, words, .. } = criteria;
+        let is_visible = |entry: &Entry| criteria.is_visible(entry);
         Self {
             index,
             criteria,
@@ -47,7 +53,7 @@ impl<'a> Matcher<'a> {
     }
 
     pub fn is_visible(&self, entry: &Entry) -> bool {
-        self.criteria.visible.get(entry.class as usize) == Some(&true)
+        self.criteria.is_visible(entry)
     }
 
     #[inline]

@@ -69,7 +69,7 @@ pub struct Index {
     whos: IndexSet<Who>,
     traits: IndexSet<Traits>,
     capacity: usize,
-    /// Entries, since the tables were last cleared of what only those used.
+    /// Entries dropped since `forget_unused` last ran.
     dropped: usize,
     dropped_ever: bool,
     pub is_loading: bool,
@@ -123,7 +123,7 @@ impl Index {
     }
 
     pub fn entry(&self, sequence: u64) -> Option<&Entry> {
-        self.position(sequence).map(|(segment, place)| &self.segments[segment][place])
+        self.position(sequence).map(|(segment, offset)| &self.segments[segment][offset])
     }
 
     pub fn classes(&self) -> Vec<Arc<Class>> {

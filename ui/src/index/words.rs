@@ -44,9 +44,10 @@ impl Word {
     fn fitting_by(&self, index: &Index, fits: impl Fn(&str) -> bool) -> Fitting {
         let classes = index.classes.values().enumerate().map(|(number, class)| {
             let own = [Some(&class.subject.last), class.namespace.as_ref(), class.function.as_ref()];
-            self.names_kind.get(number) == Some(&true) || own.into_iter().flatten().any(|text| fits(text))
-// `delete` also means `deleted`.
-|| class.subject.last.strip_suffix('d').is_some_and(&fits)
+            self.names_kind.get(number) == Some(&true)
+                || own.into_iter().flatten().any(|text| fits(text))
+                // `delete` also means `deleted`.
+                || class.subject.last.strip_suffix('d').is_some_and(&fits)
         });
         let whos = index.whos.iter().map(|who| {
             who.actor.as_ref().is_some_and(|actor| fits(&actor.name)) || who.function.as_deref().is_some_and(&fits)

@@ -14,6 +14,8 @@ use wakeline_history::{History, LimitationKind, Selection, describe::count};
 use super::Function;
 use crate::{App, access::Scope};
 
+const CHECK_LIVE: &str = "wakeline check --live";
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -75,7 +77,7 @@ impl Alarm {
             Some(LogError::Unavailable(_)) => "NATS cannot be reached",
             _ => "The page cannot tell whether Wakeline works",
         };
-        Self::new(Severity::Stale, title.to_owned(), format!("{error:#}"), "wakeline check --live")
+        Self::new(Severity::Stale, title.to_owned(), format!("{error:#}"), CHECK_LIVE)
     }
 
     pub fn of_archive(warning: &str) -> Self {
@@ -88,8 +90,7 @@ impl Alarm {
     /// The page looks for the bucket once a minute.
     pub fn of_unread_archive() -> Self {
         let cause = "Its bucket gives no answer or has no archive, so earlier events are missing.".to_owned();
-        let alarm =
-            Self::new(Severity::Warning, "The page shows only the log".to_owned(), cause, "wakeline check --live");
+        let alarm = Self::new(Severity::Warning, "The page shows only the log".to_owned(), cause, CHECK_LIVE);
         Self { patience: SignedDuration::from_secs(75), ..alarm }
     }
 
@@ -133,13 +134,8 @@ pub async fn of_bridges(app: &App, log: &Log, history: &History) -> anyhow::Resu
         if Lease::holder(log, &source_state::lease_key(cluster)).await?.is_none() {
             let cause = "No change is recorded until it runs again. It may be stopped, or unable to reach the API server as it starts; its log says which.";
             alarms.push(
-                Alarm::new(
-                    Severity::Stale,
-                    format!("The bridge{named} is not running"),
-                    cause.to_owned(),
-                    "wakeline check --live",
-                )
-                .since(since),
+                Alarm::new(Severity::Stale, format!("The bridge{named} is not running"), cause.to_owned(), CHECK_LIVE)
+                    .since(since),
             );
             continue;
         }
@@ -166,7 +162,7 @@ pub async fn of_bridges(app: &App, log: &Log, history: &History) -> anyhow::Resu
                 format!("{} ({:.200}): {detail}", count(names.len(), "resource"), names.join(", "))
             };
             let severity = if what == "cannot find" { Severity::Warning } else { Severity::Stale };
-            let alarm = Alarm::new(severity, title, cause, "wakeline check --live");
+            let alarm = Alarm::new(severity, title, cause, CHECK_LIVE);
             alarms.push(if *detail == catching_up {
                 Alarm { patience: SignedDuration::from_secs(5), ..alarm }
             } else {
