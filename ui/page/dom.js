@@ -7,7 +7,7 @@
 /** @typedef {Leaf | Children} Child */
 /** @typedef {Child[]} Children */
 
-const SVG = ["svg", "rect", "path"];
+const SVG = ["svg", "path"];
 /** @type {WeakMap<Node, Tag>} */
 const drawn = new WeakMap();
 let draw = () => {};

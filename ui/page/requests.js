@@ -1,5 +1,5 @@
-// A view asks for an answer while it draws, and is drawn again when that comes. An answer is never shown for another
-// question, and one that could not be renewed says so.
+// A view asks for an answer while it draws, and is drawn again when that comes. Only with `keeps` is an answer shown
+// for another question. One that could not be renewed says so.
 
 import { redraw } from "./dom.js";
 import { zone } from "./time.js";
@@ -74,7 +74,7 @@ export function ask(kind, path, query = {}, { every = Infinity, keeps = false, s
 }
 
 /** @param {string} name */
-export const renew = (name) => slots.get(name)?.wake?.();
+const renew = (name) => slots.get(name)?.wake?.();
 
 /** @param {Asked<unknown>} asked */
 export const isCurrent = ({ error, at }) => !error && Date.now() - (at ?? 0) < OUT_OF_DATE;

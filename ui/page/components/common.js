@@ -11,6 +11,9 @@ export const announcement = () => copied.message;
 /** @param {number} number @param {string} noun */
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
+/** @param {Answers["health"] | undefined} health */
+export const hasSeveralClusters = (health) => (health?.clusters.length ?? 0) > 1;
+
 /** One of the server's sentences, with its times in the page's zone and its commands as code. @param {string} text */
 export const sentence = (text) => inZone(text).split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part));
 

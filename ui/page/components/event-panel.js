@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { ask } from "../requests.js";
 import { href, hrefTo, param } from "../router.js";
 import { fullTime, inZone, zone } from "../time.js";
-import { answer, command, copyButton, sentence, tabs, warning } from "./common.js";
+import { answer, command, copyButton, hasSeveralClusters, sentence, tabs, warning } from "./common.js";
 import { diff, diffLayouts, withRedactions } from "./diff.js";
 import { about, badge, howSure, rows, when, who } from "./rows.js";
 
@@ -74,7 +74,7 @@ export function eventPanel(sequence, { health }) {
     const history = event.row.object && h("a", { href: hrefTo({ view: "object", object: event.row.object, event: sequence }) }, "History of this object");
     return [facts(event), h("div.line", {}, parts.length > 1 && tabs("Parts of the event", parts), history), showsManifest ? manifest(path, event.row) : change(path, event, every)];
   });
-  const heading = h("h2", { id: "event-title" }, row ? [badge(row), " ", about(row, (health?.clusters.length ?? 0) > 1)] : "Event");
+  const heading = h("h2", { id: "event-title" }, row ? [badge(row), " ", about(row, hasSeveralClusters(health))] : "Event");
   const close = h("a.button", { href: href({ event: null, part: null }), title: "Close (Esc)" }, "Close");
   // A new element once it has loaded, which gets the focus again. A screen reader loses its place when only the text is replaced.
   const content = h("aside.panel", { key: `${sequence} ${Boolean(row)}`, tabindex: -1, "aria-labelledby": "event-title" }, h("div.line.title", {}, heading, close), body);

@@ -3,6 +3,7 @@
 import { h, redraw } from "../dom.js";
 import { ask } from "../requests.js";
 import { FILTERS, drafts, go, href, hrefTo, isFiltered, param, searchQuery } from "../router.js";
+import { hasSeveralClusters } from "./common.js";
 import { period } from "./period.js";
 
 /** The filter whose values are shown, and the one that the arrow keys have reached. */
@@ -109,7 +110,7 @@ export function toggle(label, name, value) {
 
 /** @param {Answers["health"] | undefined} health @param {{ names?: string[], hasSearch?: boolean }} [options] */
 export function filters(health, { names = FILTERS, hasSearch = true } = {}) {
-  const shown = names.filter((name) => name !== "cluster" || param(name) || (health?.clusters.length ?? 0) > 1);
+  const shown = names.filter((name) => name !== "cluster" || param(name) || hasSeveralClusters(health));
   const set = shown.filter(param).length;
   const onclick = () => {
     areShown = !areShown;

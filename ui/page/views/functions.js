@@ -1,6 +1,6 @@
 // All functions, and one with its outcomes, plans, logs, dead letters and source.
 
-import { answer, command, count, empty, sentence, table, tabs } from "../components/common.js";
+import { answer, command, count, empty, hasSeveralClusters, sentence, table, tabs } from "../components/common.js";
 import { pager, rows, steady } from "../components/rows.js";
 import { h } from "../dom.js";
 import { ask } from "../requests.js";
@@ -37,8 +37,8 @@ function list({ health, isLive }) {
     }
     const cells = functions.map((found) => [
       [
-        h("a", { href: hrefTo({ view: "functions", fn: found.name, cluster: (health?.clusters.length ?? 0) > 1 ? found.cluster : null }) }, shownName(found.name)),
-        [routeOf(found), (health?.clusters.length ?? 0) > 1 && found.cluster].map((text) => text && h("span.namespace", {}, text)),
+        h("a", { href: hrefTo({ view: "functions", fn: found.name, cluster: hasSeveralClusters(health) ? found.cluster : null }) }, shownName(found.name)),
+        [routeOf(found), hasSeveralClusters(health) && found.cluster].map((text) => text && h("span.namespace", {}, text)),
       ],
       state(found, isLive),
       found.lag.toLocaleString("en"),

@@ -1,6 +1,6 @@
 // One object: its history, who last set each field, and any two of its moments.
 
-import { answer, empty, notes, table, tabs, warning } from "../components/common.js";
+import { answer, empty, hasSeveralClusters, notes, table, tabs, warning } from "../components/common.js";
 import { withRedactions } from "../components/diff.js";
 import { toggle } from "../components/filters.js";
 import { period } from "../components/period.js";
@@ -49,6 +49,6 @@ export function objectView({ health, isLive }) {
     ["Fields", href({ tab: "fields" }), tab === "fields"],
     ["Compare", href({ tab: "compare" }), tab === "compare"],
   ]);
-  const heading = h("h1", {}, last ? [about(last, (health?.clusters.length ?? 0) > 1), last.mark === "deleted" && h("span.badge.deleted", {}, last.action)] : "Object");
+  const heading = h("h1", {}, last ? [about(last, hasSeveralClusters(health)), last.mark === "deleted" && h("span.badge.deleted", {}, last.action)] : "Object");
   return { title: last?.about ?? "Object", content: [h("div.line", {}, heading, links), tab === "fields" ? fields(path) : tab === "compare" ? compare() : history()] };
 }

@@ -1,7 +1,7 @@
 // The two views of a search: a list under a chart, and lanes.
 
 import { chart } from "../components/chart.js";
-import { answer, count, empty, failure, notes, sentence } from "../components/common.js";
+import { answer, count, empty, failure, hasSeveralClusters, notes, sentence } from "../components/common.js";
 import { filters, toggle } from "../components/filters.js";
 import { lanes } from "../components/lanes.js";
 import { pager, rows, steady } from "../components/rows.js";
@@ -46,7 +46,7 @@ export function timelineView(context) {
     const held = steady("timeline", events.rows, asked.isForEarlierQuestion);
     const summary = h("p.summary", {}, h("strong", {}, count(events.count, "event")), currency(asked, context) && `, ${currency(asked, context)}`);
     const onlyRepeats = events.count > 0 && !param("before") && empty(h("p", {}, "These events only repeat others. “Every event” shows them."));
-    const list = held.rows.length > 0 ? h("div.card", {}, rows(held.rows, "Events", (context.health?.clusters.length ?? 0) > 1)) : onlyRepeats || nothingFound(events, context.health);
+    const list = held.rows.length > 0 ? h("div.card", {}, rows(held.rows, "Events", hasSeveralClusters(context.health))) : onlyRepeats || nothingFound(events, context.health);
     const toggles = h("div.buttons", {}, toggle("Hide status changes", "status", "no"), toggle("Every event", "all", "yes"));
     return [chart(events), shortfall(events), h("div.line", {}, summary, toggles), held.button, list, pager(events.older, events.newer), notes(events.notes)];
   });
