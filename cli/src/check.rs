@@ -1,5 +1,7 @@
 //! `wakeline check`
 
+mod live;
+
 use std::io::Write;
 
 use anyhow::ensure;
@@ -112,7 +114,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     let scripts = load_scripts(settings, arguments.live).await?;
     check_routes(settings, &scripts, arguments.live).await?;
     if arguments.live {
-        return crate::check_live::run(settings, arguments.release.as_ref(), output).await;
+        return live::run(settings, arguments.release.as_ref(), output).await;
     }
     let cloud = settings.bridge.openstack.iter().map(|cloud| format!("the cloud {}", cloud.name()));
     let watch: Vec<String> = settings.bridge.watch.iter().map(|rule| rule.resource.to_string()).chain(cloud).collect();

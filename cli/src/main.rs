@@ -9,7 +9,6 @@ mod blame;
 mod cascade;
 mod certificate;
 mod check;
-mod check_live;
 mod completions;
 mod crds;
 mod dead_letters;
@@ -36,7 +35,6 @@ mod up;
 mod verify;
 mod version;
 mod withdraw;
-mod withdraw_applied;
 
 use std::process::ExitCode;
 

@@ -1,5 +1,7 @@
 //! `wakeline withdraw`
 
+mod applied;
+
 use std::sync::Arc;
 
 use anyhow::bail;
@@ -94,8 +96,8 @@ impl Backend for Withdrawal<'_> {
     }
 }
 
-pub async fn run(settings: &Settings, Arguments { function, apply }: &Arguments, output: Output) -> anyhow::Result<()> {
-    let name = function;
+pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
+    let Arguments { function: name, apply } = arguments;
     let function = match name.as_str() {
         "node-labeller" | "toleration-patcher" => Some(without_rules(settings, name)?),
         _ if functions::BUILT_IN.iter().any(|known| known.name == name) => bail!("{name} has nothing to withdraw"),
@@ -111,7 +113,7 @@ pub async fn run(settings: &Settings, Arguments { function, apply }: &Arguments,
     for _ in 0..if function.is_some() { MOST_ROUNDS } else { 3 } {
         let plans = match &function {
             Some(function) => plans(function, &reader, &view).await?,
-            None => vec![crate::withdraw_applied::plan(settings, name, apply, &view).await?],
+            None => vec![applied::plan(settings, name, apply, &view).await?],
         };
         for plan in &plans {
             execute(plan, &rights, &view, &mut withdrawal).await?;
