@@ -43,12 +43,15 @@ pub fn parse_release(text: &str) -> Result<(String, String), &'static str> {
     Ok((namespace.to_owned(), name.to_owned()))
 }
 
+/// The resources that the kubeconfig's cluster serves. `None` if it cannot be asked.
+pub async fn served_catalog(settings: &Settings) -> Option<Catalog> {
+    Catalog::discover(&Cluster::connect(&settings.kubernetes, PROGRAM).await.ok()?).await.ok()
+}
+
 /// Refuses a script that cannot be loaded. Only the cluster knows custom resources.
 async fn load_scripts(settings: &Settings, live: bool) -> anyhow::Result<Vec<Loaded>> {
     let Some(runner) = Runner::load(settings)? else { return Ok(Vec::new()) };
-    let discovering =
-        async { Catalog::discover(&Cluster::connect(&settings.kubernetes, PROGRAM).await.ok()?).await.ok() };
-    let served = if live { discovering.await } else { None };
+    let served = if live { served_catalog(settings).await } else { None };
     let is_known = served.is_some();
     let catalog = served.unwrap_or_else(|| with_usual_kinds(&Catalog::default()));
     let mut loaded = Vec::new();

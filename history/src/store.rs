@@ -126,7 +126,7 @@ impl Store {
 
     /// The last sequence in the bucket, if it has one.
     pub fn archived_through(&self) -> Option<u64> {
-        self.bucket.as_ref().map(|series| series.last_sequence())
+        self.bucket.as_ref().map(|series| series.summary.last_shown_sequence())
     }
 
     /// Whether it can read one object's events without reading all.

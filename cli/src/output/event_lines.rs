@@ -1,9 +1,6 @@
 //! Prints a stream of events, for `events` and `tail`. For a person, it folds rollouts.
 
-use std::{
-    collections::HashSet,
-    io::{self, BufWriter, Stdout, Write},
-};
+use std::io::{self, BufWriter, Stdout, Write};
 
 use jiff::Timestamp;
 use wakeline_history::{
@@ -12,7 +9,7 @@ use wakeline_history::{
 };
 use wakeline_schemas::{Data, Event, Target, escaping::printable};
 
-use super::Output;
+use super::{Names, Output};
 
 const CSV_HEADER: [&str; 12] =
     ["sequence", "time", "source", "cluster", "action", "kind", "namespace", "name", "user", "match", "detail", "id"];
@@ -45,8 +42,7 @@ pub struct EventLines {
     layout: Layout,
     with_cluster: bool,
     rollouts: Option<Rollouts>,
-    /// With `-o name`, those that were printed.
-    names: HashSet<String>,
+    names: Names,
     has_header: bool,
     pub count: u64,
 }
@@ -70,7 +66,7 @@ impl EventLines {
             layout,
             with_cluster,
             rollouts: flags.rollouts(output).filter(|_| !filter.asks_for_audit_records()),
-            names: HashSet::new(),
+            names: Names::default(),
             has_header: false,
             count: 0,
         })
@@ -87,10 +83,7 @@ impl EventLines {
             Output::Json => writeln!(self.out, "{}", super::to_json(wakeline_history::with_user(event, actor))?),
             Output::Csv => self.out.write_all(&super::csv(csv_row(event, actor))),
             Output::Name if event.object().is_none() && event.cloud().is_none() => Ok(()),
-            Output::Name => {
-                let name = printable(&describe::name(&Target::of_event(event).object));
-                if self.names.insert(event.topic().to_string()) { writeln!(self.out, "{name}") } else { Ok(()) }
-            }
+            Output::Name => self.names.write(&mut self.out, &event.topic().origin, &Target::of_event(event).object),
             _ if self.layout == Layout::Lines => {
                 writeln!(self.out, "{}", printable(&describe::line(event, actor, self.with_cluster)))
             }

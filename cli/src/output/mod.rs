@@ -13,8 +13,7 @@ use std::{
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 pub use wakeline_history::describe::count;
-use wakeline_history::yaml;
-use wakeline_history::{Limitation, describe};
+use wakeline_history::{Limitation, describe, yaml};
 use wakeline_schemas::{
     ObjectRef,
     escaping::{is_unprintable, printable, shortened},
@@ -79,16 +78,18 @@ impl Output {
 
 /// For `-o name`: prints each object once.
 #[derive(Default)]
-pub struct Names(HashSet<ObjectRef>);
+pub struct Names(HashSet<(String, ObjectRef)>);
 
 impl Names {
     pub fn print(&mut self, object: &ObjectRef) -> io::Result<()> {
-        if self.0.insert(object.clone()) { line(describe::name(object)) } else { Ok(()) }
+        self.write(&mut io::stdout(), "", object)
     }
-}
 
-pub fn to_yaml(value: &serde_json::Value) -> String {
-    yaml::to_string(value)
+    /// Once for each `origin`, since two clusters or clouds may have objects of the same name.
+    fn write(&mut self, out: &mut impl Write, origin: &str, object: &ObjectRef) -> io::Result<()> {
+        let is_new = self.0.insert((origin.to_owned(), object.clone()));
+        if is_new { writeln!(out, "{}", printable(&describe::name(object))) } else { Ok(()) }
+    }
 }
 
 /// The lines of YAML that differ, with some around them. Null has no lines.

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use wakeline_kubernetes::{Catalog, Cluster};
+use wakeline_kubernetes::Catalog;
 use wakeline_runner::{catalogue, manifest::Deployment, offline::with_usual_kinds};
 use wakeline_runtime::Error;
 use wakeline_settings::{DnsLabel, Settings};
 
 use super::Params;
-use crate::{PROGRAM, check::parse_release, output::Output};
+use crate::{
+    check::{parse_release, served_catalog},
+    output::Output,
+};
 
 const ASK_THE_CLUSTER_FOR: Duration = Duration::from_secs(3);
 
@@ -40,13 +43,11 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     spec.table.runtime.dry_run |= settings.dry_run;
     let entry = catalogue::ENTRIES.iter().find(|entry| !super::is_file(file) && Some(entry.source) == spec.source());
     // Only custom resources need the cluster.
-    let discovering =
-        async { Catalog::discover(&Cluster::connect(&settings.kubernetes, PROGRAM).await.ok()?).await.ok() };
     let mut catalog = with_usual_kinds(&Catalog::default());
     if let Err(error) = super::load(spec.clone(), settings, &catalog).await
         && matches!(error.downcast_ref(), Some(Error::Failure(_)))
     {
-        let served = tokio::time::timeout(ASK_THE_CLUSTER_FOR, discovering).await.ok().flatten();
+        let served = tokio::time::timeout(ASK_THE_CLUSTER_FOR, served_catalog(settings)).await.ok().flatten();
         let unknown =
             "it names a resource that Kubernetes does not have, and no cluster answers that could have its CRD";
         catalog = with_usual_kinds(&served.ok_or_else(|| error.context(unknown))?);

@@ -4,7 +4,7 @@ use std::{fs::File, io::Write};
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
-use wakeline_history::{ObjectName, Query};
+use wakeline_history::{ObjectName, Query, yaml};
 use wakeline_runner::{Spec, offline::with_usual_kinds};
 use wakeline_schemas::Object;
 use wakeline_settings::Settings;
@@ -50,6 +50,6 @@ pub async fn run(settings: &Settings, arguments: &Arguments, object: &ObjectArgu
         .append(true)
         .open(&test)
         .with_context(|| format!("cannot write {}", test.display()))?;
-    write!(file, "\n---\n{}", output::to_yaml(&case))?;
+    write!(file, "\n---\n{}", yaml::to_string(&case))?;
     Ok(output::line(format!("Added a case to {}. It expects what the script does now: check that.", test.display()))?)
 }

@@ -98,6 +98,11 @@ impl Summary {
         Self { end, chain: String::from_utf8_lossy(chain).into_owned(), ..self }
     }
 
+    /// Its last sequence as queries show it, with the offset.
+    pub(crate) fn last_shown_sequence(&self) -> u64 {
+        self.begin.sequence_offset + self.end.last_sequence
+    }
+
     /// No event in it was stored later, by the clock of NATS.
     pub(crate) fn stored_until(&self) -> Timestamp {
         self.end.last_stored.unwrap_or(self.begin.period.end)

@@ -54,11 +54,7 @@ impl BucketScan {
     pub async fn open(series: Arc<BucketSeries>, filters: Vec<String>, start: Start) -> anyhow::Result<Self> {
         let before = match start {
             Start::Time(time) => series.last_before(|summary| summary.stored_until() < time).await?,
-            Start::Sequence(sequence) => {
-                series
-                    .last_before(|summary| summary.begin.sequence_offset + summary.end.last_sequence < sequence)
-                    .await?
-            }
+            Start::Sequence(sequence) => series.last_before(|summary| summary.last_shown_sequence() < sequence).await?,
             Start::First | Start::LastOfEach => None,
         };
         Self::after(series, filters, before.map(|manifest| manifest.number), Blocks::new()).await
@@ -91,9 +87,9 @@ impl BucketScan {
         if let Some(newest) =
             series.manifest.as_ref().filter(|_| scan.filters.iter().any(|filter| filter.starts_with("sys.")))
         {
-            let Summary { begin, end, .. } = Manifest::read(&series.bucket, number).await?.summary;
+            let last = Manifest::read(&series.bucket, number).await?.summary.last_shown_sequence();
             let notices = newest.read_notices(&series.bucket).await?.into_iter();
-            scan.messages.extend(notices.filter(|notice| notice.sequence <= begin.sequence_offset + end.last_sequence));
+            scan.messages.extend(notices.filter(|notice| notice.sequence <= last));
         }
         Ok(scan)
     }

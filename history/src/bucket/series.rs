@@ -85,11 +85,6 @@ impl BucketSeries {
         self.manifest.as_ref().map_or(self.first, |manifest| manifest.number + 1)
     }
 
-    /// The last event's, as queries show it.
-    pub fn last_sequence(&self) -> u64 {
-        self.summary.begin.sequence_offset + self.summary.end.last_sequence
-    }
-
     /// The newest indexed archive that `is_before`, which must hold for all up to some archive.
     pub(super) async fn last_before(&self, is_before: impl Fn(&Summary) -> bool) -> anyhow::Result<Option<Manifest>> {
         if let Some(newest) = self.manifest.as_ref().filter(|newest| is_before(&newest.summary)) {

@@ -81,15 +81,16 @@ impl Destination {
         }
     }
 
+    /// Without strict validation, the server would silently drop a field that its schema no longer has.
+    pub(super) fn with_write_options(&self, path: &str) -> String {
+        let dry_run = if self.is_dry_run { "&dryRun=All" } else { "" };
+        format!("{path}?fieldManager={PROGRAM}&fieldValidation=Strict{dry_run}")
+    }
+
     /// Gives notes on how the object that the server made differs from the manifest.
     pub async fn create(&mut self, resource: &Resource, mut manifest: Value) -> anyhow::Result<Vec<String>> {
         let reference = Object::from(manifest.clone()).reference();
-        // Without strict validation, the server would silently drop a field that its schema no longer has.
-        let path = format!(
-            "{}?fieldManager={PROGRAM}&fieldValidation=Strict{}",
-            resource.path(reference.namespace.as_deref()),
-            if self.is_dry_run { "&dryRun=All" } else { "" }
-        );
+        let path = self.with_write_options(&resource.path(reference.namespace.as_deref()));
         // The server cannot try anything in a namespace that a dry run has not made.
         let is_untried = reference.namespace.as_ref().is_some_and(|name| self.planned.contains_key(&namespace(name)));
         let mut given_up = Vec::new();

@@ -206,12 +206,8 @@ impl<'a> Revert<'a> {
         values: &SuppliedValues,
         destination: &Destination,
     ) -> anyhow::Result<()> {
-        let Destination { cluster, is_dry_run, .. } = destination;
-        let path = format!(
-            "{}?fieldManager={PROGRAM}&fieldValidation=Strict{}",
-            self.path,
-            if *is_dry_run { "&dryRun=All" } else { "" }
-        );
+        let cluster = &destination.cluster;
+        let path = destination.with_write_options(&self.path);
         let mut live = self.live.clone();
         for _ in 0..ATTEMPTS {
             patch["metadata"]["resourceVersion"] = live.resource_version().into();
