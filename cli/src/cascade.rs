@@ -147,10 +147,10 @@ fn draw(root: &Object, tree: &[Branch], output: Output) -> io::Result<()> {
         };
         let mut shown = dependent.object.reference();
         shown.namespace.take_if(|namespace| root.namespace() == Some(namespace));
-        let twig = if has_sibling { "├─" } else { "└─" };
+        let connector = if has_sibling { "├─" } else { "└─" };
         let word = if goes { "goes" } else { "STAYS" };
         let value = json!({"object": dependent.object.reference(), "depth": depth, "goes": goes, "reason": why});
-        output.print(value, format!("{indent}{twig} {}  {word}: {why}", describe::object(&shown)))?;
+        output.print(value, format!("{indent}{connector} {}  {word}: {why}", describe::object(&shown)))?;
     }
     Ok(())
 }

@@ -2,7 +2,6 @@
 
 use anstyle::{AnsiColor, Style};
 use anyhow::ensure;
-
 use wakeline_history::{
     Certainty, Entry, EventFilter, History, Lifecycle, describe,
     field_changes::Changes,

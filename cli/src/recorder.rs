@@ -7,9 +7,7 @@ use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::json;
 use wakeline_bus::log::{Fence, Log};
-
 use wakeline_kubernetes::Cluster;
-
 use wakeline_schemas::{
     Action, Cause, Change, Envelope, Event, Object, Outcome, OutcomeData, Topic, escaping::shortened, token,
 };

@@ -57,7 +57,7 @@ pub struct Arguments {
 pub async fn run(settings: &Settings, Arguments { flags }: &Arguments, output: Output) -> anyhow::Result<()> {
     let log = Log::connect(settings, PROGRAM).await?;
     let problem = log.announced_write_problem().await;
-    // A full server may not even answer questions.
+    // A full server may not even answer requests.
     report(settings, flags, log, problem.as_ref(), output).await.map_err(|error| problem.map_or(error, Into::into))
 }
 

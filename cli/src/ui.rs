@@ -28,7 +28,7 @@ pub async fn run(settings: &Arc<Settings>, Arguments { listen, source }: &Argume
     ensure!(
         address.ip().is_loopback() || settings.ui.token()?.is_some() || settings.ui.has_sign_in(),
         "{address} is not loopback, and the page shows the whole log: let people sign in with `ui.oidc` or \
- `ui.kubernetes_tokens`, or set `ui.token_file`"
+         `ui.kubernetes_tokens`, or set `ui.token_file`"
     );
     let mut history = History::load(source.store(settings).await?, output::note).await?;
     let archives = Vec::from_iter(source.archives.iter().map(|file| file.display().to_string()));

@@ -3,13 +3,12 @@
 use std::{io::Write, path::PathBuf};
 
 use anyhow::ensure;
-use wakeline_schemas::escaping::printable;
-
 use wakeline_history::{
     archive::{self, PublicKey, Series},
     bucket::{self, Bucket},
     describe,
 };
+use wakeline_schemas::escaping::printable;
 use wakeline_settings::Settings;
 
 use crate::output::{self, Output, count, progress_bar};

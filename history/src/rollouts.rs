@@ -15,7 +15,7 @@ use crate::{
 /// A rollout's summary is due after so long without an event, or this long after the first that it covers.
 const QUIET: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_UNREPORTED: SignedDuration = SignedDuration::from_secs(60);
-/// After so long without an event, the next is news again.
+/// After so long without an event, a rollout is over, and the next event gets a line of its own.
 const OVER: SignedDuration = SignedDuration::from_secs(120);
 /// What Pods go through in any rollout.
 const USUAL_STATES: [&str; 8] =

@@ -19,8 +19,10 @@ use wakeline_runtime::{
 };
 use wakeline_schemas::{Object, Outcome, Plan, Propagation, Refusal, SharedFields, Step};
 
-use crate::output::{self, Output, count};
-use crate::recorder::Recorder;
+use crate::{
+    output::{self, Output, count},
+    recorder::Recorder,
+};
 
 /// Each round reads the cluster again, which is needed after a conflict.
 const MOST_ROUNDS: usize = 10;
@@ -122,7 +124,7 @@ impl Removal<'_> {
                 bail!("{} has been created again, so its dependents stay", self.root.reference());
             }
             let found = self.remaining().await?;
-            // Users go before what they use. The rest goes before what it hangs on, so that a further round finds it.
+            // Users go before what they use. The rest goes before its parent, so that a further round finds it.
             let users = found.iter().filter(|dependent| dependent.is_required);
             let rest = found.iter().rev().filter(|dependent| !dependent.is_required);
             let mut plan = Plan::new();
@@ -211,7 +213,7 @@ impl Removal<'_> {
 
     /// Records what Kubernetes took with the object at `depth` that precedes `later`.
     async fn record_collected(&mut self, later: &[Branch], depth: usize) {
-        // What is deeper than this hangs on a dependent, and is recorded with that.
+        // What is deeper than this is below a dependent, and is recorded with that.
         let mut deepest = usize::MAX;
         for Branch { depth, dependent: Dependent { object, .. }, link } in descendants(later, depth) {
             if *depth <= deepest && *link == Link::Dependent {

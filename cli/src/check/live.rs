@@ -13,8 +13,7 @@ use wakeline_kubernetes::{Catalog, Cluster};
 use wakeline_runner::Runner;
 use wakeline_runtime::{ApiOnlyReader, Function, Loaded, Right, Source, View};
 use wakeline_schemas::{GroupKind, Resource};
-use wakeline_settings::RUNNER;
-use wakeline_settings::{BucketUrl, ResourceName, Settings};
+use wakeline_settings::{BucketUrl, RUNNER, ResourceName, Settings};
 
 use crate::{
     PROGRAM, functions,
@@ -147,7 +146,7 @@ impl Checks<'_> {
     }
 }
 
-/// `accounts` is `NAMESPACE/PREFIX` of the programs' service accounts. Without it, the caller's own rights count.
+/// `accounts` is the namespace and name prefix of the programs' service accounts. Without it, the caller's rights count.
 pub async fn run(settings: &Settings, accounts: Option<&(String, String)>, output: Output) -> anyhow::Result<()> {
     let functions = functions::load(settings)?;
     let mut checks = Checks { settings, output, made: 0, problems: 0 };

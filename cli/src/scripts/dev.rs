@@ -41,12 +41,12 @@ pub struct Arguments {
 pub async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::Result<()> {
     let reader = ApiOnlyReader::new(Cluster::connect(&settings.kubernetes, PROGRAM).await?, PROGRAM);
     if arguments.once || !super::is_file(&arguments.file) {
-        return rehearse(settings, arguments, &reader).await;
+        return run_once(settings, arguments, &reader).await;
     }
     let saved_at = || fs::metadata(&arguments.file).and_then(|file| file.modified()).ok();
     loop {
         let last = saved_at();
-        if let Err(error) = rehearse(settings, arguments, &reader).await {
+        if let Err(error) = run_once(settings, arguments, &reader).await {
             output::styled(AnsiColor::Red.on_default(), &format!("error: {error:#}"))?;
         }
         output::note(format!("Waiting for {} to be saved. Ctrl-C stops.", arguments.file));
@@ -57,7 +57,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::Result<(
     }
 }
 
-async fn rehearse(settings: &Settings, arguments: &Arguments, reader: &ApiOnlyReader) -> anyhow::Result<()> {
+async fn run_once(settings: &Settings, arguments: &Arguments, reader: &ApiOnlyReader) -> anyhow::Result<()> {
     let (spec, namespace) = (arguments.params.spec(&arguments.file, settings)?, arguments.namespace.as_ref());
     if let Some(name) = namespace {
         // A team may not be allowed to read it.

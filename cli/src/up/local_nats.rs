@@ -153,7 +153,7 @@ fn configure(folder: &Path, port: u16) -> anyhow::Result<String> {
     Ok(password)
 }
 
-/// Keeps digests comparable across restarts, where the settings give no key and the log is local.
+/// Keeps digests comparable across restarts, where the settings give no key.
 pub fn keep_digest_key(settings: &Settings) -> anyhow::Result<()> {
     if settings.bridge.digest_key()?.is_none() {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(data_folder()).ok();

@@ -10,9 +10,8 @@ pub(crate) mod write;
 
 use std::path::PathBuf;
 
-pub(crate) use files::is_archive;
-pub(crate) use files::is_compressed;
 pub use files::{bucket_in, files, next_file};
+pub(crate) use files::{is_archive, is_compressed};
 use jiff::Timestamp;
 pub use line::Origin;
 pub use read::{Corruption, Reader, Series};

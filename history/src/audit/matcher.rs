@@ -63,7 +63,6 @@ pub(crate) struct AuditMatcher<'a> {
     order: VecDeque<(String, Timestamp)>,
     /// The first request for each deletion that outlasts the window.
     pending: LruCache<String, Write>,
-
     /// Keep each write that names its object until it is matched. For the history of one object, which lists the rest.
     keeps_named: bool,
 }

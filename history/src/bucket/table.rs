@@ -41,7 +41,7 @@ pub struct Rows {
     file: String,
     blocks: Bytes,
     page: String,
-    /// In `page`: where the row in hand begins, its tab, and its end.
+    /// In `page`: where the current row begins, its tab, and its end.
     row: Option<[usize; 3]>,
 }
 
@@ -106,7 +106,7 @@ impl Rows {
         rows
     }
 
-    /// The key and the value in hand. `None` at the end.
+    /// The current row's key and value. `None` at the end.
     pub fn row(&self) -> Option<(&str, &str)> {
         self.row.map(|[start, tab, end]| (&self.page[start..tab], &self.page[tab + 1..end]))
     }

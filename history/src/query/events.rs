@@ -64,7 +64,7 @@ impl EventFilter {
             || self.actions.iter().any(|action| action.parse::<wakeline_schemas::Verb>().is_ok())
     }
 
-    pub fn takes_time(&self, time: Timestamp) -> bool {
+    fn takes_time(&self, time: Timestamp) -> bool {
         self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time <= until)
     }
 

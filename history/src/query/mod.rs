@@ -1,4 +1,4 @@
-//! The queries, one a file. Each adds methods to [`crate::History`].
+//! The queries, as methods of [`crate::History`] and [`crate::Snapshot`].
 
 pub mod blame;
 pub mod diff;

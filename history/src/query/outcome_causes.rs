@@ -37,7 +37,7 @@ impl History {
                 event.filter(|event| wanted.remove(&event.id).is_some()).map_or(Ok(()), &mut found)?;
             }
         }
-        // An archive has no index, and an imported log has other sequences.
+        // The rest are found by subject: only an archive may have them, and an imported log has other sequences.
         let subjects =
             wanted.values().map(|cause| cause.subject.clone()).filter(|text| text.parse::<Subject>().is_ok());
         let mut scan = self.store.scan(subjects.collect::<Vec<_>>(), Start::First);

@@ -12,7 +12,6 @@ use std::{
 use anyhow::bail;
 pub use findings::{Finding, Verdict};
 use jiff::{SignedDuration, Timestamp};
-
 use wakeline_runtime::{ClusterReader, Error, Loaded, Progress, View, execute};
 use wakeline_schemas::{Event, Notice, Outcome, OutcomeData, Subject, Target, Topic, token};
 

@@ -79,7 +79,7 @@ impl History {
         Ok(DeletedObjects { states, related: Vec::new(), limitations, is_selection: true })
     }
 
-    /// Keeps an object whose present state is unknown, since the cluster itself has the last word.
+    /// Keeps an object whose present state is unknown, since the restore checks the cluster before it creates one.
     async fn without_living(
         &self,
         selection: &Selection,

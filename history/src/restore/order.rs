@@ -26,7 +26,7 @@ pub fn by_dependencies(mut items: Vec<Item>) -> Vec<Item> {
     let mut waiting: Vec<Option<Item>> = items.into_iter().map(Some).collect();
     let mut ordered = Vec::new();
     for first in 0..waiting.len() {
-        // An item that is taken is waited for by none, so a circle ends there.
+        // An item that is taken is no longer waited for, so a cycle ends there.
         let mut path = Vec::from_iter(waiting[first].take());
         while let Some(item) = path.last() {
             let named = dependencies(&item.old).into_iter().flat_map(|dependency| {

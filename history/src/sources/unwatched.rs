@@ -109,7 +109,7 @@ impl History {
         period
     }
 
-    /// When the outage began at some moment of which this event's change was made, if its own time is only when it was seen.
+    /// For a change that was made during an outage and seen only after it: when that outage began.
     pub fn earliest_time(&self, event: &Event) -> Option<Timestamp> {
         self.watches
             .outages
