@@ -10,6 +10,8 @@ use wakeline_schemas::{
     token,
 };
 
+/// In the year 2242.
+const LAST_SECOND: i64 = 1 << 33;
 /// Their `create` asks a question and stores nothing.
 const REVIEWS: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io"];
 const MOST_LISTED: usize = 64;
@@ -92,6 +94,11 @@ pub fn write(entry: &str, cluster: &str, via: Option<Via>) -> Option<Write> {
     let group = field("apiGroup").unwrap_or_default();
     let resource = field("resource")?;
     if entry.stage != "ResponseComplete" || REVIEWS.contains(&group.as_str()) || is_dry_run(&entry, verb) {
+        return None;
+    }
+    // No server has written such a time, and sums with it could overflow.
+    let times = [entry.request_received_timestamp, entry.stage_timestamp];
+    if !times.iter().all(|time| (0..LAST_SECOND).contains(&time.as_second())) {
         return None;
     }
     // The answer of another subresource, such as a token, is not the object.

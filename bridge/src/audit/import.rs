@@ -78,7 +78,7 @@ async fn store(log: &Log, cluster: &str, mut batch: Vec<Write>) -> anyhow::Resul
     let newest = log.latest(&format!("audit.{cluster}.>")).await?.event();
     // The last record is not the newest once any have been out of order.
     let was_late = log.last_message(&topic.filter()).await?.is_some_and(|notice| notice.time > from);
-    if was_late || newest.is_some_and(|newest| newest.time.min(Timestamp::now()) > from + DISORDER) {
+    if was_late || newest.is_some_and(|newest| newest.time.min(Timestamp::now()) - DISORDER > from) {
         let reason = "These audit records were imported after newer ones.".to_owned();
         let span = Span { from: Some(from), to, reason, namespace: None };
         log.publish(log.notice(&topic, Notice::Resumed, None, span)).await?;

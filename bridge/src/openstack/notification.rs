@@ -99,7 +99,9 @@ fn of_other_services(event_type: &str, payload: &Value, is_error: bool) -> Vec<O
         ["tag", ..] => {
             let resource = payload["obj_resource"].as_str().or(payload["parent_resource"].as_str()).unwrap_or_default();
             let id = payload.get("obj_resource_id").unwrap_or(&payload["parent_resource_id"]);
-            Observation::new(Kind::new("network", resource.trim_end_matches('s')), &Value::Null, id, Reported::Nothing)
+            let singular =
+                resource.strip_suffix("ies").map_or(resource.trim_end_matches('s').into(), |stem| format!("{stem}y"));
+            Observation::new(Kind::new("network", &singular), &Value::Null, id, Reported::Nothing)
         }
         ["router", "interface", _] => {
             let router = &payload["router_interface"];

@@ -190,3 +190,12 @@ fn metadata_is_redacted_by_name_and_by_setting() {
     );
     assert_eq!(data.redacted, ["/metadata/Team-A", "/metadata/db_password"]);
 }
+
+#[test]
+fn a_tag_is_filed_under_its_resources_singular() {
+    for (plural, singular) in [("policies", "policy"), ("ports", "port")] {
+        let body = json!({"event_type": "tag.create.end", "payload": {"obj_resource": plural, "obj_resource_id": "i"}});
+        let topic = read(body.to_string().as_bytes()).observations[0].topic("c");
+        assert!(topic.key.starts_with(&format!("network.{singular}.")), "{topic}");
+    }
+}

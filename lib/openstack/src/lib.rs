@@ -323,7 +323,8 @@ async fn answer(
     if !body.is_object() && !text.is_empty() && status == http::StatusCode::OK {
         return Err(CloudError::Unreachable(service, "its answer is not JSON".to_owned()));
     }
-    Ok((headers, body))
+    // Callers take fields out of it, which only a map or null allows.
+    Ok((headers, if body.is_object() { body } else { Value::Null }))
 }
 
 fn clock(headers: &HeaderMap) -> Timestamp {

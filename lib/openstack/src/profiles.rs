@@ -68,14 +68,23 @@ pub async fn fetch(url: &Url) -> Result<Value, CloudError> {
         let remedy = "to do without it, replace `profile` by `auth_url` and `region_name`";
         CloudError::Unreachable("the vendor's profile", format!("{}; {remedy}", error.root_cause()))
     };
-    let mut keys = download(url).await.map_err(failed)?;
-    let is_allowed =
-        |key: &str| !["verify", "insecure", "cacert", "cert", "key"].contains(&key.to_lowercase().as_str());
-    keys.retain(|key, _| is_allowed(key));
-    if let Some(Value::Object(auth)) = keys.get_mut("auth") {
-        auth.retain(|key, _| is_allowed(key));
+    let mut keys = download(url).await.map_err(failed)?.into();
+    remove_tls_keys(&mut keys);
+    Ok(keys)
+}
+
+/// At every depth, since `auth` and each region's `values` take them too.
+fn remove_tls_keys(value: &mut Value) {
+    match value {
+        Value::Object(keys) => {
+            keys.retain(|key, _| {
+                !["verify", "insecure", "cacert", "cert", "key"].contains(&key.to_lowercase().as_str())
+            });
+            keys.values_mut().for_each(remove_tls_keys);
+        }
+        Value::Array(items) => items.iter_mut().for_each(remove_tls_keys),
+        _ => {}
     }
-    Ok(keys.into())
 }
 
 async fn download(url: &Url) -> anyhow::Result<serde_json::Map<String, Value>> {
@@ -90,4 +99,12 @@ async fn download(url: &Url) -> anyhow::Result<serde_json::Map<String, Value>> {
     }
     let document: Value = serde_json::from_slice(&body).unwrap_or_default();
     document["profile"].as_object().cloned().ok_or_else(|| anyhow::anyhow!("it is not JSON with a `profile`"))
+}
+
+#[test]
+fn a_vendor_has_no_say_in_tls_through_a_region() {
+    let mut profile =
+        json!({"Verify": false, "regions": [{"name": "R", "values": {"auth": {"cacert": "a"}, "insecure": true}}]});
+    remove_tls_keys(&mut profile);
+    assert_eq!(profile, json!({"regions": [{"name": "R", "values": {"auth": {}}}]}));
 }

@@ -16,6 +16,9 @@ use crate::{
 /// An event could not be filed without these fields of `metadata`, so not even a configured path blanks them.
 const IDENTITY: [&str; 4] = ["name", "namespace", "uid", "resourceVersion"];
 
+/// The keys of a server's metadata by which a worker pool knows it.
+const POOL_KEYS: [&str; 4] = ["wakeline-pool", "wakeline-pool-uid", "wakeline-pool-serial", "wakeline-pool-revision"];
+
 /// In the address of Wakeline's own admission webhook, its token follows this.
 const ADMISSION_PATH: &str = "/admission/token/";
 
@@ -120,7 +123,9 @@ impl<'t, 'a> Walk<'t, 'a> {
             let node = &tree.nodes[child];
             let key = &*node.key;
             let is_collection = matches!(node.value, Content::List | Content::Map);
-            if is_exempt(section, key, is_collection) || (!self.rules.env && is_collection && is_env(key)) {
+            let is_of_pool = self.rules.metadata_is_free_form && POOL_KEYS.contains(&key);
+            if is_of_pool || is_exempt(section, key, is_collection) || (!self.rules.env && is_collection && is_env(key))
+            {
                 continue;
             }
             if self.note_secret_key(child) {
@@ -240,7 +245,6 @@ impl Position<'_> {
 fn is_exempt(section: Section, key: &str, is_collection: bool) -> bool {
     match (section, key) {
         (Section::Labels | Section::Annotations, _) => key.starts_with("wakeline.io/"),
-        (Section::Settings, _) => key.starts_with("wakeline-pool"),
         (Section::Root, "apiVersion" | "kind" | "id" | "project_id") => !is_collection,
         (Section::Metadata, "name" | "generateName" | "namespace" | "uid" | "resourceVersion") => true,
         (Section::Metadata, "creationTimestamp" | "ownerReferences" | "finalizers") => true,

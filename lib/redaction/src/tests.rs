@@ -398,3 +398,10 @@ fn a_credential_in_a_key_goes_with_its_value() {
     assert_eq!(object, json!({"teams": teams, "plain": plain}));
     assert_eq!(pointers.len(), 3);
 }
+
+#[test]
+fn a_key_that_only_resembles_a_worker_pools_is_redacted() {
+    let object =
+        json!({"data": {"wakeline-pools.yaml": "password: hunter2x9", "wakeline-pool": "password: hunter2x9"}});
+    assert_eq!(redacted(object).1.len(), 2);
+}

@@ -124,8 +124,11 @@ async fn detail_of(request: Request, event: Event) -> ApiResult {
     };
     let changes = Changes::of(&event, None);
     let omitted = if let Data::Change(data) = &event.data { &data.omitted[..] } else { &[] };
-    let lacks =
-        (!omitted.is_empty()).then(|| format!("The log does not keep its {}.", omitted.join(", ").replace('/', "")));
+    let field = |pointer: &String| {
+        if pointer == "/" { "content".to_owned() } else { pointer.trim_start_matches('/').replace('/', ".") }
+    };
+    let fields = Vec::from_iter(omitted.iter().map(field)).join(", ");
+    let lacks = (!omitted.is_empty()).then(|| format!("The log does not keep its {fields}."));
     let remarks = changes.unseen.map(|unseen| format!("There was {unseen}.")).into_iter().chain(lacks);
     let has_secrets = matches!(&event.data, Data::Change(data) if !data.redacted.is_empty());
     let has_manifest = event.object().is_some() && Lifecycle::of(&event) != Some(Lifecycle::Left);

@@ -186,7 +186,7 @@ fn core() -> Vec<Referrer> {
     let ingress = vec![
         name("spec.ingressClassName", (NETWORKING, "IngressClass")),
         name("spec.tls.secretName", SECRET),
-        field("metadata.annotations", Form::IngressAnnotations),
+        anywhere(field("metadata.annotations", Form::IngressAnnotations)),
     ];
     let service = vec![
         anywhere(field("spec.externalName", Form::Host)),

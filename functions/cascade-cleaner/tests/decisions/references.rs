@@ -110,6 +110,7 @@ fn each_way_to_name_a_secret_keeps_it() {
         merged(object("v1", "ServiceAccount", "account", json!({})), json!({"imagePullSecrets": [near]})),
         object("networking.k8s.io/v1", "Ingress", "ing", json!({"tls": [{"secretName": "x"}]})),
         annotated(ingress("ing", &[]), "nginx.ingress.kubernetes.io/auth-tls-secret", "shop/x"),
+        annotated(ingress("other/ing", &[]), "nginx.ingress.kubernetes.io/auth-tls-secret", "shop/x"),
         gateway("Gateway", "other/gate", json!({"listeners": [{"tls": {"certificateRefs": [far]}}]})),
         cluster_wide("v1", "PersistentVolume", "pv", json!({"csi": {"nodeStageSecretRef": far}})),
         cluster_wide(
