@@ -16,7 +16,7 @@ export function reconcile({ metadata: { name }, spec }, ctx) {
   if ((spec.replicas ?? 1) < ctx.params.minReplicas) return;
   // Kubernetes evicts no Pod that two budgets cover, so this one must cover no other workload's Pods either.
   const covers = (selector, { template }) => selector && selects(selector, template.metadata.labels ?? {});
-  const isTheirs = ({ metadata }) => !metadata.labels?.["wakeline.io/managed"];
+  const isTheirs = ({ metadata }) => metadata.name !== `${name}-default` || !metadata.labels?.["wakeline.io/managed"];
   if (ctx.list("poddisruptionbudgets").some((budget) => isTheirs(budget) && covers(budget.spec.selector, spec))) return;
   if (ctx.list("deployments").some((other) => other.metadata.name !== name && covers(spec.selector, other.spec))) return;
   const rule = { selector: spec.selector, maxUnavailable: ctx.params.maxUnavailable, unhealthyPodEvictionPolicy: "AlwaysAllow" };

@@ -24,3 +24,13 @@ objects:
     spec: { replicas: 2, selector: { matchLabels: &canary { app: web, track: canary } }, template: { metadata: { labels: *canary } } }
 expect: [{ kind: PodDisruptionBudget, metadata: { name: web-canary-default } }]
 absent: [{ kind: PodDisruptionBudget, metadata: { name: web-default } }]
+---
+name: a budget that another function keeps counts as the team's own
+objects:
+  - kind: PodDisruptionBudget
+    metadata: { name: zone, labels: { wakeline.io/managed: "true" } }
+    spec: { selector: { matchLabels: { app: web } } }
+  - kind: Deployment
+    metadata: { name: web }
+    spec: { replicas: 3, selector: { matchLabels: { app: web } }, template: { metadata: { labels: { app: web } } } }
+writes: 0

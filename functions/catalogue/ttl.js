@@ -20,7 +20,7 @@ function milliseconds(text) {
 function time(text) {
   const [, day, clock = "00:00"] = /^(\d{4}-\d\d-\d\d)(?:T(\d\d:\d\d(?::\d\d)?)Z?)?$/.exec(text.trim()) ?? [];
   const parsed = Date.parse(`${day}T${clock}Z`);
-  if (Number.isNaN(parsed)) throw new Error(`"${text}" is not a time: write one like 2026-03-01T18:00:00Z`);
+  if (Number.isNaN(parsed) || !new Date(parsed).toISOString().startsWith(day)) throw new Error(`"${text}" is not a time: write one like 2026-03-01T18:00:00Z`);
   return parsed;
 }
 

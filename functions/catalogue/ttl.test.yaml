@@ -38,3 +38,8 @@ objects: [&kept { kind: Job, metadata: { name: once, annotations: { janitor/ttl:
 after: 1h
 refuses: it is marked wakeline.io/keep
 expect: [*kept]
+---
+name: a day that no month has deletes nothing
+objects: [{ kind: Job, metadata: { name: once, annotations: { janitor/expires: "2025-02-31" } } }]
+refuses: is not a time
+writes: 0

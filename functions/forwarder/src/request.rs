@@ -59,7 +59,8 @@ impl Payload {
             event.as_object().into_iter().flatten().filter_map(|(name, value)| Some((name, value.as_str()?)));
         for (name, value) in attributes {
             // The schema is that of `data`, which a `body` replaces.
-            let is_left_out = name == "datacontenttype" || (name == "dataschema" && route.body.is_some());
+            let is_left_out =
+                ["data", "datacontenttype"].contains(&name.as_str()) || (name == "dataschema" && route.body.is_some());
             let as_binary = (route.mode == Mode::Binary && !is_left_out).then(|| format!("ce-{name}"));
             for name in as_binary.into_iter().chain((name == "traceparent").then(|| name.clone())) {
                 let value = HeaderValue::try_from(utf8_percent_encode(value, ESCAPED).to_string());

@@ -16,11 +16,12 @@ use wakeline_schemas::{
     Cause, Data, DecodeError, Envelope, Event, Notice, Outcome, OutcomeData, Retry, Target, Topic, token,
 };
 use wakeline_service::{
-    Program,
+    KeyLocks, Program,
     http::{self, Delivery},
     metrics::{Counter, Gauge},
     report_outage, retry,
     spans::Span,
+    warn_sparingly,
 };
 use wakeline_settings::{FORWARDER, FunctionTable};
 
@@ -51,8 +52,9 @@ pub struct Sender<'a> {
     client: reqwest::Client,
     overrides: Map<String, Value>,
     dead_letters: Mutex<RouteDeadLetters>,
-    /// Held during a request, so that two events of one key cannot both be sent.
     grouping: Mutex<Grouping>,
+    /// Held during a request, so that two events of one key cannot both be sent.
+    keys: KeyLocks,
 }
 
 #[async_trait]
@@ -121,6 +123,7 @@ impl<'a> Sender<'a> {
             overrides: overrides()?,
             dead_letters: Mutex::default(),
             grouping: Mutex::default(),
+            keys: KeyLocks::default(),
         })
     }
 
@@ -180,12 +183,14 @@ impl<'a> Sender<'a> {
             Ok(key) => key,
             Err(why) => return Some(self.give_up(event, &why).await),
         };
-        let mut shared = self.grouping.lock().await;
-        let mut afresh = Grouping::default();
-        let grouping = if is_resent && route.group.is_some() { &mut afresh } else { &mut *shared };
+        let _turn = self.keys.lock(&key).await;
+        let afresh = Mutex::default();
+        let grouping = if is_resent && route.group.is_some() { &afresh } else { &self.grouping };
         let wanted = match route.group {
-            Some(_) => grouping.group_of(&reader, window, message, &variables, &key).await,
+            Some(_) => grouping.lock().await.group_of(&reader, window, message, &variables, &key).await,
             None => grouping
+                .lock()
+                .await
                 .is_repeat(consumer, window, &key, event.time)
                 .await
                 .map(|repeats| (!repeats).then_some(variables)),
@@ -199,8 +204,8 @@ impl<'a> Sender<'a> {
             }
         };
         match (verdict, &route.group) {
-            (Verdict::Done | Verdict::Failed, Some(_)) => grouping.finish_group(window, message, &key),
-            (Verdict::Done, None) => grouping.note_sent(consumer, window, &key, event.time).await,
+            (Verdict::Done | Verdict::Failed, Some(_)) => grouping.lock().await.finish_group(window, message, &key),
+            (Verdict::Done, None) => grouping.lock().await.note_sent(consumer, window, &key, event.time).await,
             _ => {}
         }
         Some(verdict)
@@ -254,7 +259,7 @@ impl<'a> Sender<'a> {
 
     async fn give_up(&self, event: &Event, why: &str) -> Verdict {
         DELIVERIES.add([&self.route.name, "failed"], 1);
-        report_outage(&format!("{} gave up on an event: {why}", self.consumer));
+        warn_sparingly(&format!("{} gave up on an event: {why}", self.consumer));
         let outcome = if self.consumer.table.runtime.dry_run { Outcome::Refused } else { Outcome::Failed };
         let reason = format!("{} was not delivered: {why}.", event.subject);
         self.publish_outcome(outcome, event.as_cause(), Some(event), reason).await;

@@ -113,7 +113,9 @@ impl Template {
     }
 
     pub fn render_text(&self, variables: &Value) -> Result<String, String> {
-        fill(self.0.as_str().unwrap_or_default(), variables, &minijinja::value::Serde(variables).into())
+        let text = self.0.as_str().unwrap_or_default();
+        let plain = value_expression(text).map(|expression| format!("{{{{ {expression} }}}}"));
+        fill(plain.as_deref().unwrap_or(text), variables, &minijinja::value::Serde(variables).into())
     }
 
     /// The error quotes neither the event nor the template's plain text, which may hold a key.

@@ -73,5 +73,16 @@ impl Variables {
 
 /// Of any cluster's forwarder, since two on one bus could also feed each other.
 fn is_a_forwarders_own(topic: &Topic) -> bool {
-    matches!(topic.family, Family::Fn | Family::Sys) && topic.key.split(['.', '_']).next() == Some(FORWARDER)
+    match topic.family {
+        Family::Fn => topic.key.split('.').next() == Some(FORWARDER),
+        // The route's name follows.
+        Family::Sys => topic.key.split(['.', '_']).next() == Some(FORWARDER),
+        _ => false,
+    }
+}
+
+#[test]
+fn a_function_in_the_namespace_forwarder_is_not_the_forwarder() {
+    let is_own = |function| is_a_forwarders_own(&Topic::new(Family::Fn, "c", &[function, "", "", "", ""]));
+    assert!(is_own(FORWARDER) && !is_own("forwarder.quota"));
 }

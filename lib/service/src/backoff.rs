@@ -63,14 +63,18 @@ pub async fn retry<T, E: Display, F: Future<Output = Result<T, E>>>(mut attempt:
     }
 }
 
-/// Warns of an outage. One fails hundreds of tasks at once, so lines that begin alike share one in five seconds.
 pub fn report_outage(error: &str) {
+    warn_sparingly(&format!("{error}; trying again"));
+}
+
+/// An outage fails hundreds of tasks at once, so lines that begin alike share one in five seconds.
+pub fn warn_sparingly(error: &str) {
     static SAID: Mutex<Vec<(String, Instant)>> = Mutex::new(Vec::new());
     let mut said = SAID.lock();
     said.retain(|(_, time)| time.elapsed() < Duration::from_secs(5));
     let beginning: String = error.chars().take(20).collect();
     if said.len() < 8 && said.iter().all(|(known, _)| *known != beginning) {
         said.push((beginning, Instant::now()));
-        tracing::warn!("{error}; trying again");
+        tracing::warn!("{error}");
     }
 }

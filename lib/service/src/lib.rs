@@ -2,12 +2,14 @@
 
 mod backoff;
 pub mod http;
+mod key_locks;
 pub mod metrics;
 mod probes;
 mod program;
 pub mod spans;
 pub mod tls;
 
-pub use backoff::{Backoff, report_outage, retry};
+pub use backoff::{Backoff, report_outage, retry, warn_sparingly};
+pub use key_locks::KeyLocks;
 pub use probes::{Part, Readiness};
 pub use program::{Flags, Program, main};

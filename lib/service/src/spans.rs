@@ -22,7 +22,7 @@ use tokio::runtime::Handle;
 use wakeline_settings::{ClientTls, Settings};
 
 use crate::{
-    backoff::report_outage,
+    backoff::warn_sparingly,
     http::{self, Delivery},
 };
 
@@ -97,7 +97,7 @@ impl HttpClient for Collector {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let request = reqwest::RequestBuilder::from_parts(self.0.clone(), request.try_into()?);
         if let Delivery::Again { why, .. } | Delivery::Rejected(why) = self.1.spawn(http::deliver(request)).await? {
-            report_outage(&format!("spans were not exported: {why}"));
+            warn_sparingly(&format!("spans were not exported: {why}"));
         }
         Ok(Response::default())
     }

@@ -141,3 +141,26 @@ async fn a_dry_run_writes_nothing_and_a_suspended_function_catches_up() {
     lab.settle().await;
     assert!(!lab.rig.nats.stores("Ab3xAb3x"));
 }
+
+#[tokio::test]
+async fn joined_patches_keep_a_deletion_and_a_field_that_a_crash_left_held_is_released() {
+    let lab = Installation::new().await;
+    let held = config_map_for(&lab.rig, "set", "held").await;
+    let patch = ["-n", "shop", "patch", "cm/held", "-p", r#"{"data": {"a": null, "b": "2"}}"#];
+    lab.rig.plane.kubectl(&[&patch[..], &["--field-manager", "wakeline-runner"]].concat(), "");
+    config_map_for(&lab.rig, "set", "new").await;
+    let _runner = lab.start("runner");
+    let body = "ctx.patch(map, { data: null }, 'Empties it.'); ctx.patch(map, { data: { b: '2' } }, 'Sets b.');";
+    lab.deploy("set", &on_config_maps("set", body), &[]).await;
+    lab.has("ConfigMap", "shop", "new", "/data", json!({"b": "2"})).await;
+    let owns_nothing = |map: &wakeline_schemas::Object| {
+        map.items("/metadata/managedFields").iter().all(|entry| entry["fieldsV1"]["f:data"]["f:b"].is_null())
+    };
+    lab.rig.api.once("the field is released", &held, owns_nothing).await;
+
+    let body = "const data = { ...ctx.copyOf('cm', 'held'), more: 'x' };
+        ctx.apply({ apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: 'copy' }, data }, 'Copies it.');";
+    lab.deploy("copy", &on_config_maps("copy", body), &[]).await;
+    config_map_for(&lab.rig, "copy", "a").await;
+    assert!(lab.reason("shop_copy.*.*.*.*.failed").await.contains("`copyOf` must be all of the data"));
+}

@@ -74,13 +74,13 @@ pub fn check(route: &Route, prefix: &str) -> BTreeSet<String> {
         problems.extend(mistakes);
     }
     shape.attributes.extend(overrides().unwrap_or_default().into_iter().map(|(name, _)| name));
-    let of_body = route.body.iter().flat_map(|body| body.texts()).map(|text| (text, route.group.is_some()));
+    let of_body = route.body.iter().flat_map(|body| body.texts()).map(|text| (text, "body", route.group.is_some()));
     let keys = route.group.iter().chain(&route.deduplicate).flat_map(|window| window.key.texts());
-    for (text, is_of_group) in of_body.chain(keys.map(|text| (text, false))) {
+    for (text, setting, is_of_group) in of_body.chain(keys.map(|text| (text, "key", false))) {
         let paths = field_references::in_template(&text);
         let of_event = paths.iter().filter(|path| path.root == "event");
-        problems.extend(of_event.filter_map(|path| Some(shape.check_event(&path.fields)?.describe("body", path))));
-        problems.extend(shape.unknown_variables(&text, &paths, is_of_group));
+        problems.extend(of_event.filter_map(|path| Some(shape.check_event(&path.fields)?.describe(setting, path))));
+        problems.extend(shape.unknown_variables(setting, &text, &paths, is_of_group));
         let values = paths.iter().filter(|path| path.root == "value" && path.before == Some(Token::Sign('|'))).count();
         if values > usize::from(value_expression(&text).is_some()) {
             problems
@@ -178,7 +178,7 @@ impl Shape {
         }
     }
 
-    fn unknown_variables(&self, text: &str, paths: &[Path], is_of_group: bool) -> Vec<String> {
+    fn unknown_variables(&self, setting: &str, text: &str, paths: &[Path], is_of_group: bool) -> Vec<String> {
         let bare: Vec<&Path> = paths.iter().filter(|path| path.fields.is_empty()).collect();
         let mut names = undeclared_variables(text).unwrap_or_default();
         // The library overlooks the operand of a slice, and takes what is set inside an `if` for undeclared.
@@ -198,7 +198,7 @@ impl Shape {
                 Some(meant @ Mistake::Meant(_)) => meant.to_string(),
                 Some(Mistake::Other(_)) => "Begin with `event`, as in `event.name`.".to_owned(),
             };
-            format!("`body` reads the unknown variable `{name}`. {remedy}")
+            format!("`{setting}` reads the unknown variable `{name}`. {remedy}")
         };
         names.into_iter().map(describe).collect()
     }

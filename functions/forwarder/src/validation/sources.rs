@@ -48,7 +48,9 @@ impl<'a> Sources<'a> {
     fn add_needs(&mut self, needs: impl IntoIterator<Item = Need>) {
         // A need for annotated objects leaves nearly all of the kind unpublished.
         let whole = needs.into_iter().filter(|need| need.annotation.is_none());
-        self.watches.extend(whole.filter_map(|need| Some((need.resource.parse().ok()?, need.namespaces))));
+        self.watches.extend(whole.filter_map(|need| {
+            Some((need.resource.parse().ok()?, [need.namespaces, need.namespace_patterns].concat()))
+        }));
     }
 
     /// Adds the kinds that a cluster serves.
@@ -182,8 +184,9 @@ impl<'a> Sources<'a> {
                 unresolved.push(name);
             }
             for resource in resources.iter().filter(|resource| is_of(tokens, resource)) {
-                let is_inside =
-                    |namespace| namespaces.is_empty() || namespaces.iter().any(|listed| listed == namespace);
+                let mut patterns =
+                    namespaces.iter().flat_map(|listed| listed.parse::<wakeline_settings::NamespacePattern>());
+                let is_inside = |namespace| namespaces.is_empty() || patterns.any(|pattern| pattern.matches(namespace));
                 if !resource.namespaced || namespace.is_none_or(is_inside) {
                     return None;
                 }

@@ -155,3 +155,22 @@ fn an_unknown_name_is_found_in_any_branch() {
         problems_of(json!({"name": "a", "subjects": ["wakeline.k8s.>"], key: value}))
     });
 }
+
+#[test]
+fn a_mistake_in_a_key_names_the_key() {
+    for key in ["{{ event.nmae }}", "{{ nmae }}"] {
+        let route = json!({"name": "a", "subjects": ["wakeline.k8s.>"], "deduplicate": {"key": key, "window": "1m"}});
+        assert!(problems_of(route)[0].text.contains("`key` reads"), "{key}");
+    }
+}
+
+#[test]
+fn a_functions_need_for_a_pattern_covers_only_the_namespaces_that_match() {
+    let settings: Settings = serde_json::from_value(json!({"cluster": "prod", "bridge": {"watch": []}})).unwrap();
+    let need = serde_json::from_value(json!({"resource": "services", "namespace_patterns": ["preview-*"]})).unwrap();
+    let sources = Sources::new(&settings, [need]);
+    for (namespace, count) in [("preview-7", 0), ("shop", 1)] {
+        let route = json!({"name": "a", "subjects": [format!("wakeline.k8s.prod.core.service.{namespace}.>")]});
+        assert_eq!(problems(&serde_json::from_value(route).unwrap(), &sources).len(), count, "{namespace}");
+    }
+}

@@ -79,6 +79,12 @@ impl Planner<'_, '_> {
         self.check_for_blanks(&manifest)?;
         let source = manifest.pointer_mut("/data/$copyOf").map(Value::take);
         if source.is_some() {
+            let has_more = manifest["data"].as_object().is_some_and(|data| data.len() > 1);
+            if has_more || ["binaryData", "stringData"].iter().any(|field| !manifest[field].is_null()) {
+                return mistake(format!(
+                    "`copyOf` must be all of the data of {target}: put other keys in another object"
+                ));
+            }
             DATA_FIELDS.iter().for_each(|field| manifest[field] = Value::Null);
         }
         normalise(&mut manifest, &target)?;
@@ -139,7 +145,7 @@ impl Planner<'_, '_> {
         let copied = DATA_FIELDS.into_iter().filter(|field| is_copy && live[field].is_object());
         let copied = copied.flat_map(|field| fields::pointers(&json!({field: live[field]})));
         for removal in old.fields.into_iter().chain(copied).filter_map(|pointer| removal(&pointer, &manifest, live)) {
-            fields::join(patch.get_or_insert_default(), removal);
+            fields::join(patch.get_or_insert_default(), removal, live);
         }
         patch.filter(|_| !live.is_deleting())
     }

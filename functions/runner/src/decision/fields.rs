@@ -71,11 +71,24 @@ pub fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// Joins two merge patches into one that does both. Unlike applying the second, it keeps its nulls.
-pub fn join(patch: &mut Value, next: Value) {
+/// The pointers of the values that a merge patch sets, and does not remove.
+pub fn set_by(patch: &Value) -> impl Iterator<Item = String> {
+    pointers(patch).into_iter().filter(|pointer| patch.pointer(pointer).is_some_and(|new| !new.is_null()))
+}
+
+/// Joins two merge patches into one that does both to `object`. Unlike applying the second, it keeps its nulls.
+pub fn join(patch: &mut Value, next: Value, object: &Value) {
     match (patch, next) {
         (Value::Object(fields), Value::Object(others)) => {
-            others.into_iter().for_each(|(key, other)| join(fields.entry(key).or_insert(Value::Null), other));
+            for (key, other) in others {
+                let present = &object[&key];
+                // The first patch took the whole map away, which a map in its place must say key by key.
+                if let Some(earlier) = fields.get_mut(&key).filter(|earlier| !earlier.is_object()) {
+                    let keys = present.as_object().into_iter().flat_map(Map::keys);
+                    *earlier = keys.map(|key| (key.clone(), Value::Null)).collect();
+                }
+                join(fields.entry(key).or_insert(Value::Null), other, present);
+            }
         }
         (patch, next) => *patch = next,
     }

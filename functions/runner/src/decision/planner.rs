@@ -30,8 +30,8 @@ pub struct Planner<'a, 'r> {
     pub owner: Option<ObjectRef>,
     pub plan: Plan,
     pub applied: BTreeSet<ObjectRef>,
-    /// By object: its uid, the joined patches, and their reasons.
-    patches: BTreeMap<ObjectRef, (String, Value, Vec<String>)>,
+    /// By object: its uid, its patches, and their reasons.
+    patches: BTreeMap<ObjectRef, (String, Vec<Value>, Vec<String>)>,
     removed: BTreeSet<ObjectRef>,
     pub emitted: usize,
 }
@@ -72,9 +72,9 @@ impl<'a, 'r> Planner<'a, 'r> {
                 (error, _) => error,
             })?;
         }
-        for (target, (uid, patch, reasons)) in std::mem::take(&mut self.patches) {
+        for (target, (uid, patches, reasons)) in std::mem::take(&mut self.patches) {
             if !self.removed.contains(&target) {
-                self.patch(&target, &uid, &patch, reasons.join(" ")).await?;
+                self.patch(&target, &uid, patches, reasons.join(" ")).await?;
             }
         }
         if let Some(time) = answer.requeue_at {
@@ -114,9 +114,9 @@ impl<'a, 'r> Planner<'a, 'r> {
                 {
                     return mistake("a patch must be a map, and cannot rename or move its object");
                 }
-                let (_, joined, reasons) =
-                    self.patches.entry(target).or_insert_with(|| (object.uid().to_owned(), Value::Null, Vec::new()));
-                fields::join(joined, patch);
+                let (_, patches, reasons) =
+                    self.patches.entry(target).or_insert_with(|| (object.uid().to_owned(), Vec::new(), Vec::new()));
+                patches.push(patch);
                 reasons.extend(Some(reason).filter(|reason| !reasons.contains(reason)));
                 Ok(())
             }
@@ -158,14 +158,20 @@ impl<'a, 'r> Planner<'a, 'r> {
         }
     }
 
-    async fn patch(&mut self, target: &ObjectRef, uid: &str, patch: &Value, reason: String) -> Result<()> {
+    async fn patch(&mut self, target: &ObjectRef, uid: &str, patches: Vec<Value>, reason: String) -> Result<()> {
         let is_own = self.owner.as_ref() == Some(target);
         let fetched = if is_own { None } else { self.reads.last_event(target).await? };
         let Some(event) = fetched.as_ref().or(is_own.then_some(self.event)) else { return Ok(()) };
         let Some(object) = event.present_object().filter(|object| uid.is_empty() || object.uid() == uid) else {
             return Ok(());
         };
-        let Some(patch) = fields::effective(patch, object) else { return Ok(()) };
+        let mut wanted = Value::Null;
+        patches.into_iter().for_each(|patch| fields::join(&mut wanted, patch, object));
+        let Some(patch) = fields::effective(&wanted, object) else {
+            // An earlier write may have been cut off before it released these.
+            self.plan.share(object, fields::set_by(&wanted).filter(|pointer| !is_entry(pointer)));
+            return Ok(());
+        };
         if self.has_changed_since_read(object) || self.reads.view.is_outdated(event) {
             self.decide_later();
             return Ok(());
@@ -177,14 +183,8 @@ impl<'a, 'r> Planner<'a, 'r> {
             ));
         }
         // Owning a field that Helm or server-side apply sets would make their next change of it fail.
-        let is_new_entry = |pointer: &String| {
-            object.pointer(pointer).is_none()
-                && ["/metadata/labels/", "/metadata/annotations/"].iter().any(|map| pointer.contains(map))
-        };
-        let set = fields::pointers(&patch)
-            .into_iter()
-            .filter(|pointer| patch.pointer(pointer).is_some_and(|new| !new.is_null()));
-        self.plan.share(object, set.filter(|pointer| !is_new_entry(pointer)));
+        let is_new_entry = |pointer: &String| is_entry(pointer) && object.pointer(pointer).is_none();
+        self.plan.share(object, fields::set_by(&patch).filter(|pointer| !is_new_entry(pointer)));
         self.plan.push(conceal(Step::patch(object, patch, reason), false));
         Ok(())
     }
@@ -217,4 +217,9 @@ impl<'a, 'r> Planner<'a, 'r> {
         self.plan
             .push(conceal(step, false).within(Budget { setting: "deletion_budget", rate: settings.deletion_budget }));
     }
+}
+
+/// Whether it is a label or an annotation.
+fn is_entry(pointer: &str) -> bool {
+    ["/metadata/labels/", "/metadata/annotations/"].iter().any(|map| pointer.contains(map))
 }

@@ -231,6 +231,7 @@ impl<'a> Reads<'a> {
                 && namespace.is_none_or(|namespace| object.namespace() == Some(namespace))
                 && node.as_deref().is_none_or(|node| object.text("/spec/nodeName") == Some(node))
             {
+                check_whole(data)?;
                 let text = object.to_string();
                 self.count_bytes(text.len())?;
                 self.note_given(data);

@@ -45,7 +45,7 @@ impl Offline {
                     ("expect", object)
                 }
                 Action::Patch { patch, .. } => {
-                    crate::decision::join(&mut named, patch);
+                    crate::decision::join(&mut named, patch, &Value::Null);
                     ("expect", named)
                 }
                 Action::Delete { .. } | Action::Evict => ("absent", named),

@@ -44,7 +44,7 @@ impl Engine {
                 return Ok(None);
             }
             if window.len() >= budget.count {
-                return Ok(window.values().min().map(|oldest| *oldest + budget.per));
+                return Ok(Some(*window.values().min().unwrap_or(&now) + budget.per));
             }
             window.insert(write.to_owned(), now);
             match bucket.put(&key, &window, Some(stored.revision)).await {

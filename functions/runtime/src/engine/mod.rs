@@ -4,7 +4,6 @@ pub mod budget;
 mod circuit_breaker;
 mod cluster_identity;
 mod initial_sync;
-mod key_locks;
 mod kubernetes_events;
 mod live_backend;
 mod outcomes;
@@ -32,14 +31,14 @@ use wakeline_bus::{
 use wakeline_kubernetes::Cluster;
 use wakeline_schemas::{Change, Data, Event, Plan, Target, Topic, token};
 use wakeline_service::{
-    Backoff,
+    Backoff, KeyLocks,
     metrics::{Counter, Gauge},
     spans::Span,
 };
 use wakeline_settings::Rate;
 
 use self::{
-    circuit_breaker::CircuitBreaker, cluster_identity::ClusterIdentity, initial_sync::InitialSync, key_locks::KeyLocks,
+    circuit_breaker::CircuitBreaker, cluster_identity::ClusterIdentity, initial_sync::InitialSync,
     kubernetes_events::EventRate, outcomes::Outcomes,
 };
 use crate::{ClusterReader, Error, LiveReader, Loaded, OutcomeContent, Progress, Result, View, live::Api};
