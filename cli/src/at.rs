@@ -8,7 +8,6 @@ use anyhow::bail;
 use jiff::tz::TimeZone;
 use serde_json::json;
 use wakeline_history::{describe, kubectl::columns};
-use wakeline_schemas::Target;
 use wakeline_settings::Settings;
 
 use crate::{
@@ -59,11 +58,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
         match output {
             _ if jsonpath::chosen().is_some() => items.push(state.marked(unknown.as_ref())),
             Output::Json | Output::Yaml => output.manifest(state.marked(unknown.as_ref()))?,
-            Output::Name => output::line(if state.event.plugin().is_some() {
-                describe::parts(&state.event).0
-            } else {
-                describe::name(&Target::of_event(&state.event).object)
-            })?,
+            Output::Name => output::line(describe::name_in(&state.event))?,
             _ => rows.push([
                 topic.origin.clone(),
                 describe::parts(&state.event).0,

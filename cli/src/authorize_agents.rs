@@ -31,11 +31,11 @@ pub struct Arguments {
 
 pub async fn run(program: &Program, arguments: &Arguments) -> anyhow::Result<()> {
     let issuer = Issuer::from_seed(&arguments.issuer)?;
-    let ready = program.readiness.part("NATS");
     program.start_telemetry(PROGRAM).await?;
     let cluster = Cluster::connect(&program.settings.kubernetes, PROGRAM).await?;
     let log = Log::connect_with_retry(&program.settings, PROGRAM).await?;
-    ready.set(true);
+    log.report_readiness(program);
+    program.readiness.part(PROGRAM).set(true);
     tracing::info!("answering the plugin agents' logins");
     log.answer_logins(&issuer, async |login| arguments.grant(&cluster, login).await).await
 }

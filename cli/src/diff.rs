@@ -7,7 +7,7 @@ use anyhow::ensure;
 use jiff::Timestamp;
 use serde_json::json;
 use wakeline_history::{Difference, DifferenceKind, describe, field_changes::Edit};
-use wakeline_schemas::{Data, Target};
+use wakeline_schemas::Data;
 use wakeline_settings::Settings;
 
 use crate::{
@@ -47,9 +47,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
             match difference.filter(|found| found.before.iter().chain(&found.after).any(|state| objects.takes(state))) {
                 Some(difference) if output == Output::Json => print_json(&difference)?,
                 Some(Difference { before, after, .. }) if output == Output::Name => {
-                    after
-                        .or(before)
-                        .map_or(Ok(()), |state| output::line(describe::name(&Target::of_event(&state.event).object)))?;
+                    after.or(before).map_or(Ok(()), |state| output::line(describe::name_in(&state.event)))?;
                 }
                 Some(difference) => report.print(&difference, output)?,
                 None => {}

@@ -7,13 +7,13 @@ use wakeline_history::{
     field_changes::Changes,
     rollouts::{Folded, Rollouts},
 };
-use wakeline_schemas::{Event, Target, Topic};
+use wakeline_schemas::{Event, Topic};
 use wakeline_settings::Settings;
 
 use crate::{
     arguments::{ChangeFlags, ObjectFlags},
     output::{
-        self, Names, Output,
+        self, Output,
         event_lines::{FOLDED, FoldFlags},
         field_diff,
     },
@@ -58,7 +58,6 @@ async fn print_life(
     ensure!(!answer.is_empty(), history.not_found(&history.select_topic(topic)));
     let mut has_state = false;
     let mut has_hint = false;
-    let mut names = Names::default();
     answer.for_each(|entry, previous| {
         if !filter.takes(&entry.event, entry.actor.as_ref())? {
             return Ok(());
@@ -76,7 +75,9 @@ async fn print_life(
         let is_repeat = has_state && entry.repeats(previous);
         match output {
             Output::Json => output::json(wakeline_history::with_user(&entry.event, entry.actor.as_ref()))?,
-            Output::Name if entry.event.topic() == topic => names.print(&Target::of_event(&entry.event).object)?,
+            Output::Name if entry.event.topic() == topic && !has_state => {
+                output::line(describe::name_in(&entry.event))?
+            }
             Output::Name => {}
             // A repeat says nothing new, and nor does a write that is about to be reported as made.
             _ if is_repeat || entry.is_carried_out => {}

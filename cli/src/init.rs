@@ -69,6 +69,12 @@ pub async fn run(settings: &Settings, Command { arguments, wait }: &Command, out
     Ok(())
 }
 
+impl Command {
+    pub fn may_erase(&self) -> bool {
+        self.arguments.prune || self.arguments.shrink || self.arguments.adopt
+    }
+}
+
 impl Arguments {
     /// Settings that are a dry run throughout may be a trial beside the real installation.
     pub fn for_up(self, settings: &Settings) -> anyhow::Result<Self> {
@@ -128,16 +134,16 @@ pub async fn set_up(settings: &Settings, log: &Log, arguments: Arguments) -> any
     for consumer in log.function_consumers(name).await?.iter().filter(|consumer| !wanted.contains(&consumer.info.name))
     {
         let pending = count(consumer.lag(), "pending event");
-        let result = if arguments.prune {
+        let is_named = !consumer.registration.dry_run && wanted.contains(&consumer.dry_run_name());
+        let remedy = if is_named { "" } else { "; --prune deletes it" };
+        let result = if arguments.prune && !is_named {
             log.delete_consumer(&consumer.info.name).await?;
             format!("deleted, with {pending}")
         } else if !arguments.is_trial && is_switched_off(consumer, &wanted) {
             log.pause_consumer(consumer).await?;
-            format!(
-                "not in the settings, with {pending}. What happens while it is off will not be acted on; --prune deletes it"
-            )
+            format!("not in the settings, with {pending}. What happens while it is off will not be acted on{remedy}")
         } else {
-            format!("not in the settings, but it has {pending} and collects more; --prune deletes it")
+            format!("not in the settings, but it has {pending} and collects more{remedy}")
         };
         notes.push(Note { what: "consumer", name: consumer.info.name.clone(), result });
     }

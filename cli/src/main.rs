@@ -164,6 +164,16 @@ fn main() -> ExitCode {
         let message = "this command lacks that format: use `-o json`";
         CommandLine::command().error(clap::error::ErrorKind::InvalidValue, message).exit();
     }
+    let writes_regardless = match &command {
+        Command::Init(command) => command.may_erase(),
+        Command::DeadLetters(command) => !matches!(**command, dead_letters::Command::List { .. }),
+        Command::Admission(command) => matches!(**command, admission::Command::Setup { .. }),
+        _ => false,
+    };
+    if flags.dry_run && writes_regardless {
+        let message = "this command has no dry run, so nothing was done: leave out --dry-run to do it for real";
+        CommandLine::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit();
+    }
     // These print what is built in, so broken settings must not stop them.
     let flags = match &command {
         Command::Completions(_) | Command::Crds(_) | Command::Env(_) | Command::Pools(_) | Command::Version(_) => {

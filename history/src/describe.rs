@@ -219,6 +219,11 @@ pub fn name(object: &ObjectRef) -> String {
     format!("{}/{}", object.group_kind().to_string().to_lowercase(), object.name)
 }
 
+/// The same for what an event is about, which may be a plugin.
+pub fn name_in(event: &Event) -> String {
+    if event.plugin().is_some() { parts(event).0 } else { name(&wakeline_schemas::Target::of_event(event).object) }
+}
+
 /// As kubectl would take it.
 pub fn object(object: &ObjectRef) -> String {
     let namespace = object.namespace.as_ref().map(|name| format!(" -n {name}")).unwrap_or_default();

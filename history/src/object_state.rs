@@ -46,7 +46,11 @@ impl ObjectState {
     /// The object, with an annotation if this is only its last known state.
     pub fn marked(self, unknown: Option<&crate::Unknown>) -> Value {
         let mut object = self.object.into_value();
-        if let Some(unknown) = unknown {
+        // A cloud's `metadata` has whatever its owner wrote.
+        let is_map = |value: &Value| value.is_object() || value.is_null();
+        if let Some(unknown) =
+            unknown.filter(|_| is_map(&object["metadata"]) && is_map(&object["metadata"]["annotations"]))
+        {
             object["metadata"]["annotations"][crate::kubectl::UNKNOWN_SINCE] = json!(unknown.since);
         }
         object

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use wakeline_bus::log::Issuer;
 use wakeline_schemas::Object;
 
-use crate::{Folder, Nats, Process, Rig, installed, unique};
+use crate::{Folder, Nats, Process, Rig, free_port, http_get, installed, unique, until};
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/wakeline");
 /// Values that turn everything on.
@@ -80,10 +80,14 @@ impl Rendered {
         let pod = Object::from(self.pods()["w-agent-authorizer"].clone());
         let arguments = pod.items("/spec/containers/0/args").iter().filter_map(Value::as_str);
         let mut command = rig.command("wakeline");
-        command.args(arguments.take_while(|argument| *argument != "--listen")).env("AGENT_ISSUER", &AGENT_ISSUER[0]);
+        let port = free_port();
+        command
+            .args(arguments.map(|argument| argument.replace("0.0.0.0:9090", &format!("127.0.0.1:{port}"))))
+            .env("AGENT_ISSUER", &AGENT_ISSUER[0]);
         command.env("WAKELINE_NATS__USER", "agent-authorizer").env("WAKELINE_NATS__PASSWORD", "agent_authorizer");
         let authorizer = rig.spawn(&mut command);
-        authorizer.says("answering the plugin agents' logins").await;
+        until("the authorizer is ready", async || http_get(port, "/readyz").is_some_and(|(status, _)| status == 200))
+            .await;
         authorizer
     }
 }

@@ -74,6 +74,39 @@ async fn a_repeat_is_dropped_also_after_a_restart_but_not_in_place_of_a_message_
 }
 
 #[tokio::test]
+async fn a_request_that_hangs_holds_up_no_other_key() {
+    let rig = Rig::new(1).await;
+    let receiver = Receiver::start().await;
+    receiver.answer_by(|body| if body["name"] == "slow" { Answer::Never } else { Answer::Status(202) });
+    let rest =
+        "deduplicate = { key = '{{ event.name | value }}', window = '1h' }\nbody = { name = '{{ event.name }}' }";
+    let _bridge = start(&rig, &route("a", &format!("url = '{}'\n{rest}", receiver.url()))).await;
+    let forwarder = rig.start(FORWARDER);
+    for (count, name) in [(1, "slow"), (2, "other")] {
+        rig.config_map(name, "x").await;
+        received(&receiver, count).await;
+    }
+    assert_eq!(bodies(&receiver), [json!({"name": "other"})]);
+    assert!(!forwarder.output().contains("trying again"), "the first request had ended: {}", forwarder.output());
+}
+
+#[tokio::test]
+async fn a_replay_that_stops_at_a_group_goes_on_before_that_groups_events() {
+    let rig = Rig::new(1).await;
+    let receiver = Receiver::start().await;
+    let rest = "group = { key = 'all', window = '1h' }\nbody = { count = '{{ count | value }}' }";
+    let _bridge = start(&rig, &route("a", &format!("url = '{}'\n{rest}", receiver.url()))).await;
+    for name in ["a", "b"] {
+        rig.config_map(name, "x").await;
+    }
+    let first = rig.wait_for(2, crate::CONFIG_MAPS).await[0].sequence;
+    receiver.answer([400]);
+    let replay = ["replay", "forwarder", "--since", "1h", "--route", "a", "--to-url", &receiver.url()];
+    let said = crate::refused(&rig, &replay).await;
+    assert!(said.contains(&format!("--after {}", first - 1)), "{said}");
+}
+
+#[tokio::test]
 async fn each_recipe_sends_what_its_service_requires() {
     let rig = Rig::alone().await;
     let receiver = Receiver::start().await;

@@ -24,6 +24,13 @@ async fn init_repeats_safely_and_shrinks_or_prunes_only_when_told() {
         rig.configure(&format!("[log]\n{smaller}"));
         assert!(refused(&rig, &["init"]).await.contains("--shrink"));
     }
+    for command in [&["init", "--shrink"][..], &["init", "--prune"], &["dead-letters", "dismiss", "--all"]] {
+        let output = rig.try_cli(&[command, &["--dry-run"]].concat()).await;
+        assert!(output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains("has no dry run"));
+    }
+    rig.configure("[log]\nretention = '14d'\n[functions.node-labeller]\ndry_run = true");
+    assert!(!rig.cli(&["init", "--prune"]).await.contains("deleted"), "a dry run names its live consumer too");
+    rig.configure("[log]\nretention = '14d'\nmax_bytes = '1GB'");
     assert!(rig.cli(&["init", "--shrink", "--prune"]).await.contains("deleted, with 1 pending event"));
 
     rig.configure("[log]\nretention = '1h'\nmanage = false");

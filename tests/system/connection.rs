@@ -35,6 +35,25 @@ fn a_password_works_inline_from_a_file_and_in_the_url() {
     assert_rejected(init(&folder, &format!("url = '{}'", url.replace("//", "//app:wrong-s3cret@"))));
 }
 
+#[tokio::test]
+async fn a_password_in_a_url_file_is_read_again_at_a_reconnect() {
+    let users = Folder::default();
+    let set_password =
+        |password: &str| users.write("users", format!("authorization {{ user: app, password: {password} }}"));
+    // NATS takes the path of an include as relative to its own file.
+    let mut nats = Nats::with_config(1, &format!("include \"../../../..{}\"", set_password("old").display()));
+    let set_url =
+        |nats: &Nats, password: &str| users.write("url", nats.url().replace("//", &format!("//app:{password}@")));
+    let mut settings = wakeline_settings::Settings::default();
+    settings.nats.url_file = Some(set_url(&nats, "old"));
+    let log = wakeline_bus::log::Log::connect(&settings, "test").await.unwrap();
+    nats.kill(0);
+    set_password("new");
+    set_url(&nats, "new");
+    nats.start_stopped();
+    wakeline_lab::until("it has logged in again", async || log.create_missing().await.is_ok()).await;
+}
+
 #[test]
 fn a_token_works() {
     let nats = Nats::with_config(1, &format!("authorization {{ token: {SECRET:?} }}"));

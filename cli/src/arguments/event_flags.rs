@@ -69,6 +69,7 @@ impl EventFlags {
     pub fn has_filters(&self) -> bool {
         let names = [&self.name, &self.scope.namespace, &self.changes.user, &self.changes.function];
         names.iter().any(|name| name.is_some())
+            || self.scope.cloud.is_some()
             || self.kind.is_some()
             || self.when.is_some()
             || !self.sources.is_empty()

@@ -82,7 +82,7 @@ pub struct Scope {
     pub all_clusters: bool,
     /// Only this OpenStack cloud
     #[arg(long, value_name = "NAME")]
-    cloud: Option<DnsLabel>,
+    pub cloud: Option<DnsLabel>,
 }
 
 impl Scope {

@@ -17,7 +17,7 @@ use crate::{
 
 /// Lines go to the thread in batches of this size, so that it is seldom woken. One fills a block of a bucket's archive.
 const BATCH_BYTES: usize = 500 << 10;
-const MAX_QUEUED_BATCHES: usize = 8;
+const MAX_QUEUED_BATCHES: usize = 6;
 
 /// Dropping it leaves the archive without its end line.
 pub struct BackgroundWriter<W> {

@@ -22,6 +22,8 @@ struct Windows {
     sent: SentKeys,
     /// By the window's end and the key, each with its first event.
     open: BTreeMap<(Timestamp, String), (Event, Group)>,
+    /// The sequence of each open window's first event.
+    firsts: BTreeMap<Timestamp, u64>,
 }
 
 impl Windows {
@@ -29,6 +31,7 @@ impl Windows {
     fn add(&mut self, route: &Route, event: &Event, variables: Variables) -> Result<Option<Variables>, String> {
         if let Some(window) = &route.group {
             let place = (window.end_after(event.time), window.key_of(&variables)?);
+            self.firsts.entry(place.0).or_insert(event.sequence);
             self.open.entry(place).or_insert_with(|| (event.clone(), Group::default())).1.add(&variables);
             return Ok(None);
         }
@@ -43,6 +46,7 @@ impl Windows {
     }
 
     fn close_until(&mut self, time: Timestamp) -> Vec<(Event, Result<Variables, String>)> {
+        self.firsts.retain(|end, _| *end > time);
         let closed = self.open.extract_if(.., |(end, _), _| *end <= time);
         closed.filter_map(|((_, key), (first, group))| Some((first, Ok(group.into_variables(&key)?)))).collect()
     }
@@ -89,6 +93,8 @@ pub async fn through_routes(
             }
         }
         let Some(event) = event else { return Ok(()) };
-        progress.last = event.sequence;
+        // An event in an open window is not sent yet.
+        let unsent = windows.iter().flat_map(|windows| windows.firsts.values()).min();
+        progress.last = unsent.map_or(event.sequence, |first| first - 1);
     }
 }

@@ -61,14 +61,21 @@ fn fits(redacted: &str, text: &str) -> bool {
     pieces[1..pieces.len() - 1].iter().fold(inner, |rest, piece| Some(rest?.split_once(piece)?.1)).is_some()
 }
 
-/// Gives `target` what `live` has at a pointer through maps.
+/// Gives `target` what `live` has at a pointer. It adds maps on the way, but no item to a list.
 fn copy(live: &Value, target: &mut Value, pointer: &str) {
-    let change = pointer_steps(pointer).collect::<Vec<_>>().into_iter().rev();
-    if live.pointer(pointer) != target.pointer(pointer) {
-        json_patch::merge(
-            target,
-            &change.fold(live.pointer(pointer).cloned().unwrap_or_default(), |inner, step| json!({step: inner})),
-        );
+    if live.pointer(pointer) == target.pointer(pointer) {
+        return;
+    }
+    let mut change = live.pointer(pointer).cloned().unwrap_or_default();
+    let parents = pointer.rmatch_indices('/').map(|(end, _)| &pointer[..end]);
+    for (parent, step) in parents.zip(Vec::from_iter(pointer_steps(pointer)).into_iter().rev()) {
+        if [live, target].iter().any(|side| side.pointer(parent).is_some_and(Value::is_array)) {
+            return;
+        }
+        change = json!({step: change});
+        if let Some(place) = target.pointer_mut(parent) {
+            return json_patch::merge(place, &change);
+        }
     }
 }
 
@@ -258,4 +265,14 @@ async fn autoscaler_of(object: &Object, destination: &Destination) -> anyhow::Re
     };
     let name = list.items("/items").iter().find(scales_it).and_then(|scaler| scaler["metadata"]["name"].as_str());
     Ok(name.map(|name| format!("the autoscaler {name}")))
+}
+
+#[test]
+fn a_value_is_copied_into_an_item_of_a_list_and_the_list_stays_one() {
+    let live = json!({"claims": [{"annotations": {"a": "1"}}, {"annotations": {"a": "2"}}]});
+    let mut target = json!({"claims": [{"name": "x"}]});
+    for pointer in ["/claims/0/annotations/a", "/claims/1/annotations/a"] {
+        copy(&live, &mut target, pointer);
+    }
+    assert_eq!(target, json!({"claims": [{"name": "x", "annotations": {"a": "1"}}]}));
 }

@@ -209,6 +209,9 @@ impl SuppliedValues {
 
     /// The API server quotes a value that it finds invalid.
     pub(super) fn hidden_in(&self, message: &str) -> String {
-        self.secrets.iter().fold(message.to_owned(), |message, secret| message.replace(secret, REDACTED))
+        // One secret may be part of another.
+        let mut secrets = Vec::from_iter(&self.secrets);
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets.into_iter().fold(message.to_owned(), |message, secret| message.replace(secret, REDACTED))
     }
 }

@@ -1,6 +1,6 @@
 {{/* Not empty if each plugin agent logs in with its Pod's token, and may then speak only for its own Node. */}}
 {{- define "wakeline.authorizesAgents" -}}
-{{- if and .Values.nats.bundled (hasKey (include "wakeline.functions" . | fromJson) "plugin-registrar") }}
+{{- if and .Values.nats.bundled (not .Values.nats.externalUsers) (hasKey (include "wakeline.functions" . | fromJson) "plugin-registrar") }}
   {{- if ne (include "wakeline.natsAccount" .) "$G" }}true{{ end }}
 {{- end }}
 {{- end }}

@@ -37,10 +37,9 @@ impl Log {
         let servers = servers(&settings.nats).map_err(ConnectError::Settings)?;
         let named = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect::<Vec<_>>();
         let nats = settings.nats.clone();
-        let first = servers[0].clone();
-        login(&nats, &first, b"").map_err(ConnectError::Settings)?;
+        login(&nats, b"").map_err(ConnectError::Settings)?;
         let options = ConnectOptions::with_auth_callback(move |nonce| {
-            std::future::ready(login(&nats, &first, &nonce).map_err(AuthError::new))
+            std::future::ready(login(&nats, &nonce).map_err(AuthError::new))
         });
         let (notify, reconnected) = watch::channel(());
         let failures = Arc::<Failures>::default();
@@ -114,14 +113,19 @@ impl Log {
         }
     }
 
+    /// Makes the program's readiness depend on this connection.
+    pub fn report_readiness(&self, program: &Program) {
+        let probed = self.clone();
+        program.readiness.set_nats_check(move || probed.waiting_for());
+    }
+
     /// Opens the program's probes, and waits until the log is there. `None` if asked to stop meanwhile.
     pub async fn start(program: &Program, name: &str) -> anyhow::Result<Option<Self>> {
         program.start_telemetry(name).await?;
         let connecting = async {
             let log = Self::connect_with_retry(&program.settings, name).await?;
             log.create_missing_with_retry().await?;
-            let probed = log.clone();
-            program.readiness.set_nats_check(move || probed.waiting_for());
+            log.report_readiness(program);
             Ok(log)
         };
         program.stop.run_until_cancelled(connecting).await.transpose()
@@ -177,7 +181,9 @@ fn with_tls(mut options: ConnectOptions, nats: &NatsSettings) -> ConnectOptions 
     if tls.first { options.tls_first() } else { options }
 }
 
-fn login(nats: &NatsSettings, server: &ServerAddr, nonce: &[u8]) -> Result<Auth, String> {
+/// Reads each file afresh, so that a credential can rotate.
+fn login(nats: &NatsSettings, nonce: &[u8]) -> Result<Auth, String> {
+    let server = &servers(nats)?[0];
     let from_url = |part: Option<&str>| part.map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
     let mut auth = Auth::new();
     auth.token = secret("token", &nats.token, &nats.token_file)?;
