@@ -1,10 +1,8 @@
 //! A real install, on a real kubelet.
 
-use std::os::unix::fs::symlink;
-
 use wakeline_lab::{Certificates, Node};
 
-use super::*;
+use super::{on_node::*, *};
 
 #[tokio::test]
 #[ignore = "needs root, namespaces, a kubelet and containerd"]
@@ -14,29 +12,14 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
     else {
         return;
     };
-    let ours = ["", "-bridge", "-node-labeller", "-plugin-registrar", "-plugin-agent", "-runner", "-archiver"]
-        .map(|name| built(&format!("wakeline{name}")));
-    node.load_images(&ours.map(|program| program.get_program().into()));
-    // What the chart uses of NATS's Alpine image.
-    let mut nats = vec![installed("nats-server").get_program().into()];
-    for name in ["sh", "sleep", "sha256sum"] {
-        symlink(installed("busybox").get_program(), node.folder.join(name)).unwrap();
-        nats.push(node.folder.join(name));
-    }
-    node.load_image("nats-server", &nats);
-    for name in ["nats", "archives", "bucket"] {
-        run(Command::new("install").args(["-d", "-m", "777"]).arg(node.folder.join(name))).unwrap();
-        let claim = json!({"namespace": "wakeline", "name": if name == "nats" { "data-w-nats-0" } else { name }});
-        let spec = json!({"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "claimRef": claim, "hostPath": {"path": node.folder.join(name)}});
-        node.api
-            .create(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}))
-            .await;
+    prepare(&node, &["bridge", "node-labeller", "plugin-registrar", "plugin-agent", "runner", "archiver"]).await;
+    for name in ["archives", "bucket"] {
+        volume(&node, name).await;
     }
     let claim = |name: &str| {
         let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
         json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name, "namespace": "wakeline"}, "spec": spec})
     };
-    node.api.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "wakeline"}})).await;
     node.api.create(claim("bucket")).await;
     let certificates = Certificates::for_names(&["w-nats.wakeline.svc"]);
     let files = [
@@ -50,33 +33,15 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
     for route in ["10.0.200.0/24 dev cni0", "unreachable 10.0.0.0/17", "unreachable 10.0.128.0/17"] {
         run(Command::new("ip").args(["route", "add"]).args(route.split(' '))).unwrap();
     }
-    let spot = json!({"karpenter.sh/capacity-type": "spot"});
-    let spot = node.api.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "spot", "labels": spot}, "spec": {"unschedulable": true}})).await;
-    let on_n1 = json!({"kubernetes.io/hostname": "n1"});
-    let mut values = json!({"config": {"functions": {"node-labeller": {}, "plugin-registrar": {}, "runner": {}}}, "defaults": {"nodeSelector": on_n1},
-        "nats": {"image": "localhost/nats-server:0.1.0", "reload": true, "tls": {"enabled": true, "existingSecret": "tls"}},
-        "export": {"enabled": true, "claim": "archives"},
+    let spot = spot_node(&node, "spot").await;
+    let mut values = values_with(json!({"node-labeller": {}, "plugin-registrar": {}, "runner": {}}));
+    let more = json!({"nats": {"tls": {"enabled": true, "existingSecret": "tls"}}, "export": {"enabled": true, "claim": "archives"},
         "admission": {"enabled": true}, "archiver": {"claim": "bucket"}, "ui": {"enabled": true}});
+    json_patch::merge(&mut values, &more);
     values["config"]["archive"] = json!({"url": "file:///bucket", "every": "1s"});
-    let run_helm = async |arguments: &[&str], values: &Value| {
-        let mut command = helm(&node.folder);
-        command.env("KUBECONFIG", node.plane.kubeconfig()).args(arguments).args([
-            "--namespace",
-            "wakeline",
-            "--wait",
-            "--timeout=3m",
-        ]);
-        if !values.is_null() {
-            command.arg(CHART).arg("--values").arg(node.folder.write("values.json", values.to_string()));
-        }
-        let result = tokio::task::spawn_blocking(move || run(&mut command)).await.unwrap();
-        result.unwrap_or_else(|error| {
-            panic!("{error}{}{}", node.plane.kubectl(&["get", "pods,events", "-A"], ""), node.logs())
-        })
-    };
 
-    run_helm(&["install", "w"], &values).await;
-    node.api.once("the Node is labelled", &spot, |node| node.label("cluster.x-k8s.io/interruptible").is_some()).await;
+    run_helm(&node, &["install", "w", CHART], Some(&values)).await;
+    node.api.once("the Node is labelled", &spot, |node| node.label(SPOT_LABEL).is_some()).await;
     // In the image, with a read-only root and the runtime's own seccomp profile.
     let manifest = ["fn", "manifest", "namespace-defaults", "-n", "wakeline", "--release", "wakeline/w"];
     node.plane.kubectl(&["apply", "-f", "-"], &run(built("wakeline").args(manifest)).unwrap());
@@ -99,11 +64,11 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
         )
     };
     let others = uids_of_others().await;
-    run_helm(&["upgrade", "w"], &values).await;
+    run_helm(&node, &["upgrade", "w", CHART], Some(&values)).await;
     node.api.once("the new rule has reached it", &spot, |node| node.label("new").is_some()).await;
     assert!(node.api.get(&passwords).await.unwrap()["data"] == passwords["data"]);
 
-    run_helm(&["rollback", "w"], &Value::Null).await;
+    run_helm(&node, &["rollback", "w"], None).await;
     node.api.once("the rollback has taken the label away", &spot, |node| node.label("new").is_none()).await;
     assert!(others.len() == 9 && uids_of_others().await == others, "{others:?}");
 
@@ -111,8 +76,7 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
     assert!(node.api.list("/apis/rbac.authorization.k8s.io/v1/clusterroles").await.iter().all(|role| !is_hook(role)));
 
     let service = node.api.list("/api/v1/services?labelSelector=app.kubernetes.io/component=admission").await.remove(0);
-    let pods = node.api.list("/api/v1/pods?labelSelector=app.kubernetes.io/component=bridge").await;
-    let pod = pods.iter().find(|pod| !pod.is_deleting()).unwrap();
+    let pod = pods_of(&node, "bridge").await.remove(0);
     send_webhook_to(&node.plane, pod.text("/status/podIP").unwrap(), &service["spec"]["ports"][0]["targetPort"]);
     let bucket = format!("file://{}", node.folder.join("bucket").display());
     eventually("the bucket has a change and its user", async || {
@@ -124,8 +88,8 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
     })
     .await;
 
-    let pages = node.api.list("/api/v1/pods?labelSelector=app.kubernetes.io/component=ui").await;
-    let page = pages.iter().find(|pod| !pod.is_deleting()).unwrap().text("/status/podIP").unwrap();
+    let pages = pods_of(&node, "ui").await;
+    let page = pages[0].text("/status/podIP").unwrap();
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
     eventually("the page shows that user", async || {
         let request = client.get(format!("http://{page}:8420/api/events?user=ann"));
@@ -143,6 +107,6 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
     let mut refusals = logs.lines().filter(|line| line.contains("Violation") || line.contains("forbidden"));
     assert!(refusals.all(|line| line.contains("$JS.API.STREAM.CREATE.")), "{logs}");
 
-    run_helm(&["uninstall", "w"], &Value::Null).await;
+    run_helm(&node, &["uninstall", "w"], None).await;
     assert_eq!(node.api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await.len(), 4);
 }

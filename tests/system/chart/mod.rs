@@ -1,11 +1,14 @@
 //! The Helm chart: what it renders, the rights that it gives, and a real install.
 
 mod bad_values;
+mod knative;
 mod kubelet;
 mod nats_server;
 mod network;
+mod on_node;
 mod restarts;
 mod rights;
+mod upgrade;
 mod validation;
 mod values;
 mod webhook_and_page;

@@ -1,0 +1,73 @@
+//! From the last release's chart and programs to today's, and back, on a real kubelet.
+
+use std::path::PathBuf;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use wakeline_lab::Node;
+
+use super::{on_node::*, *};
+use crate::json_lines;
+
+const TEST: &str = "chart::upgrade::real_kubelet_keeps_the_last_releases_history_through_an_upgrade_and_a_rollback";
+
+/// Each event of the log, as today's command reads it.
+async fn history(node: &Node) -> Vec<Value> {
+    let secret = node.api.list("/api/v1/namespaces/wakeline/secrets?fieldSelector=metadata.name=w-passwords").await;
+    let password = String::from_utf8(BASE64_STANDARD.decode(secret[0].text("/data/reader").unwrap()).unwrap()).unwrap();
+    let nats = pods_of(node, "nats").await.remove(0);
+    let mut command = built("wakeline");
+    command.env("WAKELINE_NATS__URL", format!("nats://reader:{password}@{}", nats.text("/status/podIP").unwrap()));
+    json_lines(&run(command.args(["events", "-A", "-o", "json"])).unwrap())
+}
+
+/// A Node is labelled, and a deleted Deployment's Service goes.
+async fn assert_functions_work(node: &Node, name: &str) {
+    let spot = spot_node(node, name).await;
+    node.api.once("the Node is labelled", &spot, |node| node.label(SPOT_LABEL).is_some()).await;
+    node.plane.kubectl(&["create", "deployment", name, "--image=a", "--replicas=0"], "");
+    node.plane.kubectl(&["expose", "deployment", name, "--port=80"], "");
+    node.plane.kubectl(&["delete", "deployment", name], "");
+    let is_deletion = |event: &Value| {
+        event["type"] == "io.wakeline.k8s.deleted" && event["kind"] == "Service" && event["name"] == name
+    };
+    eventually("the log has the Service's deletion", async || {
+        if history(node).await.iter().any(is_deletion) { Ok(()) } else { Err(node.logs()) }
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs what a real kubelet needs, and a built checkout of the last release in LAST_RELEASE"]
+async fn real_kubelet_keeps_the_last_releases_history_through_an_upgrade_and_a_rollback() {
+    let Some(node) = Node::enter(TEST).await else { return };
+    let last = PathBuf::from(std::env::var("LAST_RELEASE").expect("LAST_RELEASE is not set"));
+    let programs = ["bridge", "cascade-cleaner", "node-labeller", "plugin-agent", "plugin-registrar"];
+    prepare(&node, &programs).await;
+    let names = programs.iter().map(|name| format!("wakeline-{name}")).chain(["wakeline".to_owned()]);
+    let mut packing = Command::new(last.join("scripts/images"));
+    packing.arg(node.folder.join("last")).args(names.map(|name| last.join("target/debug").join(name)));
+    node.import(packing.env("TAG", "last"));
+
+    let cleaner = json!({"namespaces": ["default"], "grace": "1s"});
+    let mut values = values_with(json!({"node-labeller": {}, "plugin-registrar": {}, "cascade-cleaner": cleaner}));
+    values["nats"].as_object_mut().unwrap().remove("reload");
+    values["image"] = json!({"tag": "last"});
+    run_helm(&node, &["install", "w", last.join("deploy/helm/wakeline").to_str().unwrap()], Some(&values)).await;
+    assert_functions_work(&node, "before").await;
+
+    values["image"] = json!({});
+    for (step, arguments, values) in
+        [("upgraded", &["upgrade", "w", CHART][..], Some(&values)), ("rolled-back", &["rollback", "w"], None)]
+    {
+        let earlier = history(&node).await;
+        run_helm(&node, arguments, values).await;
+        assert_functions_work(&node, step).await;
+        let later = history(&node).await;
+        assert!(later.starts_with(&earlier), "{step}: {} events became {}", earlier.len(), later.len());
+        let problems = ["io.wakeline.fn.failed", "io.wakeline.fn.refused"];
+        let problem = later.iter().find(|event| problems.iter().any(|kind| event["type"] == *kind));
+        assert_eq!(problem, None, "{step}");
+    }
+    run_helm(&node, &["uninstall", "w"], None).await;
+    until("its Pods have gone", async || pods_of(&node, "bridge").await.is_empty()).await;
+}
