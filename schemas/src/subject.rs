@@ -180,7 +180,7 @@ impl FromStr for Subject {
         let (key, last) = rest.rsplit_once('.').ok_or(DecodeError::Subject)?;
         let well_formed = token::is_dns_label(origin)
             && key.bytes().filter(|byte| *byte == b'.').count() + 1 == family.key_tokens()
-            && rest.split('.').all(token::is_valid);
+            && rest.as_bytes().split(|byte| *byte == b'.').all(token::is_valid);
         if !well_formed {
             return Err(DecodeError::Subject);
         }

@@ -37,9 +37,10 @@ pub fn digest(text: impl AsRef<[u8]>) -> String {
 }
 
 /// Whether `token` holds only what [`escape`] can produce.
-pub fn is_valid(token: &str) -> bool {
+pub fn is_valid(token: impl AsRef<[u8]>) -> bool {
+    let token = token.as_ref();
     (1..=LONGEST).contains(&token.len())
-        && token.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'-' | b'_' | b'='))
+        && token.iter().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'-' | b'_' | b'='))
 }
 
 /// Whether `name` is a DNS label, as the names of clusters, clouds, functions and namespaces are.

@@ -5,12 +5,17 @@ use std::{
     ops::Range,
 };
 
-use zstd::{bulk::Compressor, zstd_safe::find_frame_compressed_size};
+use zstd::{
+    bulk::Compressor,
+    zstd_safe::{CParameter, find_frame_compressed_size},
+};
 
 const BLOCK_BYTES: usize = 500 << 10;
 /// A block with an oversize event.
 const LARGEST_BLOCK: u64 = 80 << 20;
 const LEVEL: i32 = 1;
+/// A quarter of the usual table, so that it stays in the processor's first cache.
+const HASH_LOG: u32 = 12;
 
 pub struct BlockWriter<R = ()> {
     /// Sees each block while that is still in the processor's cache.
@@ -38,6 +43,7 @@ impl<R: BlockReader> BlockWriter<R> {
     pub fn with_reader(reader: R) -> io::Result<Self> {
         let mut compressor = Compressor::new(LEVEL)?;
         compressor.include_checksum(true)?;
+        compressor.set_parameter(CParameter::HashLog(HASH_LOG))?;
         Ok(Self { reader, compressor, block: Vec::new(), file: Vec::new() })
     }
 

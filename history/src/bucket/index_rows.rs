@@ -51,7 +51,7 @@ impl FromStr for Pointer {
 #[derive(Default)]
 pub struct IndexRows {
     /// By the topic, or the first four tokens if that is more. Many events share one, so the keys are made only at the end.
-    topics: HashMap<Box<str>, Blocks>,
+    topics: HashMap<Box<str>, Blocks, hashlink::DefaultHashBuilder>,
     /// The `sys` events, with their sequences raised.
     pub notices: Vec<Message>,
     archive: u64,

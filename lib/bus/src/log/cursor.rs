@@ -148,9 +148,9 @@ impl Cursor {
         self
     }
 
-    /// Asks for larger batches, and one ahead, so that the server never waits. They take up to 12 MiB.
+    /// Asks for larger batches, and one ahead, so that the server never waits. They take up to 6 MiB.
     pub fn in_bulk(mut self) -> Self {
-        self.batches = Batches::Overlapping(1536);
+        self.batches = Batches::Overlapping(768);
         self
     }
 
