@@ -76,7 +76,8 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
             table.is_some() && (cleaner.infers_for(&root, &view).await? || !workloads::is_workload(&root.group_kind()));
         if output.is_text() && dependents > 0 && !automatic {
             output::line("")?;
-            output::line("With these settings the cleaner would not take all of this by itself; --delete does.")?;
+            let takes = if table.is_some() { "at most what declares its owner" } else { "none of this" };
+            output::line(format!("With these settings the cleaner by itself takes {takes}; --delete takes all."))?;
         }
         return Ok(());
     }

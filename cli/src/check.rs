@@ -120,7 +120,10 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
         return live::run(settings, arguments.release.as_ref(), output).await;
     }
     let cloud = settings.bridge.openstack.iter().map(|cloud| format!("the cloud {}", cloud.name()));
-    let watch: Vec<String> = settings.bridge.watch.iter().map(|rule| rule.resource.to_string()).chain(cloud).collect();
+    let mut watch: Vec<String> =
+        settings.bridge.watch.iter().map(|rule| rule.resource.to_string()).chain(cloud).collect();
+    let mut seen = std::collections::HashSet::new();
+    watch.retain(|name| seen.insert(name.clone()));
     let tables = [settings.functions()?, settings.scripts()?].concat();
     let cluster = &*settings.cluster;
     let stream = &settings.log.stream;

@@ -22,7 +22,7 @@ use crate::{
 #[command(next_help_heading = None)]
 pub struct Command {
     #[command(flatten)]
-    arguments: Arguments,
+    pub arguments: Arguments,
     /// Give NATS this long to come up
     #[arg(long, value_name = "TIME")]
     wait: Option<Period>,
@@ -69,13 +69,11 @@ pub async fn run(settings: &Settings, Command { arguments, wait }: &Command, out
     Ok(())
 }
 
-impl Command {
-    pub fn may_erase(&self) -> bool {
-        self.arguments.prune || self.arguments.shrink || self.arguments.adopt
-    }
-}
-
 impl Arguments {
+    pub fn may_erase(&self) -> bool {
+        self.prune || self.shrink || self.adopt
+    }
+
     /// Settings that are a dry run throughout may be a trial beside the real installation.
     pub fn for_up(self, settings: &Settings) -> anyhow::Result<Self> {
         let tables = settings.functions()?;

@@ -126,6 +126,22 @@ commands! {
     Version(version::Arguments),
 }
 
+impl Command {
+    /// The part of it that would write in spite of `--dry-run`.
+    fn without_dry_run(&self) -> Option<&'static str> {
+        let erasing = "--prune, --shrink or --adopt";
+        match self {
+            Self::Init(command) if command.arguments.may_erase() => Some(erasing),
+            Self::Up(arguments) if arguments.init.may_erase() => Some(erasing),
+            Self::DeadLetters(command) if !matches!(**command, dead_letters::Command::List { .. }) => {
+                Some("this command")
+            }
+            Self::Admission(command) if matches!(**command, admission::Command::Setup { .. }) => Some("this command"),
+            _ => None,
+        }
+    }
+}
+
 fn main() -> ExitCode {
     if let Some(code) = wakeline_runner::run_as_interpreter() {
         return code;
@@ -164,14 +180,8 @@ fn main() -> ExitCode {
         let message = "this command lacks that format: use `-o json`";
         CommandLine::command().error(clap::error::ErrorKind::InvalidValue, message).exit();
     }
-    let writes_regardless = match &command {
-        Command::Init(command) => command.may_erase(),
-        Command::DeadLetters(command) => !matches!(**command, dead_letters::Command::List { .. }),
-        Command::Admission(command) => matches!(**command, admission::Command::Setup { .. }),
-        _ => false,
-    };
-    if flags.dry_run && writes_regardless {
-        let message = "this command has no dry run, so nothing was done: leave out --dry-run to do it for real";
+    if let Some(what) = command.without_dry_run().filter(|_| flags.dry_run) {
+        let message = format!("{what} has no dry run, so nothing was done: leave out --dry-run to do it for real");
         CommandLine::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit();
     }
     // These print what is built in, so broken settings must not stop them.

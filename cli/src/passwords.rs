@@ -47,7 +47,9 @@ pub async fn run(settings: &Settings, arguments: &Arguments, _: Output) -> anyho
         if existing.is_some() { (Method::PATCH, format!("{all}/{secret}")) } else { (Method::POST, all) };
     let dry_run = if settings.dry_run { "?dryRun=All" } else { "" };
     cluster.write(method, &format!("{path}{dry_run}"), &json!({"metadata": metadata, "stringData": new})).await?;
-    Ok(output::line(format!("secret/{secret}: made {made}"))?)
+    let secret =
+        format!("{}secret/{secret} -n {}", if existing.is_some() { "" } else { "new " }, cluster.default_namespace());
+    Ok(output::line(format!("{secret}: {} {made}", if settings.dry_run { "would make" } else { "made" }))?)
 }
 
 pub fn random_password() -> anyhow::Result<String> {

@@ -94,7 +94,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
             Ok(()) => {}
         }
     }
-    ensure!(failed == 0, "{} could not be reverted", count(failed, "object"));
+    ensure!(failed == 0, "{} could not be reverted in full", count(failed, "object"));
     Ok(())
 }
 

@@ -24,7 +24,7 @@ use crate::{PROGRAM, functions, init};
 #[command(mut_arg("node", |node| node.required(false).help("Also run the plugin agent, for this node")))]
 pub struct Arguments {
     #[command(flatten)]
-    init: init::Arguments,
+    pub init: init::Arguments,
     #[command(flatten)]
     agent: Option<Agent>,
 }

@@ -24,7 +24,9 @@ async fn init_repeats_safely_and_shrinks_or_prunes_only_when_told() {
         rig.configure(&format!("[log]\n{smaller}"));
         assert!(refused(&rig, &["init"]).await.contains("--shrink"));
     }
-    for command in [&["init", "--shrink"][..], &["init", "--prune"], &["dead-letters", "dismiss", "--all"]] {
+    for command in
+        [&["init", "--shrink"][..], &["init", "--prune"], &["up", "--prune"], &["dead-letters", "dismiss", "--all"]]
+    {
         let output = rig.try_cli(&[command, &["--dry-run"]].concat()).await;
         assert!(output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains("has no dry run"));
     }
