@@ -44,6 +44,8 @@ static FAILING: Gauge<0> = Gauge::new("archive_failing", "1 while the archiver's
 pub const ARCHIVE_BYTES: usize = 32 << 20;
 /// With a backlog of so many percent it does not wait for `archive.every`.
 const EARLY_PERCENT: u64 = 25;
+/// So many archives may wait for the indexer, which now and then merges a large run.
+const MOST_UNINDEXED: usize = 4;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const LAST_ROUND: Duration = Duration::from_secs(10);
 const AFTER_FAILURE: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
@@ -225,7 +227,27 @@ impl Archiver {
         std::mem::replace(&mut self.indexer, Err(anyhow::anyhow!("it was interrupted")))
     }
 
-    async fn store(&mut self, mut archives: mpsc::Receiver<NewArchive>) -> anyhow::Result<()> {
+    /// Stores the archives, while another thread indexes those before them.
+    async fn store(&mut self, archives: mpsc::Receiver<NewArchive>) -> anyhow::Result<()> {
+        let (sender, mut stored) = mpsc::channel(MOST_UNINDEXED);
+        let indexer = self.take_indexer();
+        let indexing = background::spawn(async move || {
+            let mut indexer = indexer?;
+            while let Some((summary, rows)) = stored.recv().await {
+                indexer.add(summary, rows).await?;
+            }
+            Ok(indexer)
+        });
+        let result = self.upload(archives, sender).await;
+        self.indexer = indexing.await?;
+        result
+    }
+
+    async fn upload(
+        &mut self,
+        mut archives: mpsc::Receiver<NewArchive>,
+        to_index: mpsc::Sender<(Summary, IndexRows)>,
+    ) -> anyhow::Result<()> {
         while let Some((mut summary, file, rows)) = archives.recv().await {
             let number = self.last.as_ref().map_or(1, |(number, _)| number + 1);
             let name = names::archive(number);
@@ -241,12 +263,8 @@ impl Archiver {
                 Some(rows) => rows,
                 None => rows_of(&self.bucket, number, &summary, file).await?,
             };
-            self.indexer = match self.take_indexer() {
-                Ok(mut indexer) => {
-                    background::spawn(async move || indexer.add(summary, rows).await.map(|()| indexer)).await?
-                }
-                failed => failed,
-            };
+            // An indexer that has failed takes no more, and `tidy` says why.
+            to_index.send((summary, rows)).await.ok();
         }
         Ok(())
     }
