@@ -218,6 +218,10 @@ fn needed(settings: &Settings) -> BTreeSet<Permission> {
     }
     all.extend(needed_for_runner(settings));
     for function in functions::load(settings).unwrap() {
+        if function.name() == "plugin-registrar" {
+            let review = Right::to(&["create"], GroupKind::new("authentication.k8s.io", "TokenReview"));
+            all.extend(permissions("agent-authorizer", &[review]));
+        }
         all.extend(permissions(function.name(), &identity));
         for permission in needed_for(&function) {
             if !function.table.runtime.dry_run || ["get", "list", "watch"].contains(&permission.verb.as_str()) {

@@ -49,7 +49,7 @@ async fn each_service_account_has_just_the_rights_that_check_asks_for() {
         let served = rig.plane.kubectl(&["api-resources", "-o", "name"], "");
         // The settings do not say whether the page and the agents' authorizer run, so `check` leaves them out. The page's
         // test has its exact rules.
-        assert_eq!(rendered.find("ClusterRole", "wakeline:w-agent-authorizer").items("/rules").len(), 2);
+        assert_eq!(rendered.find("ClusterRole", "wakeline:w-agent-authorizer").items("/rules").len(), 1);
         for role in rendered
             .of_kinds(&["ClusterRole", "Role"])
             .into_iter()

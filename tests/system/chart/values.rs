@@ -70,7 +70,7 @@ fn every_pod_runs_its_program_from_the_one_image_with_the_common_labels() {
     rendered.find("ConfigMap", "w-b");
 
     let pods = rendered.pods();
-    assert_eq!(pods.len(), 17);
+    assert_eq!(pods.len(), 18);
     for (name, pod) in &pods {
         assert!(pod["metadata"]["labels"]["team"] == "a" && pod["metadata"]["labels"]["tier"] == "b", "{name}");
         assert_eq!(pod["spec"]["nodeSelector"]["kubernetes.io/os"], "linux", "{name}");
@@ -129,7 +129,7 @@ fn on_openshift_only_the_agent_names_a_user() {
     let detected = ["--api-versions", "security.openshift.io/v1"];
     assert_eq!(with_ids(json!({}), &detected), ["w-plugin-agent"]);
     assert_eq!(with_ids(json!({"openshift": true}), &[]), ["w-plugin-agent"]);
-    assert_eq!(with_ids(json!({"openshift": false}), &detected).len(), 17);
+    assert_eq!(with_ids(json!({"openshift": false}), &detected).len(), 18);
 }
 
 #[test]

@@ -47,13 +47,14 @@ What the program .name needs, as YAML: entries with `verbs`, `resources`, and pe
 {{- define "wakeline.rights" -}}
 {{- $generated := .root.Files.Get "files/rights.yaml" | fromYaml }}
 {{- $config := .root.Values.config }}
+{{- if eq .name "agent-authorizer" }}
+- { verbs: [create], resources: [tokenreviews.authentication.k8s.io], namespaces: [] }
+{{- else }}
 - { verbs: [get], resources: [namespaces], name: kube-system }
+{{- end }}
 {{- if eq .name "ui" }}
 - { verbs: [create], resources: [tokenreviews.authentication.k8s.io, subjectaccessreviews.authorization.k8s.io], namespaces: [] }
 - { verbs: [get], resources: [functions.wakeline.io, clusterfunctions.wakeline.io], namespaces: [] }
-{{- end }}
-{{- if eq .name "agent-authorizer" }}
-- { verbs: [create], resources: [tokenreviews.authentication.k8s.io], namespaces: [] }
 {{- end }}
 {{- $watched := list }}
 {{- range $rule := include "wakeline.watch" .root | fromJsonArray }}

@@ -168,8 +168,10 @@ impl<'a, 'r> Planner<'a, 'r> {
         let mut wanted = Value::Null;
         patches.into_iter().for_each(|patch| fields::join(&mut wanted, patch, object));
         let Some(patch) = fields::effective(&wanted, object) else {
-            // An earlier write may have been cut off before it released these.
-            self.plan.share(object, fields::set_by(&wanted).filter(|pointer| !is_entry(pointer)));
+            // An earlier write may have been cut off before it released these. An empty map sets nothing in it.
+            let is_value =
+                |pointer: &String| !is_entry(pointer) && !wanted.pointer(pointer).is_some_and(Value::is_object);
+            self.plan.share(object, fields::set_by(&wanted).filter(is_value));
             return Ok(());
         };
         if self.has_changed_since_read(object) || self.reads.view.is_outdated(event) {
