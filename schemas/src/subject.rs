@@ -174,14 +174,15 @@ impl FromStr for Subject {
     type Err = DecodeError;
 
     fn from_str(text: &str) -> Result<Self, DecodeError> {
-        let (family, rest) = text.split_once('.').ok_or(DecodeError::Subject)?;
+        // Each event comes this way, and a search for a `char` takes longer to start than a token is long.
+        let first = |text: &str| text.bytes().position(|byte| byte == b'.').ok_or(DecodeError::Subject);
+        let (family, rest) = text.split_at(first(text)?);
         let family: Family = family.parse().map_err(|_| DecodeError::Unknown)?;
-        let (origin, rest) = rest.split_once('.').ok_or(DecodeError::Subject)?;
-        let (key, last) = rest.rsplit_once('.').ok_or(DecodeError::Subject)?;
-        let well_formed = token::is_dns_label(origin)
-            && key.bytes().filter(|byte| *byte == b'.').count() + 1 == family.key_tokens()
-            && rest.as_bytes().split(|byte| *byte == b'.').all(token::is_valid);
-        if !well_formed {
+        let (origin, rest) = rest[1..].split_at(first(&rest[1..])?);
+        let rest = &rest[1..];
+        let last_dot = rest.bytes().rposition(|byte| byte == b'.').ok_or(DecodeError::Subject)?;
+        let (key, last) = (&rest[..last_dot], &rest[last_dot + 1..]);
+        if !token::is_dns_label(origin) || token::count_valid(rest) != Some(family.key_tokens() + 1) {
             return Err(DecodeError::Subject);
         }
         Ok(Self { topic: Topic { family, origin: origin.to_owned(), key: key.to_owned() }, last: last.to_owned() })

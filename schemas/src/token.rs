@@ -37,10 +37,34 @@ pub fn digest(text: impl AsRef<[u8]>) -> String {
 }
 
 /// Whether `token` holds only what [`escape`] can produce.
-pub fn is_valid(token: impl AsRef<[u8]>) -> bool {
-    let token = token.as_ref();
-    (1..=LONGEST).contains(&token.len())
-        && token.iter().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'-' | b'_' | b'='))
+pub fn is_valid(token: &str) -> bool {
+    count_valid(token) == Some(1)
+}
+
+/// How many tokens are joined by dots in `text`. `None` unless each [is valid](is_valid).
+pub(crate) fn count_valid(text: &str) -> Option<usize> {
+    static IN_TOKEN: [bool; 256] = {
+        let mut table = [false; 256];
+        let mut byte = 0_u8;
+        while byte < 128 {
+            table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'=');
+            byte += 1;
+        }
+        table
+    };
+    let mut count = 1;
+    let mut length = 0;
+    for byte in text.bytes() {
+        if IN_TOKEN[usize::from(byte)] {
+            length += 1;
+        } else if byte == b'.' && (1..=LONGEST).contains(&length) {
+            count += 1;
+            length = 0;
+        } else {
+            return None;
+        }
+    }
+    (1..=LONGEST).contains(&length).then_some(count)
 }
 
 /// Whether `name` is a DNS label, as the names of clusters, clouds, functions and namespaces are.

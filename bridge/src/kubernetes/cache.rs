@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
+use wakeline_json::Fields;
 use wakeline_redaction::Digest;
 
 use super::{
     clean_object::CleanObject,
     index::{Entry, Version},
     managed_fields::Fingerprints,
-    raw_json::{Fields, size_of_fields},
 };
 
 /// The objects of recent events by sequence, within a fixed number of bytes.
@@ -40,7 +40,7 @@ impl BodyCache {
     }
 
     pub fn put(&self, sequence: u64, object: &Fields, fingerprints: Fingerprints) {
-        let bytes = size_of_fields(object);
+        let bytes = object.bytes();
         if bytes > self.capacity / 8 {
             return;
         }
@@ -51,7 +51,7 @@ impl BodyCache {
         while lru.bytes > self.capacity
             && let Some((_, oldest)) = lru.objects.pop_front()
         {
-            lru.bytes -= size_of_fields(&oldest.object);
+            lru.bytes -= oldest.object.bytes();
         }
     }
 
@@ -59,7 +59,7 @@ impl BodyCache {
     pub fn take(&self, sequence: u64) -> Option<Body> {
         let mut lru = self.lru.lock();
         let body = lru.objects.remove(&sequence)?;
-        lru.bytes -= size_of_fields(&body.object);
+        lru.bytes -= body.object.bytes();
         Some(body)
     }
 

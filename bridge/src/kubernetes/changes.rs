@@ -9,11 +9,12 @@ use wakeline_bus::{
     log::{Latest, LogError, Publication, Result},
     writer::{Comparison, StoredAt, TopicWriter},
 };
+use wakeline_json::Fields;
 use wakeline_redaction::restated;
 use wakeline_schemas::{
     Change, ChangeData, ChangeId, Data, Envelope, Event, PatchOp, Topic, crds, escaping::attribute,
 };
-use wakeline_service::{metrics::Counter, spans::begin_trace};
+use wakeline_service::spans::begin_trace;
 
 use super::{
     cache::Body,
@@ -23,23 +24,21 @@ use super::{
     filter::Extent,
     index::{Entry, LIST_HEADER, Version},
     managed_fields::{Fingerprints, Write},
-    raw_json::{Fields, diff_text, fields_of, size_of_fields},
     redacted_patch::{conceal_old, hidden_changes, previous_digests},
+    text_diff::diff_text,
     watcher_context::Scope,
 };
-
-static EVENTS: Counter<2> = Counter::new("bridge_events", "Changes stored", ["resource", "action"]);
 
 /// One observation of one object.
 pub struct Job {
     pub key: Box<str>,
     pub observation: Observation,
-    pub clean: Option<CleanObject>,
+    pub clean: Option<Box<CleanObject>>,
     pub seen_at: Timestamp,
 }
 
 impl Job {
-    pub fn seen(scope: &Scope, trigger: Trigger, mut clean: CleanObject) -> Self {
+    pub fn seen(scope: &Scope, trigger: Trigger, mut clean: Box<CleanObject>) -> Self {
         let (extent, failure) = scope.watch.filter.extent(&clean);
         if extent != Extent::Whole {
             clean.keep_only_metadata();
@@ -56,7 +55,7 @@ impl Job {
     }
 
     pub fn bytes(&self) -> usize {
-        self.clean.as_ref().map_or(0, |clean| size_of_fields(&clean.data.object))
+        self.clean.as_ref().map_or(0, |clean| clean.data.object.bytes())
     }
 
     /// For an object that only the log knows.
@@ -112,7 +111,7 @@ impl ObjectComparison<'_> {
         let shared = &self.scope.shared;
         let job = self.job;
         let cached = shared.cache.take(self.known.sequence);
-        let Some(clean) = job.clean.as_ref().filter(|_| !step.republishes_previous) else {
+        let Some(clean) = job.clean.as_deref().filter(|_| !step.republishes_previous) else {
             // Boxed, like all that reads the log here: it is rare, and would enlarge every event's future.
             return Box::pin(self.republish(topic, step)).await;
         };
@@ -129,7 +128,7 @@ impl ObjectComparison<'_> {
                 None => {
                     let (data, blanking, _) = Box::pin(self.previous(&topic.topic)).await?;
                     let has_same_fields = data.omitted == clean.data.omitted;
-                    Previous { object: fields_of(&data.object), fingerprints: None, blanking, has_same_fields }
+                    Previous { object: Fields::of_value(&data.object), fingerprints: None, blanking, has_same_fields }
                 }
             };
             let changes;
@@ -188,8 +187,7 @@ impl ObjectComparison<'_> {
     }
 
     fn set_stored(&mut self, stored: StoredAt, step: Step, clean: &CleanObject) {
-        EVENTS.add([&self.scope.resource, step.change.into()], 1);
-        self.scope.note_own_event(stored.sequence);
+        self.scope.note_own_event(step.change, stored.sequence);
         if clean.reference.group == crds::GROUP
             && [crds::FUNCTION, crds::CLUSTER_FUNCTION].contains(&&*clean.reference.kind)
             && step.change != Change::StatusUpdated

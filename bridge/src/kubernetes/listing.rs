@@ -1,7 +1,7 @@
 //! Lists a resource and stores how it differs from the log.
 
 use jiff::{SignedDuration, Timestamp};
-use wakeline_kubernetes::{ApiError, LARGEST_ANSWER, escape_reserved_key, parse};
+use wakeline_kubernetes::{ApiError, LARGEST_ANSWER, escape_reserved_key};
 use wakeline_schemas::{Change, escaping::url_part};
 
 use super::{
@@ -10,7 +10,7 @@ use super::{
     classify_change::Trigger,
     clean_object::CleanObject,
     index::Version,
-    raw_json::Page,
+    served_object::Page,
     watcher_context::Scope,
     write_queue::WriteQueue,
 };
@@ -41,7 +41,7 @@ fn action_for_new(relist: &Relist, scope: &Scope, object: &CleanObject) -> Chang
 /// The server's present resourceVersion for a scope.
 pub async fn current_version(scope: &Scope) -> Result<String, ApiError> {
     let body = scope.shared.cluster.get_bytes(&format!("{}?limit=1", scope.path())).await?;
-    Ok(parse::<Page>(&escape_reserved_key(&body))?.metadata.resource_version)
+    Ok(Page::read(&body)?.metadata.resource_version)
 }
 
 /// Returns where to watch from, once every difference is stored. A list that fails on any page infers no deletion.
@@ -65,17 +65,17 @@ pub async fn list(scope: &Scope, queue: &mut WriteQueue, relist: &Relist) -> Res
             body => body?,
         };
         let body = escape_reserved_key(&body);
-        let Page { metadata, items } = parse(&body)?;
-        let items = items.unwrap_or_default();
+        let page = Page::read(&body)?;
+        let items = page.objects(&scope.watch.resource);
         limit = (PAGE_BYTES * items.len() / body.len()).clamp(1, LARGEST_PAGE.min(limit * growth));
         for item in items {
-            let clean = CleanObject::read(item, &scope.watch);
+            let clean = CleanObject::read(item?, &scope.watch);
             let trigger = Trigger::InList(action_for_new(relist, scope, &clean));
             queue.submit(Job::seen(scope, trigger, clean), None).await;
         }
-        token = metadata.r#continue;
+        token = page.metadata.r#continue;
         if token.is_empty() {
-            break metadata.resource_version;
+            break page.metadata.resource_version;
         }
     };
     queue.flush().await;

@@ -10,11 +10,9 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::{Map, Value};
+use wakeline_json::{Cursor, Fields, Members, members};
 use wakeline_schemas::PatchOp;
-
-use super::raw_json::{Fields, Key, RawObject, parse};
 
 /// Two writes within one second of the server's clock are seen no further apart than this.
 const SAME_SECOND: SignedDuration = SignedDuration::from_secs(2);
@@ -24,16 +22,14 @@ const DEEPEST: usize = 16;
 #[derive(Default)]
 pub struct Managers<'a>(Vec<Entry<'a>>);
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Default)]
 struct Entry<'a> {
-    #[serde(borrow)]
     manager: Cow<'a, str>,
     operation: &'a str,
     subresource: &'a str,
-    time: Option<&'a str>,
-    #[serde(borrow)]
-    fields_v1: Option<&'a RawValue>,
+    time: Option<Cow<'a, str>>,
+    /// JSON, like `operation` and `subresource`.
+    fields: &'a str,
 }
 
 /// What is kept of one state's entries, to tell which of the next state's are new.
@@ -51,17 +47,36 @@ pub struct Write<'a> {
     pub seen_at: Timestamp,
 }
 
-impl Entry<'_> {
+impl<'a> Entry<'a> {
+    fn read(cursor: &mut Cursor<'a>) -> Option<Self> {
+        let mut entry = Self::default();
+        cursor.members(|key, cursor| {
+            let json = cursor.skip()?;
+            match &*key {
+                "manager" => entry.manager = Cursor::new(json).text()?,
+                "operation" => entry.operation = json,
+                "subresource" => entry.subresource = json,
+                "time" => entry.time = Cursor::new(json).text(),
+                "fieldsV1" => entry.fields = json,
+                _ => {}
+            }
+            Some(())
+        })?;
+        Some(entry)
+    }
+
     fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (&self.manager, self.operation, self.subresource, self.time).hash(&mut hasher);
+        (&self.manager, self.operation, self.subresource, &self.time).hash(&mut hasher);
         hasher.finish()
     }
 }
 
 impl<'a> Managers<'a> {
-    pub fn read(managed_fields: Option<&'a RawValue>) -> Self {
-        Self(managed_fields.and_then(parse).unwrap_or_default())
+    pub fn read(managed_fields: Option<&'a str>) -> Self {
+        let mut entries = Vec::new();
+        let push = |cursor: &mut Cursor<'a>| Entry::read(cursor).map(|entry| entries.push(entry));
+        Cursor::new(managed_fields.unwrap_or_default()).items(push).map(|()| Self(entries)).unwrap_or_default()
     }
 
     pub fn fingerprints(&self, seen_at: Timestamp) -> Fingerprints {
@@ -80,8 +95,8 @@ impl<'a> Managers<'a> {
         {
             return None;
         }
-        let newest = self.0.iter().filter_map(|entry| entry.time).max();
-        let recent = || self.0.iter().filter(|entry| entry.time.is_none() || entry.time == newest);
+        let newest = self.0.iter().filter_map(|entry| entry.time.as_ref()).max();
+        let recent = || self.0.iter().filter(|entry| entry.time.is_none() || entry.time.as_ref() == newest);
         let stamped = write.old_fingerprints.and_then(|old| {
             only(recent().filter(|entry| entry.time.is_some() && !old.entries.contains(&entry.fingerprint())))
         });
@@ -94,10 +109,11 @@ impl<'a> Managers<'a> {
                         || !old.entries.contains(&entry.fingerprint())
                 })
             };
+            let [old, new] = [write.old, write.new].map(Fields::members);
             let owns_change = |entry: &&Entry<'_>| {
-                let owned: RawObject = entry.fields_v1.and_then(parse).unwrap_or_default();
-                write.new.iter().any(|(name, new)| {
-                    let old = write.old.get(name).map(|old| &**old);
+                let owned = members(entry.fields).unwrap_or_default();
+                new.iter().any(|(name, new)| {
+                    let old = old.get(name).copied();
                     owned.get(&*["f:", name].concat()).is_some_and(|fields| owns_a_change(fields, old, new, DEEPEST))
                 })
             };
@@ -113,40 +129,45 @@ fn only<'e, 'a: 'e>(mut entries: impl Iterator<Item = &'e Entry<'a>>) -> Option<
     (is_client && entries.all(|entry| entry.manager == first)).then_some(first)
 }
 
-/// Whether `fields` has a value that was added or altered.
-fn owns_a_change(fields: &RawValue, old: Option<&RawValue>, new: &RawValue, levels: usize) -> bool {
+fn parse(json: &str) -> Option<Value> {
+    serde_json::from_str(json).ok()
+}
+
+/// Whether `fields` has a value that was added or altered. All three are JSON.
+fn owns_a_change(fields: &str, old: Option<&str>, new: &str, levels: usize) -> bool {
     let Some(old) = old else { return true };
-    if old.get() == new.get() || levels == 0 {
+    if old == new || levels == 0 {
         return false;
     }
-    let members: RawObject = parse(fields).unwrap_or_default();
-    if members.is_empty() {
+    let owned = members(fields).unwrap_or_default();
+    if owned.is_empty() {
         // To own a map or a list itself says nothing of who altered what is in it. An empty text may be a blank.
-        return !new.get().starts_with(['{', '[']) && old.get() != "\"\"" && parse::<Value>(old) != parse::<Value>(new);
+        return !new.starts_with(['{', '[']) && old != "\"\"" && parse(old) != parse(new);
     }
-    let [old, new] = [old, new].map(|value| members_of(value, &members));
-    members.iter().any(|(key, fields)| {
+    let [old, new] = [old, new].map(|value| members_of(value, &owned));
+    owned.iter().any(|(key, fields)| {
         let new = new.get(key).copied();
         new.is_some_and(|new| owns_a_change(fields, old.get(key).copied(), new, levels - 1))
     })
 }
 
 /// The members of a map or a list, by the keys that `managedFields` has for them: `f:name`, `k:{"name":"a"}`, `v:"a"`.
-fn members_of<'v>(value: &'v RawValue, owned: &RawObject<'_>) -> RawObject<'v> {
-    let key = |text: String| Key(text.into());
-    if let Some(fields) = parse::<RawObject>(value) {
-        return fields.into_iter().map(|(name, field)| (key(format!("f:{}", name.0)), field)).collect();
+fn members_of<'v>(value: &'v str, owned: &Members<'_>) -> Members<'v> {
+    if let Some(fields) = members(value) {
+        return fields.into_iter().map(|(name, field)| (format!("f:{name}").into(), field)).collect();
     }
-    let model = owned.keys().find_map(|key| serde_json::from_str::<Map<_, _>>(key.0.strip_prefix("k:")?).ok());
-    let key_of = |item: &RawValue| {
-        let Some(model) = &model else { return Some(format!("v:{}", parse::<Value>(item)?)) };
-        let fields: RawObject = parse(item)?;
-        let named = model.keys().map(|name| Some((name, parse::<Value>(fields.get(name.as_str())?)?)));
+    let model = owned.keys().find_map(|key| serde_json::from_str::<Map<_, _>>(key.strip_prefix("k:")?).ok());
+    let key_of = |item: &str| {
+        let Some(model) = &model else { return Some(format!("v:{}", parse(item)?)) };
+        let fields = members(item)?;
+        let named = model.keys().map(|name| Some((name, parse(fields.get(name.as_str())?)?)));
         let named = named.collect::<Option<BTreeMap<_, _>>>()?;
         Some(format!("k:{}", serde_json::to_string(&named).ok()?))
     };
-    let items: Vec<&RawValue> = parse(value).unwrap_or_default();
-    items.into_iter().filter_map(|item| Some((key(key_of(item)?), item))).collect()
+    let mut items = Members::new();
+    Cursor::new(value)
+        .items(|cursor| cursor.skip().map(|item| items.extend(key_of(item).map(|key| (key.into(), item)))));
+    items
 }
 
 #[cfg(test)]
@@ -154,10 +175,7 @@ mod tests {
     use serde_json::json;
     use wakeline_schemas::diff::diff;
 
-    use super::{
-        super::raw_json::{fields_of, text_of},
-        *,
-    };
+    use super::*;
 
     fn entry(manager: &str, second: u8, spec: Value) -> Value {
         json!({"manager": manager, "time": format!("2026-01-01T00:00:0{second}Z"), "fieldsV1": {"f:spec": spec}})
@@ -168,17 +186,17 @@ mod tests {
         let [old, new] = [old, new].map(|spec| json!({"spec": spec}));
         let seen_at = Timestamp::UNIX_EPOCH;
         let fingerprints = earlier.map(|(entries, ago)| {
-            Managers::read(Some(&text_of(&entries))).fingerprints(seen_at - SignedDuration::from_secs(ago))
+            Managers::read(Some(&entries.to_string())).fingerprints(seen_at - SignedDuration::from_secs(ago))
         });
         let patch = diff(&old, &new);
         let write = Write {
-            old: &fields_of(&old),
-            new: &fields_of(&new),
+            old: &Fields::of_value(&old),
+            new: &Fields::of_value(&new),
             patch: &patch,
             old_fingerprints: fingerprints.as_ref(),
             seen_at,
         };
-        Managers::read(Some(&text_of(&entries))).writer(&write).map(str::to_owned)
+        Managers::read(Some(&entries.to_string())).writer(&write).map(str::to_owned)
     }
 
     #[test]

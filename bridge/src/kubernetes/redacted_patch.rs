@@ -3,14 +3,14 @@
 use std::{collections::HashSet, time::Duration};
 
 use tokio::sync::Semaphore;
-use wakeline_kubernetes::{escape_reserved_key, parse};
+use wakeline_kubernetes::escape_reserved_key;
 use wakeline_redaction::{Digest, MARKER, restated};
 use wakeline_schemas::{PatchOp, escaping::url_part};
 
 use super::{
     clean_object::CleanObject,
     index::{Entry, Version},
-    raw_json::Page,
+    served_object::Page,
     watcher_context::Scope,
 };
 
@@ -37,7 +37,8 @@ pub async fn previous_digests(
     };
     let body = tokio::time::timeout(TIMEOUT, request).await.ok()??;
     let body = escape_reserved_key(&body);
-    let previous = CleanObject::read(parse::<Page>(&body).ok()?.items?.pop()?, &scope.watch);
+    let previous =
+        CleanObject::read(Page::read(&body).ok()?.objects(&scope.watch.resource).last()?.ok()?, &scope.watch);
     (Version::of(&previous.version) == known.version).then(|| previous.digests())
 }
 

@@ -1,26 +1,28 @@
 //! One watch request, read line by line.
 
-use std::time::Duration;
+use std::{pin::Pin, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
 use kube::client::Body;
-use serde::Deserialize;
-use tokio::time::Instant;
-use wakeline_kubernetes::{ApiError, LARGEST_ANSWER, escape_reserved_key, parse};
+use tokio::time::{Instant, Sleep};
+use wakeline_kubernetes::{ApiError, LARGEST_ANSWER, escape_reserved_key};
 use wakeline_schemas::escaping::url_part;
 
 use super::{
-    burst_delay::BurstDelay, classify_change::Trigger, clean_object::CleanObject, raw_json::ServedObject,
-    watch_set::Watch, watcher_context::Scope,
+    burst_delay::BurstDelay,
+    classify_change::Trigger,
+    clean_object::CleanObject,
+    served_object::{ServedObject, read_answer, unexpected},
+    watch_set::Watch,
+    watcher_context::Scope,
 };
 
 /// How far past its timeout a watch may stay silent.
 const GRACE: Duration = Duration::from_secs(3);
 
-#[allow(clippy::large_enum_variant, reason = "nearly every line is a change")]
 pub enum WatchEvent {
-    Change(Trigger, CleanObject),
+    Change(Trigger, Box<CleanObject>),
     /// Nothing has changed up to this resourceVersion.
     Bookmark(String),
 }
@@ -33,6 +35,8 @@ pub struct WatchStream {
     idle_timeout: Duration,
     /// Since when the reader has waited for bytes. Time that it spent elsewhere is not the server's silence.
     waiting_since: Option<Instant>,
+    /// It may end before the timeout does, since setting it for each line would cost more than reading the line.
+    idle_timer: Pin<Box<Sleep>>,
     burst_delay: BurstDelay,
 }
 
@@ -50,6 +54,7 @@ impl WatchStream {
             searched: 0,
             idle_timeout: timeout + GRACE,
             waiting_since: None,
+            idle_timer: Box::pin(tokio::time::sleep(timeout + GRACE)),
             burst_delay: BurstDelay::new(),
         })
     }
@@ -76,8 +81,17 @@ impl WatchStream {
                 return Err(ApiError::Unreachable("it sent an object over the limit of 64 MiB".to_owned()));
             }
             let deadline = *self.waiting_since.get_or_insert_with(Instant::now) + self.idle_timeout;
-            let silent = |_| ApiError::Unreachable("the watch went silent".to_owned());
-            let frame = tokio::time::timeout_at(deadline, self.body.frame()).await.map_err(silent)?;
+            let frame = tokio::select! {
+                biased;
+                frame = self.body.frame() => frame,
+                () = &mut self.idle_timer => {
+                    if self.idle_timer.deadline() >= deadline {
+                        return Err(ApiError::Unreachable("the watch went silent".to_owned()));
+                    }
+                    self.idle_timer.as_mut().reset(deadline);
+                    continue;
+                }
+            };
             let waited = self.waiting_since.take().map(|since| since.elapsed()).unwrap_or_default();
             let Some(frame) = frame.transpose().map_err(ApiError::unreachable)? else { return Ok(None) };
             let data = frame.data_ref().map_or(&[][..], |data| data);
@@ -90,15 +104,16 @@ impl WatchStream {
 }
 
 fn read_line(line: &[u8], watch: &Watch) -> Result<WatchEvent, ApiError> {
-    #[derive(Deserialize)]
-    struct Line<'a> {
-        r#type: &'a str,
-        #[serde(borrow)]
-        object: ServedObject<'a>,
-    }
     let line = escape_reserved_key(line);
-    let Line { r#type, object } = parse(&line)?;
-    let trigger = match r#type {
+    let mut r#type = None;
+    let mut object = None;
+    read_answer(&line, |key, cursor| match &*key {
+        "type" => cursor.text().map(|text| r#type = Some(text)),
+        "object" => ServedObject::read(cursor, &watch.resource).map(|read| object = Some(read)),
+        _ => cursor.skip().map(drop),
+    })?;
+    let (r#type, object) = r#type.zip(object).ok_or_else(unexpected)?;
+    let trigger = match &*r#type {
         "ADDED" => Trigger::Added,
         "MODIFIED" => Trigger::Modified,
         "DELETED" => Trigger::Deleted,
@@ -107,9 +122,10 @@ fn read_line(line: &[u8], watch: &Watch) -> Result<WatchEvent, ApiError> {
         }
         // Whatever else this is, it may be a Secret, so only a Status's own fields are shown.
         _ => {
-            let field = |name: &str| object.other_fields.get(name).map_or("", |field| field.get());
-            let message: String = serde_json::from_str(field("message")).unwrap_or_default();
-            return Err(ApiError::from_status(field("code").parse().unwrap_or(500), message.as_bytes()));
+            let tree = object.tree;
+            let code = tree.child(0, "code").and_then(|code| tree[code].json?.parse().ok());
+            let message = tree.child_text(0, "message").unwrap_or_default();
+            return Err(ApiError::from_status(code.unwrap_or(500), message.as_bytes()));
         }
     };
     Ok(WatchEvent::Change(trigger, CleanObject::read(object, watch)))
@@ -146,11 +162,12 @@ mod tests {
                 .collect();
             let end = if random.u8(..10) == 0 { random.usize(..line.len()) } else { line.len() };
             let shown = match read_line(&line.as_bytes()[..end], &watch) {
-                Ok(WatchEvent::Change(_, CleanObject { data, reference, .. })) => {
+                Ok(WatchEvent::Change(_, clean)) => {
+                    let CleanObject { data, reference, .. } = *clean;
                     let subject = Topic::object("c", &reference).subject(Change::Updated);
                     let envelope =
                         Envelope::new(&subject, "id".into(), Default::default(), data).about(&reference, None);
-                    let payload = serde_json::to_string(&envelope).unwrap();
+                    let payload = String::from_utf8(wakeline_json::to_vec(&envelope)).unwrap();
                     Event::decode(1, subject.to_string().parse().unwrap(), payload.as_bytes()).expect(&line);
                     read += 1;
                     payload

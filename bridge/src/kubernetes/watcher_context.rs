@@ -12,8 +12,11 @@ use wakeline_bus::{
     writer::{StoredAt, Writer},
 };
 use wakeline_kubernetes::Cluster;
-use wakeline_schemas::{Family, Notice, ObjectRef, Span, Synced, Topic};
-use wakeline_service::{metrics::Counter, retry};
+use wakeline_schemas::{Change, Family, Notice, ObjectRef, Span, Synced, Topic};
+use wakeline_service::{
+    metrics::{Counter, CounterSeries},
+    retry,
+};
 use wakeline_settings::{ConditionError, Settings};
 
 use super::{
@@ -23,6 +26,7 @@ use super::{
 };
 use crate::health::HealthBoard;
 
+static EVENTS: Counter<2> = Counter::new("bridge_events", "Changes stored", ["resource", "action"]);
 static NOTICES: Counter<2> = Counter::new("bridge_notices", "`sys` events stored", ["resource", "what"]);
 
 /// Lives as long as one term of the lease on one stream.
@@ -58,6 +62,8 @@ pub struct Scope {
     /// The objects on which a `when` failed, and how.
     failures: Mutex<BTreeMap<String, ConditionError>>,
     own_events: Mutex<OwnEvents>,
+    /// Its series of [`EVENTS`], since finding one by its labels costs a hundredth of an event.
+    counters: Mutex<Vec<(Change, CounterSeries)>>,
 }
 
 /// The changes that a watcher has stored since its start or its last list.
@@ -79,6 +85,7 @@ impl Scope {
             resource,
             failures: Mutex::default(),
             own_events: Mutex::default(),
+            counters: Mutex::default(),
         })
     }
 
@@ -86,7 +93,12 @@ impl Scope {
         *self.own_events.lock()
     }
 
-    pub fn note_own_event(&self, sequence: u64) {
+    pub fn note_own_event(&self, change: Change, sequence: u64) {
+        let mut counters = self.counters.lock();
+        match counters.iter().find(|(counted, _)| *counted == change) {
+            Some((_, counter)) => counter.inc(),
+            None => counters.push_mut((change, EVENTS.series([&self.resource, change.into()]))).1.inc(),
+        };
         let mut own = self.own_events.lock();
         *own = OwnEvents { count: own.count + 1, newest: own.newest.max(sequence) };
     }

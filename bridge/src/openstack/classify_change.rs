@@ -1,7 +1,8 @@
 //! Decides what event an observation makes, given the state that the log has.
 
 use serde_json::{Map, Value};
-use wakeline_redaction::{Redaction, Rules, Tree, restated};
+use wakeline_json::Tree;
+use wakeline_redaction::{Redaction, Rules, restated};
 use wakeline_schemas::{CloudChange, CloudData, PatchOp, diff::diff};
 
 use super::observation::{Observation, Reported};

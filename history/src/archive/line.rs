@@ -1,9 +1,7 @@
 //! One line of an archive. It opens with five attributes in a fixed order, so a reader finds them without parsing JSON.
 
-use std::io::Write;
-
 use bytes::Bytes;
-use jiff::Timestamp;
+use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 use ring::digest::{Context, SHA256};
 use wakeline_bus::log::Message;
 
@@ -42,7 +40,7 @@ impl<'a> Line<'a> {
             let value = rest.strip_prefix(opening)?;
             let end = memchr::memchr(b'"', value)?;
             rest = &value[end + 1..];
-            str::from_utf8(&value[..end]).ok()
+            simdutf8::basic::from_utf8(&value[..end]).ok()
         };
         Some(Self {
             chain: next(OPENING).filter(|chain| chain.len() == 64)?,
@@ -100,14 +98,19 @@ impl UnchainedLines {
     pub fn push(&mut self, Origin { sequence, stored, subject }: &Origin<'_>, event: &[u8]) {
         self.number += 1;
         let bytes = &mut self.bytes;
-        let number = self.number;
-        bytes.extend_from_slice(OPENING);
-        bytes.extend_from_slice(&BEFORE_FIRST);
-        write!(
-            bytes,
-            r#"","archiveline":"{number}","sequence":"{sequence:020}","storedtime":"{stored}","natssubject":"{subject}","#
-        )
-        .expect("writing to memory cannot fail");
+        let [mut number, mut digits] = [itoa::Buffer::new(); 2];
+        let sequence = digits.format(*sequence).as_bytes();
+        // `write!` took a thirtieth of the archiver's time.
+        for part in [OPENING, &BEFORE_FIRST, br#"","archiveline":""#, number.format(self.number).as_bytes()] {
+            bytes.extend_from_slice(part);
+        }
+        for part in [br#"","sequence":""#, &[b'0'; 20][sequence.len()..], sequence, br#"","storedtime":""#] {
+            bytes.extend_from_slice(part);
+        }
+        DateTimePrinter::new().print_timestamp(stored, &mut *bytes).expect("writing to memory cannot fail");
+        for part in [br#"","natssubject":""#, subject.as_bytes(), br#"","#] {
+            bytes.extend_from_slice(part);
+        }
         bytes.extend_from_slice(&event[1..]);
         self.ends.push(bytes.len());
         bytes.push(b'\n');

@@ -71,7 +71,8 @@ struct Blocks {
 
 /// The tokens that stand for the namespace and the name, in a subject or a filter.
 fn place(subject: &str) -> Option<(&str, &str)> {
-    let mut tokens = subject.split('.');
+    // A search for one `char` takes longer to start than a token is long.
+    let mut tokens = subject.split(['.']);
     match tokens.next()?.parse().ok()? {
         Family::K8s | Family::Openstack | Family::Audit => Some((tokens.nth(3)?, tokens.next()?)),
         Family::Fn => Some((tokens.nth(4)?, tokens.next()?)),
@@ -120,7 +121,7 @@ impl IndexRows {
     }
 
     fn add(&mut self, line: &Line<'_>) {
-        let Some((topic, last)) = line.subject.rsplit_once('.').filter(|(topic, _)| topic.contains('.')) else {
+        let Some((topic, last)) = line.subject.rsplit_once(['.']).filter(|(topic, _)| topic.contains(['.'])) else {
             return;
         };
         let topic = std::cmp::max_by_key(topic, first_four(line.subject), |text| text.len());
@@ -159,7 +160,7 @@ impl IndexRows {
     /// An empty value is for an object that is gone.
     pub fn states(&self) -> impl Iterator<Item = (String, String)> {
         self.topics.iter().filter_map(|(topic, blocks)| {
-            let family = topic.split('.').next()?.parse().ok()?;
+            let family = topic.split(['.']).next()?.parse().ok()?;
             let (namespace, _) =
                 place(topic).filter(|_| matches!(family, Family::K8s | Family::Openstack | Family::Plugin))?;
             let (block, exists) = blocks.state?;

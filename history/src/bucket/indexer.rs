@@ -197,7 +197,7 @@ impl Indexer {
     async fn take_snapshot(&mut self) -> anyhow::Result<()> {
         let Manifest { number, first, ref snapshot, .. } = self.manifest;
         let previous = snapshot.as_ref().filter(|(taken, _)| *taken >= first).map(|(_, table)| table);
-        let is_kept = |value: &&str| Pointer::each(value, first).next().is_some();
+        let is_kept = |value: &&str| first == 1 || Pointer::each(value, first).next().is_some();
         let table = self
             .update(&format!("{}.snapshot-", names::stem(names::INDEX, number)), previous, &self.states, is_kept)
             .await?;

@@ -107,6 +107,7 @@ impl Rows {
     }
 
     /// The current row's key and value. `None` at the end.
+    #[inline]
     pub fn row(&self) -> Option<(&str, &str)> {
         self.row.map(|[start, tab, end]| (&self.page[start..tab], &self.page[tab + 1..end]))
     }

@@ -1,12 +1,8 @@
 //! Reads the log once, from where the last archive ends, and writes it to one archive or to several in a row.
 
-use std::{io::Write, path::PathBuf, pin::Pin};
+use std::{io::Write, path::PathBuf};
 
 use anyhow::Context;
-use futures::{
-    StreamExt, TryStreamExt,
-    stream::{self, LocalBoxStream, Peekable},
-};
 use wakeline_bus::log::{Log, LogState, Message, Start};
 
 use super::{BackgroundWriter, Export, validation::validate};
@@ -23,7 +19,9 @@ pub(crate) struct Copier<'a> {
     log: &'a Log,
     state: LogState,
     pub junction: Junction,
-    messages: Peekable<LocalBoxStream<'static, anyhow::Result<Message>>>,
+    scan: Scan,
+    /// What [`Self::has_more`] has read ahead.
+    next: Option<anyhow::Result<Option<Message>>>,
     previous: Option<Summary>,
     /// The last message that was read, or that the previous archive has of this log.
     end: End,
@@ -38,17 +36,18 @@ impl<'a> Copier<'a> {
             Some(last) => Junction::find(log, last).await?,
             None => Junction::at(export.since.map_or(Start::First, Start::Time)),
         };
-        let scan = history.store.scan([">".to_owned()], junction.start).of_stream(&state.id);
-        let next = async |mut scan: Scan| Ok(scan.next().await?.map(|message| (message, scan)));
-        let messages = stream::try_unfold(scan.in_bulk(), next).boxed_local().peekable();
+        let scan = history.store.scan([">".to_owned()], junction.start).of_stream(&state.id).in_bulk();
         let previous = export.after.clone();
         let continued = previous.as_ref().filter(|_| matches!(junction.start, Start::Sequence(_)));
         let end = continued.map(|last| last.end).unwrap_or_default();
-        Ok(Self { history, export, log, state, junction, messages, previous, end, has_written_gap: false })
+        Ok(Self { history, export, log, state, junction, scan, next: None, previous, end, has_written_gap: false })
     }
 
     pub async fn has_more(&mut self) -> bool {
-        Pin::new(&mut self.messages).peek().await.is_some()
+        if self.next.is_none() {
+            self.next = Some(self.scan.next().await);
+        }
+        !matches!(self.next, Some(Ok(None)))
     }
 
     /// Writes the next archive, which ends with the log, or with the event that takes it past `max_bytes`.
@@ -83,7 +82,10 @@ impl<'a> Copier<'a> {
         }
         let mut bytes = 0;
         while !end.is_full
-            && let Some(message) = self.messages.try_next().await?
+            && let Some(message) = match self.next.take() {
+                Some(next) => next?,
+                None => self.scan.next().await?,
+            }
         {
             let Message { sequence, time: stored, .. } = message;
             if export.until.is_some_and(|until| stored > until) {

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 use wakeline_bus::log::{Log, Message};
+use wakeline_json::Cursor;
 
 use crate::archive::line::ATTRIBUTES;
 
@@ -17,34 +17,48 @@ pub enum Validity {
     },
 }
 
-#[derive(Deserialize)]
+#[derive(Default)]
 struct Attributes<'a> {
-    #[serde(borrow)]
     source: Cow<'a, str>,
-    #[serde(borrow)]
     subject: Cow<'a, str>,
-    #[serde(borrow)]
     r#type: Cow<'a, str>,
     dataref: Option<String>,
-    #[serde(alias = "archivechain", alias = "archiveline", alias = "storedtime", alias = "natssubject")]
-    sequence: Option<IgnoredAny>,
+    has_reserved: bool,
+}
+
+impl<'a> Attributes<'a> {
+    /// Also checks that all of it is JSON.
+    fn read(payload: &'a [u8]) -> Option<Self> {
+        let mut this = Self::default();
+        let mut cursor = Cursor::new(simdutf8::basic::from_utf8(payload).ok()?);
+        cursor.members(|key, cursor| {
+            match &*key {
+                "source" => this.source = cursor.text()?,
+                "subject" => this.subject = cursor.text()?,
+                "type" => this.r#type = cursor.text()?,
+                "dataref" => this.dataref = serde_json::from_str(cursor.skip()?).ok()?,
+                other => {
+                    this.has_reserved |= ATTRIBUTES.contains(&other);
+                    cursor.skip()?;
+                }
+            }
+            Some(())
+        })?;
+        cursor.end().map(|()| this)
+    }
 }
 
 /// Types that only a later release knows are kept too.
 pub fn validate(message: &Message) -> Validity {
-    let text = simdutf8::basic::from_utf8(&message.payload).ok();
-    let attributes = text.and_then(|text| serde_json::from_str::<Attributes<'_>>(text).ok());
-    let Some(Attributes { source, subject, r#type, dataref, sequence }) = attributes else { return Validity::Invalid };
+    let Some(Attributes { source, subject, r#type, dataref, has_reserved }) = Attributes::read(&message.payload) else {
+        return Validity::Invalid;
+    };
     if !message.checked_subject().is_ok_and(|own| own.check_attributes(&source, &subject, &r#type).is_ok()) {
         return Validity::Invalid;
     }
     let payload = message.payload.trim_ascii_end();
     let is_one_line = payload.starts_with(b"{") && memchr::memchr2(b'\n', b'\r', payload).is_none();
-    if is_one_line && dataref.is_none() && sequence.is_none() {
-        Validity::Valid
-    } else {
-        Validity::NeedsRewrite { dataref }
-    }
+    if is_one_line && dataref.is_none() && !has_reserved { Validity::Valid } else { Validity::NeedsRewrite { dataref } }
 }
 
 impl Validity {

@@ -4,7 +4,6 @@
 //! `secret_copies` finds them again elsewhere in the object. Redacting what is redacted changes nothing.
 
 mod credential_names;
-mod json_tree;
 mod object_fields;
 mod password_flags;
 mod pointers_and_digests;
@@ -18,14 +17,13 @@ mod variable_references;
 
 use std::borrow::Cow;
 
-use json_tree::Content;
-pub use json_tree::Tree;
 use object_fields::Walk;
 pub use pointers_and_digests::{Digest, Redaction};
 pub use secret_copies::names_a_copy;
 use serde_json::Value;
 use smart_default::SmartDefault;
 use text_scan::{Context, find_secrets, without_secrets};
+use wakeline_json::{Content, Tree};
 use wakeline_schemas::PatchOp;
 
 /// Stands for a secret inside a longer text. A text that is wholly secret becomes empty.
@@ -49,17 +47,13 @@ impl Rules {
         secret_copies::find(tree, &texts, &mut findings);
         for (number, (index, parts)) in keys.into_iter().enumerate() {
             // The number keeps the keys of a map distinct.
-            let key = &mut tree.nodes[index].key;
-            let kept = without_secrets(key, parts);
-            *key = format!("{} {number}", if kept.is_empty() { MARKER } else { &kept }).into();
+            let kept = without_secrets(&tree[index].key, parts);
+            tree.rename(index, format!("{} {number}", if kept.is_empty() { MARKER } else { &kept }));
         }
         let redactions = pointers_and_digests::describe(tree, &findings);
         for (index, parts) in findings {
-            let value = &mut tree.nodes[index].value;
-            *value = match value {
-                Content::Text(text) => Content::Text(without_secrets(text, parts).into()),
-                _ => Content::Null,
-            };
+            let kept = tree.text(index).map(|text| without_secrets(text, parts).into());
+            tree.set(index, kept.map_or(Content::Null, Content::Text));
         }
         redactions
     }
@@ -74,7 +68,7 @@ impl Rules {
         };
         let redactions = self.apply(&mut tree);
         if !redactions.is_empty() {
-            *object = serde_json::to_value(&tree).unwrap_or_default();
+            *object = serde_json::from_slice(&tree.into_json()).unwrap_or_default();
         }
         redactions.into_iter().map(|redaction| redaction.pointer).collect()
     }

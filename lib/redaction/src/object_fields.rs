@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
+use wakeline_json::{Content, Tree};
+
 use crate::{
     MARKER, Rules,
     credential_names::{Kind, Place, classify, is_descriptive},
-    json_tree::{Content, Tree},
     password_flags::{Program, secret_in_argument},
     secret_or_plain::{is_random, is_secret, is_wordlike, secret_start},
     text_scan::{Context, find_secrets, is_value_key},
@@ -67,7 +68,7 @@ enum Section {
 
 impl<'t, 'a> Walk<'t, 'a> {
     pub fn through(tree: &'t Tree<'a>, rules: &'t Rules) -> Self {
-        let texts = Vec::with_capacity(tree.nodes.len());
+        let texts = Vec::with_capacity(tree.nodes().len());
         let mut walk = Self { tree, rules, findings: Findings::new(), texts, keys: Vec::new(), variables: None };
         walk.map(0, Section::Root, None);
         rules.paths.iter().for_each(|path| walk.follow(0, path));
@@ -86,7 +87,7 @@ impl<'t, 'a> Walk<'t, 'a> {
         let tree = self.tree;
         let position = wanted.parse::<usize>().ok();
         for (at, child) in tree.children(index).enumerate() {
-            let is_named = if tree.is_list(index) { position == Some(at) } else { tree.nodes[child].key == *wanted };
+            let is_named = if tree.is_list(index) { position == Some(at) } else { tree[child].key == *wanted };
             if wanted == "*" || is_named {
                 self.follow(child, rest);
             } else if tree.is_list(index) && position.is_none() {
@@ -98,8 +99,8 @@ impl<'t, 'a> Walk<'t, 'a> {
 
     /// Every value in it.
     fn blank(&mut self, index: usize) {
-        for index in index..self.tree.nodes[index].end {
-            match &self.tree.nodes[index].value {
+        for index in index..self.tree[index].end {
+            match &self.tree[index].value {
                 Content::Text(text) if !text.is_empty() => self.note(index, 0..text.len()),
                 Content::Number(_) | Content::Bool(_) => drop(self.findings.entry(index).or_default()),
                 _ => {}
@@ -120,7 +121,7 @@ impl<'t, 'a> Walk<'t, 'a> {
         let env = tree.child(index, "env").filter(|env| self.rules.env && tree.is_list(*env));
         let outer_variables = env.map(|env| self.variables.replace(Variables::new(tree, env)));
         for child in tree.children(index) {
-            let node = &tree.nodes[child];
+            let node = &tree[child];
             let key = &*node.key;
             let is_collection = matches!(node.value, Content::List | Content::Map);
             let is_of_pool = self.rules.metadata_is_free_form && POOL_KEYS.contains(&key);
@@ -137,7 +138,7 @@ impl<'t, 'a> Walk<'t, 'a> {
             };
             let kind = match key {
                 "data" | "stringData" if is_manifest => Some(Kind::Protected),
-                _ => kind_of(name, section).or_else(|| inherited(outer?, &tree.nodes[index].key, key)),
+                _ => kind_of(name, section).or_else(|| inherited(outer?, &tree[index].key, key)),
             };
             match node.value {
                 _ if kind == Some(Kind::Protected) => self.blank(child),
@@ -156,7 +157,7 @@ impl<'t, 'a> Walk<'t, 'a> {
 
     /// True for a key that is a token, or an address with a password. Its value goes too, so that it is listed as redacted.
     fn note_secret_key(&mut self, index: usize) -> bool {
-        let key = &*self.tree.nodes[index].key;
+        let key = &*self.tree[index].key;
         let may_be_secret = key.len() >= 12 && key.bytes().any(|byte| byte.is_ascii_digit() || byte == b'@');
         let parts = if may_be_secret { find_secrets(key, Context::default()) } else { Vec::new() };
         if parts.is_empty() {
@@ -181,11 +182,11 @@ impl<'t, 'a> Walk<'t, 'a> {
 
     fn list(&mut self, index: usize, parent: usize, kind: Option<Kind>) {
         let tree = self.tree;
-        let key = &*tree.nodes[index].key;
+        let key = &*tree[index].key;
         let (mut program, mut previous) = if key == "args" { command_of(tree, parent) } else { (None, "") };
         for item in tree.children(index) {
             let context = Context { is_argument: true, program, decodings: 0 };
-            match &tree.nodes[item].value {
+            match &tree[item].value {
                 Content::Map => self.map(item, Section::Fields, kind),
                 Content::List => self.list(item, index, kind),
                 _ => self.scalar(item, Position { name: key, section: Section::Fields, kind, previous, context }),
@@ -199,7 +200,7 @@ impl<'t, 'a> Walk<'t, 'a> {
 
     fn scalar(&mut self, index: usize, position: Position<'_>) {
         let Position { name, section, kind, .. } = position;
-        let text = match &self.tree.nodes[index].value {
+        let text = match &self.tree[index].value {
             Content::Text(text) if !text.is_empty() => &**text,
             Content::Number(number)
                 if kind == Some(Kind::Password) && is_secret(Kind::Password, &number.to_string()) =>
@@ -292,10 +293,10 @@ fn inherited(outer: Kind, outer_name: &str, key: &str) -> Option<Kind> {
 
 /// Whether a field such as `secretKey` says which key of a Secret to read.
 fn is_key_reference(tree: &Tree<'_>, map: usize, field: usize) -> bool {
-    let key = &*tree.nodes[field].key;
+    let key = &*tree[field].key;
     let Some(value) = tree.text(field).filter(|value| key.ends_with("Key") && is_wordlike(value)) else { return false };
     let names_secret = |sibling: usize| {
-        let key = &*tree.nodes[sibling].key;
+        let key = &*tree[sibling].key;
         matches!(key, "name" | "remoteRef" | "existingSecret") || key.ends_with("ecretName")
     };
     tree.children(map).take(16).any(names_secret) || classify(value, Place::Field).is_some_and(|_| value.len() < 24)

@@ -5,12 +5,10 @@ use std::{
     sync::LazyLock,
 };
 
+use wakeline_json::{Content, Tree};
 use wakeline_schemas::escaping::push_pointer;
 
-use crate::{
-    json_tree::{Content, Tree},
-    object_fields::Findings,
-};
+use crate::object_fields::Findings;
 
 /// Each pointer repeats the keys above it, so long keys could make the list far larger than the object.
 const MOST_POINTER_BYTES: usize = 4 << 20;
@@ -50,7 +48,7 @@ impl Report<'_, '_> {
             return self.note(index, place);
         }
         for (position, child) in tree.children(index).enumerate() {
-            let node = &tree.nodes[child];
+            let node = &tree[child];
             if self.findings.range(child..node.end).next().is_none() {
                 continue;
             }
@@ -77,8 +75,8 @@ impl Report<'_, '_> {
     }
 
     fn note(&mut self, index: usize, mut digest: u64) {
-        for (index, parts) in self.findings.range(index..self.tree.nodes[index].end) {
-            digest = match &self.tree.nodes[*index].value {
+        for (index, parts) in self.findings.range(index..self.tree[index].end) {
+            digest = match &self.tree[*index].value {
                 Content::Text(text) => {
                     parts.iter().fold(digest, |digest, part| KEY.hash_one((digest, text.get(part.clone()))))
                 }

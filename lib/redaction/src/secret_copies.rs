@@ -1,14 +1,12 @@
 //! Copies and digests of an object's secrets, elsewhere in the same object.
 
-use std::collections::BTreeSet;
-
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use memchr::memmem::Finder;
+use wakeline_json::Tree;
 use wakeline_schemas::{Object, escaping::url_part};
 
 use crate::{
     MARKER,
-    json_tree::Tree,
     object_fields::{Findings, Text},
     secret_or_plain::is_wordlike,
     text_scan::decode,
@@ -29,13 +27,13 @@ const MOST_PARTS: usize = 4096;
 pub fn find(tree: &Tree<'_>, texts: &[Text], findings: &mut Findings) {
     let has_secrets = !findings.is_empty();
     let metadata = tree.child(0, "metadata");
-    let own = metadata.and_then(|metadata| tree.child(metadata, "annotations")).map(|at| at..tree.nodes[at].end);
+    let own = metadata.and_then(|metadata| tree.child(metadata, "annotations")).map(|at| at..tree[at].end);
     let secrets = secrets(tree, findings, metadata.and_then(|metadata| tree.child_text(metadata, "name")));
     let text_of = |text: &Text| tree.text(text.index).unwrap_or_default();
     for text in texts.iter().filter(|text| text.is_annotation) {
         let is_own = own.as_ref().is_some_and(|own| own.contains(&text.index));
         let is_setting = || text_of(text).parse::<u16>().is_ok() || text_of(text).parse::<bool>().is_ok();
-        if is_derived(&tree.nodes[text.index].key, has_secrets && is_own) && !is_setting() {
+        if is_derived(&tree[text.index].key, has_secrets && is_own) && !is_setting() {
             findings.entry(text.index).or_default().push(0..text_of(text).len());
         }
     }
@@ -53,7 +51,7 @@ pub fn find(tree: &Tree<'_>, texts: &[Text], findings: &mut Findings) {
         for spelling in spellings(secret) {
             let finder = Finder::new(&spelling);
             // A function finds its objects by these names, even if a secret happens to equal one.
-            let is_names = |text: &Text| text.is_annotation && tree.nodes[text.index].key == Object::MANAGED;
+            let is_names = |text: &Text| text.is_annotation && tree[text.index].key == Object::MANAGED;
             for text in texts.iter().filter(|text| is_distinctive || (text.is_annotation && !is_names(text))) {
                 for start in finder.find_iter(text_of(text).as_bytes()) {
                     let parts = findings.entry(text.index).or_default();
@@ -82,7 +80,7 @@ fn is_derived(key: &str, may_cover_secret: bool) -> bool {
 }
 
 /// What is part of the object's name is public anyway.
-fn secrets(tree: &Tree<'_>, findings: &Findings, name: Option<&str>) -> BTreeSet<String> {
+fn secrets(tree: &Tree<'_>, findings: &Findings, name: Option<&str>) -> Vec<String> {
     let parts =
         findings.iter().flat_map(|(index, parts)| parts.iter().filter_map(|part| tree.text(*index)?.get(part.clone())));
     let with_decoded =
@@ -90,12 +88,12 @@ fn secrets(tree: &Tree<'_>, findings: &Findings, name: Option<&str>) -> BTreeSet
     let is_findable = |secret: &String| {
         secret.len() >= SHORTEST_COPY && !MARKER.contains(secret) && !name.is_some_and(|name| name.contains(secret))
     };
-    with_decoded.flatten().map(|secret| secret.trim().to_owned()).filter(is_findable).collect()
+    distinct(with_decoded.flatten().map(|secret| secret.trim().to_owned()).filter(is_findable).collect())
 }
 
 /// As it is, in JSON, in JSON inside JSON, in a URL and in base64.
-fn spellings(secret: &str) -> BTreeSet<String> {
-    let mut spellings = BTreeSet::from([secret.to_owned(), BASE64_STANDARD_NO_PAD.encode(secret)]);
+fn spellings(secret: &str) -> Vec<String> {
+    let mut spellings = vec![secret.to_owned(), BASE64_STANDARD_NO_PAD.encode(secret)];
     if secret.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
         return spellings;
     }
@@ -112,6 +110,12 @@ fn spellings(secret: &str) -> BTreeSet<String> {
     for spelling in [by_python.collect(), once.replace('/', "\\/"), by_go, once] {
         spellings.extend([escaped(&spelling), spelling]);
     }
-    spellings.insert(url_part(secret).into_owned());
-    spellings
+    spellings.push(url_part(secret).into_owned());
+    distinct(spellings)
+}
+
+fn distinct(mut texts: Vec<String>) -> Vec<String> {
+    texts.sort_unstable();
+    texts.dedup();
+    texts
 }

@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, collections::HashMap, ops::Range};
 
-use crate::json_tree::Tree;
+use wakeline_json::Tree;
 
 /// A longer value is a file or a script. Putting it in for each reference would make the time grow with its square.
 const LONGEST_VALUE: usize = 128;

@@ -17,6 +17,7 @@ pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0
 static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(|| Mutex::new(Registry::with_prefix("wakeline")));
 
 pub type Counter<const LABELS: usize> = Metric<counter::Counter, LABELS>;
+pub type CounterSeries = counter::Counter;
 pub type Gauge<const LABELS: usize> = Metric<gauge::Gauge, LABELS>;
 
 pub struct Metric<M, const LABELS: usize> {
@@ -34,7 +35,7 @@ where
         Self { name, help, labels, family: OnceLock::new() }
     }
 
-    fn series(&self, values: [&str; LABELS]) -> M {
+    pub fn series(&self, values: [&str; LABELS]) -> M {
         let family = self.family.get_or_init(|| {
             let family = Family::default();
             REGISTRY.lock().register(self.name, self.help, family.clone());

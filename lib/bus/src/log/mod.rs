@@ -126,16 +126,10 @@ impl Log {
     ) -> Result<T> {
         let body = serde_json::to_vec(&body).map_err(|error| LogError::Refused(error.to_string()))?;
         let body = if body == b"null" { Bytes::new() } else { body.into() };
-        self.request(self.api_subject(call), HeaderMap::new(), body, timeout).await
+        self.read_answer(&self.request(self.api_subject(call), HeaderMap::new(), body, timeout).await?)
     }
 
-    async fn request<T: DeserializeOwned>(
-        &self,
-        subject: String,
-        headers: HeaderMap,
-        payload: Bytes,
-        timeout: Duration,
-    ) -> Result<T> {
+    async fn request(&self, subject: String, headers: HeaderMap, payload: Bytes, timeout: Duration) -> Result<Bytes> {
         if !self.is_connected() {
             return Err(LogError::Unavailable("the connection is down".to_owned()));
         }
@@ -156,16 +150,19 @@ impl Log {
             }
             _ => error.to_string(),
         });
-        let payload = reply.map_err(LogError::Unavailable)?.payload;
+        Ok(reply.map_err(LogError::Unavailable)?.payload)
+    }
+
+    fn read_answer<T: DeserializeOwned>(&self, payload: &[u8]) -> Result<T> {
         let unreadable = |error| LogError::Unavailable(format!("its answer cannot be read: {error}"));
         // async-nats' `Response` would first make a tree of each answer.
         #[derive(Deserialize)]
         struct Status {
             error: Option<jetstream::Error>,
         }
-        match serde_json::from_slice::<Status>(&payload).map_err(unreadable)?.error {
+        match serde_json::from_slice::<Status>(payload).map_err(unreadable)?.error {
             Some(error) => Err(self.classify(&error)),
-            None => serde_json::from_slice(&payload).map_err(unreadable),
+            None => serde_json::from_slice(payload).map_err(unreadable),
         }
     }
 

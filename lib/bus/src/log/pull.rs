@@ -4,7 +4,7 @@
 //! Its `Stream` is as prompt, but cannot be drained: what it had read ahead at shutdown would come again only after
 //! the ack wait of 15 s. It also hides that a request has expired, which is how a reader learns that nothing is left.
 
-use std::time::Duration;
+use std::{task::Poll, time::Duration};
 
 use async_nats::{
     StatusCode, Subscriber,
@@ -78,7 +78,8 @@ pub struct Pull {
     /// The next batch is asked for while so many messages are still to come.
     ahead: usize,
     limits_bytes: bool,
-    deadline: Instant,
+    /// For the next reply. It is set once that has to be waited for.
+    deadline: Option<Instant>,
 }
 
 impl Pull {
@@ -92,7 +93,6 @@ impl Pull {
         let mut reconnected = log.reconnected.clone();
         reconnected.mark_unchanged();
         let consumer = consumer.to_owned();
-        let deadline = Instant::now();
         let limits_bytes = !matches!(batches, Batches::OfAnySize(_));
         Ok(Self {
             log: log.clone(),
@@ -105,7 +105,7 @@ impl Pull {
             batch,
             ahead,
             limits_bytes,
-            deadline,
+            deadline: None,
         })
     }
 
@@ -115,17 +115,16 @@ impl Pull {
             if self.outstanding <= self.ahead && !self.is_paused {
                 self.request().await?;
             }
-            let reply = tokio::select! {
-                biased;
-                reply = self.replies.next() => reply.ok_or("the connection is closed"),
-                _ = self.reconnected.changed() => Err("the connection was lost"),
-                () = tokio::time::sleep_until(self.deadline), if self.outstanding > 0 => Err("the consumer does not answer"),
+            // Most of a batch has come already, and needs no timer.
+            let reply = match futures::poll!(self.replies.next()) {
+                Poll::Ready(Some(reply)) => Ok(reply),
+                _ => self.wait_for_reply().await,
             };
             let reply = reply.inspect_err(|_| self.outstanding = 0).map_err(unavailable)?;
             // Only the server's own notices lack a reply subject; a stored message could forge a status.
             if reply.reply.is_some() {
                 self.outstanding = self.outstanding.saturating_sub(1);
-                self.deadline = Instant::now() + EXPIRES + GRACE;
+                self.deadline = None;
                 return self.delivery(reply).map(Some).ok_or_else(|| unavailable("a delivery has no sequence"));
             }
             let end = RequestEnd::of(&reply);
@@ -143,6 +142,16 @@ impl Pull {
                     return Err(unavailable(format!("the consumer is gone or has moved ({why})")));
                 }
             }
+        }
+    }
+
+    async fn wait_for_reply(&mut self) -> Result<async_nats::Message, &'static str> {
+        let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + EXPIRES + GRACE);
+        tokio::select! {
+            biased;
+            reply = self.replies.next() => reply.ok_or("the connection is closed"),
+            _ = self.reconnected.changed() => Err("the connection was lost"),
+            () = tokio::time::sleep_until(deadline), if self.outstanding > 0 => Err("the consumer does not answer"),
         }
     }
 
@@ -176,7 +185,7 @@ impl Pull {
         let subject = self.log.api_subject(format!("CONSUMER.MSG.NEXT.{}.{}", self.log.settings.stream, self.consumer));
         self.log.client.publish_with_reply(subject, self.inbox.clone(), request.into()).await.map_err(unavailable)?;
         self.outstanding += batch;
-        self.deadline = Instant::now() + EXPIRES + GRACE;
+        self.deadline = None;
         Ok(())
     }
 
@@ -207,12 +216,23 @@ impl Log {
 ///
 /// async-nats' `Message::info` takes a twentieth of the archiver's time.
 fn numbers_in(reply: &str) -> Option<[u64; 4]> {
-    let is_dot = |byte: &u8| *byte == b'.';
+    let mut tokens = [None; 11];
+    let mut rest = reply.as_bytes();
+    for token in tokens.iter_mut() {
+        let (mut number, mut is_number) = (0_u64, !rest.is_empty());
+        while let [byte, after @ ..] = rest {
+            rest = after;
+            if *byte == b'.' {
+                break;
+            }
+            is_number &= byte.is_ascii_digit();
+            number = number.wrapping_mul(10).wrapping_add(u64::from(byte & 0xf));
+        }
+        *token = is_number.then_some(number);
+    }
     // The longer form also has a domain and an account before the stream, and may go on after these.
-    let mut numbers =
-        reply.as_bytes().split(is_dot).skip(if reply.bytes().filter(is_dot).count() == 8 { 5 } else { 7 });
-    let mut next = || str::from_utf8(numbers.next()?).ok()?.parse().ok();
-    Some([next()?, next()?, next()?, next()?])
+    let ([.., a, b, c, d, None, None] | [.., a, b, c, d]) = tokens;
+    Some([a?, b?, c?, d?])
 }
 
 fn unavailable(cause: impl ToString) -> LogError {

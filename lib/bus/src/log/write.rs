@@ -1,10 +1,11 @@
 //! Stores events. A write counts only once JetStream has acknowledged it.
 
-use async_nats::{HeaderMap, HeaderName, HeaderValue, header, jetstream::publish::PublishAck};
+use async_nats::{HeaderMap, HeaderName, HeaderValue, header};
 use bytes::Bytes;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
+use wakeline_json::Cursor;
 use wakeline_schemas::{
     CONTENT_TYPE, Envelope, Family, Notice, Subject, Topic, WHOLE_BODY, escaping::attribute, token,
 };
@@ -127,10 +128,11 @@ impl Log {
     }
 
     pub(super) async fn store(&self, subject: String, headers: HeaderMap, payload: Bytes) -> Result<u64> {
-        match self.request::<PublishAck>(subject, headers, payload, REQUEST_TIMEOUT).await?.sequence {
-            0 => Err(LogError::Unavailable("it acknowledged a message without storing it".to_owned())),
-            sequence => Ok(sequence),
-        }
+        let answer = self.request(subject, headers, payload, REQUEST_TIMEOUT).await?;
+        acknowledged_sequence(&answer).ok_or_else(|| {
+            let unstored = LogError::Unavailable("it acknowledged a message without storing it".to_owned());
+            self.read_answer::<IgnoredAny>(&answer).err().unwrap_or(unstored)
+        })
     }
 
     /// Prepares a `sys` event. Each has an id of its own.
@@ -144,6 +146,17 @@ impl Log {
     }
 }
 
+/// Not with serde, whose code would be fetched into the processor's cache for this alone.
+fn acknowledged_sequence(answer: &[u8]) -> Option<u64> {
+    let mut sequence = None;
+    Cursor::new(str::from_utf8(answer).ok()?).members(|key, cursor| match &*key {
+        "error" => None,
+        "seq" => cursor.skip().map(|number| sequence = number.parse().ok()),
+        _ => cursor.skip().map(drop),
+    })?;
+    sequence.filter(|sequence| *sequence > 0)
+}
+
 fn content_type() -> HeaderMap {
     let mut headers = HeaderMap::new();
     headers.insert(HeaderName::from_static("Content-Type"), CONTENT_TYPE);
@@ -151,14 +164,16 @@ fn content_type() -> HeaderMap {
 }
 
 fn to_json(value: &impl Serialize) -> Bytes {
-    let mut json = Vec::with_capacity(4096);
-    serde_json::to_writer(&mut json, value).expect("events are plain JSON");
-    json.into()
+    wakeline_json::to_vec(value).into()
+}
+
+fn to_value(data: impl Serialize) -> Value {
+    serde_json::from_slice(&to_json(&data)).unwrap_or_default()
 }
 
 /// CloudEvents allows no `data` beside a `dataref` but the very same.
 fn without_data(envelope: Envelope<impl Serialize>) -> Bytes {
-    let mut envelope = envelope.with_data(|data| json!(data));
+    let mut envelope = envelope.with_data(to_value);
     envelope.apiversion = envelope.data["object"]["apiVersion"].as_str().map(attribute).or(envelope.apiversion.take());
     let mut event = json!(envelope.with_data(drop));
     if let Some(attributes) = event.as_object_mut() {
@@ -169,7 +184,7 @@ fn without_data(envelope: Envelope<impl Serialize>) -> Bytes {
 
 /// Keeps what names the event's object: all its metadata if that fits.
 fn shrink(envelope: Envelope<impl Serialize>, room: usize) -> Bytes {
-    let mut envelope = envelope.with_data(|data| json!(data));
+    let mut envelope = envelope.with_data(to_value);
     match envelope.data.get_mut("object").map(Value::take) {
         Some(object) if object["id"].is_string() && envelope.cluster.is_none() => {
             let kept = json!({"id": object["id"], "project_id": object["project_id"]});

@@ -6,6 +6,7 @@
 mod base64_runs;
 mod command_lines;
 mod name_value_pairs;
+mod plain_words;
 mod scanner;
 mod token_formats;
 mod urls;
@@ -16,6 +17,7 @@ use std::{cell::Cell, ops::Range};
 
 pub use base64_runs::decode;
 use name_value_pairs::is_keyword;
+use plain_words::next_to_read;
 pub use scanner::Context;
 use scanner::Scanner;
 pub use yaml_and_json_blocks::is_value_key;
@@ -34,7 +36,7 @@ pub fn find_secrets(text: &str, context: Context) -> Vec<Range<usize>> {
         return Vec::new();
     }
     let budget = Cell::new(READINGS * text.len() + 1024);
-    let has_at_sign = text.as_bytes().contains(&b'@');
+    let has_at_sign = memchr::memchr(b'@', text.as_bytes()).is_some();
     let mut scanner = Scanner { text, context, has_at_sign, budget, ..Scanner::default() };
     scanner.run();
     if scanner.budget.get() == 0 {
@@ -86,18 +88,32 @@ impl Scanner<'_> {
         let bytes = self.text.as_bytes();
         let mut at = 0;
         while at < bytes.len() && self.budget.get() > 0 {
-            if bytes[at] == b' ' {
-                at += 1;
-                continue;
-            }
-            if !is_word_byte(bytes[at]) {
-                at += self.pass_punctuation(at);
-                continue;
-            }
-            let (hints, length) = Hints::of_word(&bytes[at..]);
-            let word = at..at + length;
-            at = self.word(word.clone(), hints).map_or(word.end, |next| next.max(word.end));
+            let (word, hints) = if self.has_at_sign || self.context.program.is_some() {
+                let (hints, length) = Hints::of_word(&bytes[at..]);
+                (at..at + length, hints)
+            } else {
+                let (word, hints) = next_to_read(bytes, at);
+                debug_assert!(self.takes_nothing_in(at..word.start), "a rule takes a word that is passed over");
+                (word, hints)
+            };
+            at = match word.is_empty() {
+                true => word.end + self.pass_punctuation(word.end),
+                false => self.word(word.clone(), hints).map_or(word.end, |next| next.max(word.end)),
+            };
         }
+    }
+
+    fn takes_nothing_in(&self, Range { start: mut at, end }: Range<usize>) -> bool {
+        let mut trial = Scanner { text: self.text, in_secret: true, in_jaas: true, ..Scanner::default() };
+        trial.budget.set(READINGS * self.text.len());
+        while at < end {
+            let (hints, length) = Hints::of_word(&self.text.as_bytes()[at..]);
+            if length > 0 && trial.word(at..at + length, hints).is_some() {
+                return false;
+            }
+            at += length.max(1);
+        }
+        trial.found.is_empty() && trial.in_secret && trial.context.program.is_none()
     }
 
     /// Gives its length.
@@ -115,7 +131,7 @@ impl Scanner<'_> {
         }
     }
 
-    /// Gives where to read on, if a rule took more than the word. Most words meet none of these conditions.
+    /// Gives where to read on, if a rule took more than the word.
     #[inline(always)]
     fn word(&mut self, word: Range<usize>, hints: Hints) -> Option<usize> {
         let next = self.byte(word.end);

@@ -21,15 +21,49 @@ enum Lead {
 }
 
 /// The words that [`Scanner::assignment`] reads although they name no credential.
+#[rustfmt::skip]
+const KEYWORDS: [&str; 13] = [
+    "IDENTIFIED", "identified", "code", "sig", "kind", "data", "stringData", "value", "--from-literal", "community",
+    "rocommunity", "rwcommunity", "x-honeycomb-team",
+];
+
+/// For each first byte of a keyword, a bit for each length.
+static KEYWORD_LENGTHS: [u64; 256] = {
+    let mut lengths = [0; 256];
+    lengths[b'u' as usize] = u64::MAX;
+    let mut keywords = KEYWORDS.as_slice();
+    while let [keyword, others @ ..] = keywords {
+        lengths[keyword.as_bytes()[0] as usize] |= 1 << keyword.len();
+        keywords = others;
+    }
+    lengths
+};
+
+/// For a word without capitals.
+#[inline(always)]
+pub fn may_be_keyword(word: &[u8]) -> bool {
+    word.first().is_some_and(|first| KEYWORD_LENGTHS[usize::from(*first)] >> (word.len() % 64) & 1 != 0)
+}
+
 #[inline(always)]
 pub fn is_keyword(word: &[u8]) -> bool {
-    matches!(word, b"IDENTIFIED" | b"identified" | b"code" | b"sig" | b"kind" | b"data" | b"stringData" | b"value")
-        || matches!(word, b"--from-literal" | b"community" | b"rocommunity" | b"rwcommunity" | b"x-honeycomb-team")
-        || word.starts_with(b"user_")
+    (may_be_keyword(word) && (word.starts_with(b"user_") || KEYWORDS.iter().any(|keyword| keyword.as_bytes() == word)))
         || word.ends_with(b"LoginModule")
 }
 
-impl Scanner<'_> {
+impl<'a> Scanner<'a> {
+    fn classify(&mut self, name: &'a str) -> Option<Kind> {
+        if self.plain_names.contains(&name) {
+            return None;
+        }
+        let kind = classify(name, Place::Setting);
+        if kind.is_none() {
+            self.plain_names.rotate_right(1);
+            self.plain_names[0] = name;
+        }
+        kind
+    }
+
     pub fn assignment(&mut self, name: Range<usize>) -> Option<usize> {
         let text = self.part(name.clone());
         let before = self.byte_before(name.start);
@@ -65,7 +99,7 @@ impl Scanner<'_> {
                 return None;
             }
             _ if self.in_jaas && text.starts_with("user_") => Kind::Password,
-            _ => classify(text, Place::Setting)?,
+            _ => self.classify(text)?,
         };
         self.value_of(self.paired_value(name.end).unwrap_or(name), kind)
     }

@@ -26,6 +26,8 @@ pub struct Scanner<'a> {
     /// Whether it is Java's login configuration, where `user_<name>` sets that user's password.
     pub in_jaas: bool,
     pub has_at_sign: bool,
+    /// The latest names that turned out to be no credential's. A file repeats its keys.
+    pub plain_names: [&'a str; 4],
     pub found: Vec<Range<usize>>,
     pub budget: Cell<usize>,
 }

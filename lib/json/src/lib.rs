@@ -1,0 +1,14 @@
+//! JSON that stays text. Most of an object goes from the API server to the log unchanged.
+//!
+//! serde_json does not say where in the text a value stands, and reads each `RawValue` twice. With it, the bridge read
+//! an object up to four times, which took a third of an event's instructions.
+
+mod cursor;
+mod fields;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+pub use cursor::{Cursor, Members, members};
+pub use fields::{Fields, to_vec};
+pub use tree::{Content, Node, Tree};
