@@ -1,7 +1,6 @@
 //! `wakeline authorize-agents`, which the chart runs. NATS's configuration cannot have a user for each Node.
 
 use anyhow::{Context, bail, ensure};
-use reqwest::Method;
 use serde_json::json;
 use wakeline_bus::log::{Grant, Issuer, Log, Login};
 use wakeline_kubernetes::Cluster;
@@ -47,9 +46,9 @@ impl Arguments {
         let Some(token) = login.pass.filter(|_| login.user == PLUGIN_AGENT) else {
             bail!("the user or the password is wrong");
         };
-        let review = json!({"spec": {"token": token.expose(), "audiences": [AUDIENCE]}});
-        let answer = cluster.write(Method::POST, "/apis/authentication.k8s.io/v1/tokenreviews", &review).await;
-        let status = answer.context("the API server cannot check an agent's token")?["status"].take();
+        let spec = json!({"token": token.expose(), "audiences": [AUDIENCE]});
+        let answer = cluster.review("authentication.k8s.io", "TokenReview", spec).await;
+        let status = answer.context("the API server cannot check an agent's token")?;
         ensure!(
             status["authenticated"] == true && status["audiences"] == json!([AUDIENCE]),
             "an agent's password is not a valid token for the audience {AUDIENCE}"

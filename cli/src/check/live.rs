@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, iter::repeat, sync::Arc};
 
 use anyhow::ensure;
-use reqwest::Method;
 use serde::Serialize;
 use serde_json::json;
 use wakeline_bus::log::Log;
@@ -179,12 +178,10 @@ fn resources<'a>(source: &Source, settings: &Settings, catalog: &'a Catalog) -> 
 }
 
 async fn is_allowed(cluster: &Cluster, user: Option<&str>, attributes: &Attributes) -> anyhow::Result<bool> {
-    let reviews = if user.is_some() { "subjectaccessreviews" } else { "selfsubjectaccessreviews" };
+    let kind = if user.is_some() { "SubjectAccessReview" } else { "SelfSubjectAccessReview" };
     let mut spec = json!({"resourceAttributes": attributes});
     user.into_iter().for_each(|user| spec["user"] = user.into());
-    let path = format!("/apis/authorization.k8s.io/v1/{reviews}");
-    let review = cluster.write(Method::POST, &path, &json!({"spec": spec})).await?;
-    Ok(review["status"]["allowed"] == true)
+    Ok(cluster.review("authorization.k8s.io", kind, spec).await?["allowed"] == true)
 }
 
 impl std::fmt::Display for Attributes {

@@ -18,7 +18,7 @@ use kube::client::Body;
 pub use kubeconfig::KubeconfigError;
 pub use parse_response::{ESCAPED_KEY, escape_reserved_key, parse};
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 use wakeline_schemas::escaping::shortened;
 use wakeline_service::metrics::Counter;
 
@@ -164,6 +164,12 @@ impl Cluster {
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
         let response = self.send(request, body.to_string().into_bytes()).await?;
         parse(&escape_reserved_key(&collect(response.into_body()).await?))
+    }
+
+    /// Asks by a review, such as a TokenReview, and gives the answer's `status`.
+    pub async fn review(&self, group: &str, kind: &str, spec: Value) -> Result<Value, ApiError> {
+        let path = format!("/apis/{group}/v1/{}s", kind.to_lowercase());
+        Ok(self.write(Method::POST, &path, &json!({"spec": spec})).await?["status"].take())
     }
 
     async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Response<Body>, ApiError> {

@@ -5,7 +5,6 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use anyhow::Context;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use wakeline_history::History;
@@ -102,10 +101,8 @@ impl Reviewer {
     }
 
     async fn ask(&self, group: &str, kind: &str, spec: Value) -> anyhow::Result<Value> {
-        let path = format!("/apis/{group}/v1/{}s", kind.to_lowercase());
-        let review = json!({"apiVersion": format!("{group}/v1"), "kind": kind, "spec": spec});
-        let answer = self.api.write(Method::POST, &path, &review).await;
-        Ok(answer.context("The API server cannot say what you may see, so nothing is shown")?["status"].take())
+        let status = self.api.review(group, kind, spec).await;
+        status.context("The API server cannot say what you may see, so nothing is shown")
     }
 
     /// `None` if the cluster does not accept the token.

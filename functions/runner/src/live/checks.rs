@@ -1,7 +1,6 @@
 //! What must hold before a function decides: its account has its rights, and the log holds all that it reads.
 
 use futures::{StreamExt, TryStreamExt};
-use http::Method;
 use serde_json::json;
 use wakeline_bus::{
     log::Log,
@@ -14,7 +13,6 @@ use wakeline_schemas::{Data, Notice, Topic, WatchFilter};
 use super::status::{Problem, Reason};
 use crate::decision::Decider;
 
-const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const REMEDY: &str = "`wakeline fn manifest` prints the RBAC that it needs";
 
 pub fn unavailable(error: impl ToString) -> Problem {
@@ -44,8 +42,9 @@ pub async fn check_rights(decider: &Decider, cluster: &Cluster) -> Result<(), Pr
     questions.sort_by(|a, b| a.0.cmp(&b.0));
     questions.dedup();
     let answers = futures::stream::iter(questions).map(|(text, attributes)| async move {
-        let review = cluster.write(Method::POST, REVIEWS, &json!({"spec": {"resourceAttributes": attributes}})).await?;
-        Ok((review["status"]["allowed"] != true).then_some(text))
+        let spec = json!({"resourceAttributes": attributes});
+        let status = cluster.review("authorization.k8s.io", "SelfSubjectAccessReview", spec).await?;
+        Ok((status["allowed"] != true).then_some(text))
     });
     let account = spec.account.as_ref().map(|(namespace, name)| format!("the account {namespace}/{name}"));
     let account = account.unwrap_or_else(|| "the runner's own account".to_owned());
