@@ -7,6 +7,7 @@
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use wakeline_bus::consumers::state_key;
 use wakeline_runtime::{Error, Result};
 use wakeline_schemas::{Event, Object, ObjectRef, token};
 
@@ -45,7 +46,7 @@ impl Reads<'_> {
 
     async fn last_change(&self, last: &Event, object: &Object) -> Result<u64> {
         let saved = self.decider.log.as_ref().map(|(log, consumer)| {
-            (log.state_bucket(), format!("budget.{consumer}._.digest.{}", token::digest(&last.topic().key)))
+            (log.state_bucket(), state_key(consumer, &format!("digest.{}", token::digest(&last.topic().key))))
         });
         let mut known = match &saved {
             Some((bucket, key)) => bucket.get::<Versions>(key).await?.value.filter(|known| known.uid == object.uid()),

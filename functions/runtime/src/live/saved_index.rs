@@ -6,7 +6,10 @@ use std::{collections::HashMap, sync::LazyLock};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use wakeline_bus::log::{Log, Mark, Result};
+use wakeline_bus::{
+    consumers::state_key,
+    log::{Log, Mark, Result},
+};
 use wakeline_schemas::token;
 
 /// Well within NATS's default limit for a message, also once it is quoted.
@@ -40,8 +43,7 @@ struct Manifest {
 
 impl SavedIndex {
     pub fn new(log: &Log, consumer: &str, name: &str, filters: &[String]) -> Self {
-        // Among the budgets, which only this function may write.
-        let prefix = format!("budget.{consumer}._.index.{}", token::digest(name));
+        let prefix = state_key(consumer, &format!("index.{}", token::digest(name)));
         Self { log: log.clone(), prefix, filters: filters.to_vec() }
     }
 
