@@ -2,7 +2,7 @@
 
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
-use wakeline_bus::log::{Grant, Issuer, Log, Login};
+use wakeline_bus::log::{Grant, Issuer, Log, Login, OnRejection};
 use wakeline_kubernetes::Cluster;
 use wakeline_schemas::{PLUGIN_AGENT, escaping::printable, token};
 use wakeline_service::Program;
@@ -32,7 +32,7 @@ pub async fn run(program: &Program, arguments: &Arguments) -> anyhow::Result<()>
     let issuer = Issuer::from_seed(&arguments.issuer)?;
     program.start_telemetry(PROGRAM).await?;
     let cluster = Cluster::connect(&program.settings.kubernetes, PROGRAM).await?;
-    let log = Log::connect_with_retry(&program.settings, PROGRAM).await?;
+    let log = Log::connect_with_retry(&program.settings, PROGRAM, OnRejection::Fail).await?;
     log.report_readiness(program);
     program.readiness.part(PROGRAM).set(true);
     tracing::info!("answering the plugin agents' logins");

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use wakeline_bus::{
     consumers::{FunctionConsumer, Registered},
-    log::Log,
+    log::{Log, OnRejection},
 };
 use wakeline_forwarder::Forwarder;
 use wakeline_kubernetes::{Catalog, Cluster, IdentityError};
@@ -56,8 +56,10 @@ pub struct Note {
 
 pub async fn run(settings: &Settings, Command { arguments, wait }: &Command, output: Output) -> anyhow::Result<()> {
     functions::load(settings)?;
-    let coming_up =
-        async { anyhow::Ok(Log::connect_with_retry(settings, PROGRAM).await?.create_missing_with_retry().await?) };
+    let coming_up = async {
+        let log = Log::connect_with_retry(settings, PROGRAM, OnRejection::Fail).await?;
+        anyhow::Ok(log.create_missing_with_retry().await?)
+    };
     if let Some(wait) = wait {
         // Past the time, the attempt below says what is wrong.
         tokio::time::timeout(wait.0, coming_up).await.ok();

@@ -5,7 +5,7 @@ use wakeline_bridge::{
     Context, Source,
     plugins::{self, Agent},
 };
-use wakeline_bus::log::Log;
+use wakeline_bus::log::{Log, OnRejection};
 use wakeline_service::Flags;
 
 /// Publishes an event when a kubelet plugin of one node appears, vanishes or stops answering.
@@ -24,7 +24,8 @@ fn main() -> ExitCode {
     let Arguments { agent, flags } = Arguments::parse();
     wakeline_service::main(&flags, async |program| {
         agent.check().await?;
-        match Log::start(&program, plugins::PROGRAM).await? {
+        // Under the chart, NATS rejects an agent for as long as the program that checks its token is not up.
+        match Log::start_with(&program, plugins::PROGRAM, OnRejection::Retry).await? {
             Some(log) => agent.run(Context::new(&agent, &program, &log)).await,
             None => Ok(()),
         }

@@ -10,7 +10,6 @@ use std::{
 use async_nats::{Auth, AuthError, ConnectErrorKind, ConnectOptions, Event, ServerAddr, jetstream};
 use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
-use wakeline_schemas::PLUGIN_AGENT;
 use wakeline_service::{Backoff, Program, metrics::Gauge};
 use wakeline_settings::{NatsSettings, Secret, Settings};
 
@@ -29,6 +28,13 @@ pub enum ConnectError {
     TooOld(String),
     #[error("{0}")]
     Settings(String),
+}
+
+/// What a program that waits for NATS does when NATS rejects its login.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnRejection {
+    Fail,
+    Retry,
 }
 
 impl Log {
@@ -100,14 +106,18 @@ impl Log {
     }
 
     /// Connects, waiting for a server that is not up yet.
-    pub async fn connect_with_retry(settings: &Settings, program: &str) -> Result<Self, ConnectError> {
-        // Under the chart, NATS refuses an agent for as long as the program that checks its token is not up.
-        let is_agent = settings.nats.user.as_deref() == Some(PLUGIN_AGENT);
+    pub async fn connect_with_retry(
+        settings: &Settings,
+        program: &str,
+        on_rejection: OnRejection,
+    ) -> Result<Self, ConnectError> {
         let mut backoff = Backoff::default();
         loop {
             match Self::connect(settings, program).await {
                 Err(error @ ConnectError::Unreachable { .. }) => backoff.after(error.to_string()).await,
-                Err(error @ ConnectError::Rejected { .. }) if is_agent => backoff.after(error.to_string()).await,
+                Err(error @ ConnectError::Rejected { .. }) if on_rejection == OnRejection::Retry => {
+                    backoff.after(error.to_string()).await
+                }
                 other => return other,
             }
         }
@@ -121,9 +131,14 @@ impl Log {
 
     /// Opens the program's probes, and waits until the log is there. `None` if asked to stop meanwhile.
     pub async fn start(program: &Program, name: &str) -> anyhow::Result<Option<Self>> {
+        Self::start_with(program, name, OnRejection::Fail).await
+    }
+
+    /// Like [`Self::start`], where a rejected login need not be the end.
+    pub async fn start_with(program: &Program, name: &str, on_rejection: OnRejection) -> anyhow::Result<Option<Self>> {
         program.start_telemetry(name).await?;
         let connecting = async {
-            let log = Self::connect_with_retry(&program.settings, name).await?;
+            let log = Self::connect_with_retry(&program.settings, name, on_rejection).await?;
             log.create_missing_with_retry().await?;
             log.report_readiness(program);
             Ok(log)

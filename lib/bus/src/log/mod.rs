@@ -24,7 +24,7 @@ use async_nats::{
 pub use auth_callout::{Grant, Issuer, Login};
 pub use bucket::{Bucket, Versioned};
 use bytes::Bytes;
-pub use connect::ConnectError;
+pub use connect::{ConnectError, OnRejection};
 pub(crate) use cursor::CURSOR_CONSUMER_PREFIX;
 pub use cursor::{Cursor, Mark, Start};
 pub use message::Message;
