@@ -123,11 +123,15 @@ async fn the_local_server_lets_in_only_those_who_can_read_its_users_files() {
 }
 
 #[tokio::test]
-async fn check_finds_a_misspelt_resource_in_redact() {
+async fn check_finds_a_misspelt_resource_in_redact_and_notes_a_missing_archive_folder() {
     let rig = Rig::new(1).await;
-    rig.configure("[bridge]\nredact = [{ resource = 'confimaps', paths = ['data.licence'] }]");
+    let url = format!("file://{}", rig.folder.join("missing").display());
+    let redact = "redact = [{ resource = 'confimaps', paths = ['data.licence'] }]";
+    rig.configure(&format!("[bridge]\n{redact}\n[archive]\nurl = '{url}'"));
     rig.cli(&["init"]).await;
     let output = rig.try_cli(&["check", "--live"]).await;
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(!output.status.success() && printed.contains("did you mean `configmaps`?"), "{printed}");
+    let noted = String::from_utf8_lossy(&output.stderr);
+    assert!(noted.contains(&format!("{url} does not exist")) && !printed.contains("The archive"), "{printed}{noted}");
 }

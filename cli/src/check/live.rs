@@ -12,7 +12,7 @@ use wakeline_kubernetes::{Catalog, Cluster};
 use wakeline_runner::Runner;
 use wakeline_runtime::{ApiOnlyReader, Function, Loaded, Right, Source, View};
 use wakeline_schemas::{GroupKind, Resource};
-use wakeline_settings::{BucketUrl, RUNNER, ResourceName, Settings};
+use wakeline_settings::{RUNNER, ResourceName, Settings};
 
 use crate::{
     PROGRAM, functions,
@@ -153,12 +153,16 @@ pub async fn run(settings: &Settings, accounts: Option<&(String, String)>, outpu
         let checked = checks.cluster(&functions, accounts).await;
         checks.add(json!("cluster"), checked.err().map(|error| format!("The cluster: {error:#}")))?;
     }
-    // The archiver creates a folder that is missing.
-    let is_to_come =
-        |url: &BucketUrl| url.scheme() == "file" && url.to_file_path().is_ok_and(|folder| !folder.exists());
-    if let Some(archive) = settings.archive.as_ref().filter(|archive| !is_to_come(&archive.url)) {
-        let checked = async { Bucket::open(&archive.url)?.check().await }.await;
-        checks.add(json!("archive"), checked.err().map(|error| format!("The archive: {error:#}")))?;
+    if let Some(url) = settings.archive.as_ref().map(|archive| &archive.url) {
+        if url.scheme() == "file" && url.to_file_path().is_ok_and(|folder| !folder.exists()) {
+            // Only a note, since the archiver may not have started yet, or may run on another machine.
+            output::note(format!(
+                "The archive was not checked: {url} does not exist on this machine. The archiver creates it where it runs."
+            ));
+        } else {
+            let checked = async { Bucket::open(url)?.check().await }.await;
+            checks.add(json!("archive"), checked.err().map(|error| format!("The archive: {error:#}")))?;
+        }
     }
     let checked = checks.log().await;
     checks.add(json!("log"), checked.err().map(|error| format!("The log: {error:#}")))?;
