@@ -69,3 +69,21 @@ impl ObjectState {
         Lifecycle::of(event).is_some_and(Lifecycle::is_an_end)
     }
 }
+
+#[test]
+fn an_object_whose_metadata_cannot_take_an_annotation_stays_unmarked() {
+    use wakeline_schemas::{Envelope, Family, Topic};
+
+    let unknown = crate::Unknown::new(Timestamp::UNIX_EPOCH, "So.");
+    let marked = |metadata: &Value| {
+        let subject = Topic::new(Family::Custom, "c", &["any"]).subject("any");
+        let envelope = Envelope::new(&subject, "1".to_owned(), unknown.since, Data::Custom(Value::Null));
+        let event = Event { sequence: 1, subject, envelope };
+        let state = ObjectState { event, object: json!({"metadata": metadata}).into() };
+        state.marked(Some(&unknown))["metadata"].take()
+    };
+    assert_eq!(marked(&json!({}))["annotations"][crate::kubectl::UNKNOWN_SINCE], "1970-01-01T00:00:00Z");
+    for metadata in [json!({"annotations": "text"}), json!("text"), json!([])] {
+        assert_eq!(marked(&metadata), metadata);
+    }
+}

@@ -82,6 +82,7 @@ async fn the_agent_only_observes_and_after_a_restart_reports_what_it_missed() {
             && steady.output().lines().all(|method| method == "GetInfo")
             && device.output().is_empty()
     );
+    assert_eq!(rig.cli(&["history", "plugin/steady.csi", "-o", "name"]).await, "CSIPlugin steady.csi on n1\n");
 }
 
 #[tokio::test]

@@ -1,3 +1,4 @@
+use clap::{Arg, Args, Command, FromArgMatches};
 use jiff::Timestamp;
 
 use super::*;
@@ -47,4 +48,15 @@ fn times_are_read_as_people_write_them() {
     assert_eq!(parse_time("2026-01-31 15:00+01:00"), parse_time("2026-01-31t14:00:00z"));
     assert_eq!(parse_time("2026-01-31"), parse_time("2026-01-31 00:00"));
     assert!(["14", "1400", "25:00", "2M", ""].map(parse_time).iter().all(Result::is_err));
+}
+
+#[test]
+fn a_cloud_is_a_filter_and_a_time_is_not() {
+    let has_filters = |words: [&str; 3]| {
+        let globals = ["cluster", "context", "kubeconfig"].map(|name| Arg::new(name).long(name));
+        let matches = EventFlags::augment_args(Command::new("replay").args(globals)).try_get_matches_from(words);
+        EventFlags::from_arg_matches(&matches.unwrap()).unwrap().has_filters()
+    };
+    assert!(has_filters(["replay", "--cloud", "west"]));
+    assert!(!has_filters(["replay", "--since", "1h"]));
 }

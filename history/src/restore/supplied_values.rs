@@ -215,3 +215,14 @@ impl SuppliedValues {
         secrets.into_iter().fold(message.to_owned(), |message, secret| message.replace(secret, REDACTED))
     }
 }
+
+#[test]
+fn a_secret_that_holds_another_is_hidden_whole() {
+    for secrets in [["abc", "abcdef"], ["abcdef", "abc"]] {
+        let mut values = SuppliedValues::new(Vec::new(), &[], None).unwrap();
+        for secret in secrets {
+            values.remember(&[], &Value::from(secret));
+        }
+        assert_eq!(values.hidden_in("abcdef is not abc"), "[redacted] is not [redacted]");
+    }
+}
