@@ -45,6 +45,7 @@ impl Function for Stamper {
             "panic" => panic!("as it was told"),
             "refuse" => plan.refuse(&object, "It says no."),
             "budget" => plan.push(stamp.within(Budget { setting: "budget", rate: Rate::new(2, 3600) })),
+            "no budget" => plan.push(stamp.within(Budget { setting: "none", rate: Rate::new(0, 3600) })),
             "secret" => plan.push(stamp.with_secret(json!({"metadata": {"labels": {"bad": "s3cret value"}}}))),
             "list" => plan.push(Step::patch(
                 &object,
@@ -372,7 +373,7 @@ async fn a_fight_is_stopped_and_reported() {
 }
 
 #[tokio::test]
-async fn replicas_share_one_budget() {
+async fn replicas_share_one_budget_and_one_of_zero_allows_no_write() {
     let (rig, _bridge) = bridged(1, "").await;
     let _replicas = [Replica::start(&rig, "stamp = 'a'").await, Replica::start(&rig, "stamp = 'a'").await];
     concurrently((0..10).map(async |n| rig.config_map(&format!("c-{n}"), "budget").await)).await;
@@ -381,6 +382,10 @@ async fn replicas_share_one_budget() {
     );
     assert_eq!(rig.wait_for(2, "fn.lab.stamper.*.*.*.*.applied").await.len(), 2);
     assert!(rig.lag(CONSUMER).await > 0);
+
+    let held = rig.config_map("held", "no budget").await;
+    assert!(rig.wait_for(1, "fn.lab.stamper.*.*.*.held.refused").await[0].reason().contains("`none` (0 in 1h)"));
+    assert_eq!(rig.api.get(&held).await.unwrap().label("stamp"), None);
 }
 
 #[tokio::test]

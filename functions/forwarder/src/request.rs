@@ -93,3 +93,16 @@ impl Payload {
         request.header("Wakeline-Signature", format!("t={time},v1={}", hex::encode(tag)))
     }
 }
+
+#[test]
+fn in_binary_mode_data_that_is_text_is_the_body_and_no_header() {
+    use wakeline_schemas::{Data, Envelope, Event, Family, Topic};
+
+    let route: Route = serde_json::from_value(json!({"name": "a", "subjects": [], "mode": "binary"})).unwrap();
+    let subject = Topic::new(Family::Custom, "c", &["quota"]).subject("exceeded");
+    let envelope = Envelope::new(&subject, "7".to_owned(), jiff::Timestamp::UNIX_EPOCH, Data::Custom(json!("text")));
+    let variables = Variables::of(&route, &Event { sequence: 1, subject, envelope }, None, &Map::new());
+    let Payload { headers, body } = Payload::new(&route, &variables.unwrap().unwrap()).unwrap();
+    assert!(headers["ce-id"] == "7" && !headers.contains_key("ce-data"), "{headers:?}");
+    assert_eq!(body, r#""text""#);
+}

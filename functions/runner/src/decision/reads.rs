@@ -260,3 +260,60 @@ pub fn check_whole(data: &ChangeData) -> Result<()> {
         data.object.reference()
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use jiff::Timestamp;
+    use wakeline_kubernetes::Catalog;
+    use wakeline_runtime::testing::Sandbox;
+    use wakeline_settings::FunctionTable;
+
+    use super::*;
+    use crate::{
+        RunnerSettings, Spec,
+        offline::{Offline, with_usual_kinds},
+        reconciler::Reconciler,
+    };
+
+    #[derive(serde::Deserialize)]
+    struct Lister;
+
+    impl Reconciler for Lister {
+        const NAME: &str = "lister";
+
+        fn meta(&self) -> Value {
+            json!({"watch": "configmaps"})
+        }
+    }
+
+    #[tokio::test]
+    async fn a_list_is_refused_if_the_log_omits_a_field_of_one_of_its_objects() {
+        let table = FunctionTable::new(Lister::NAME, serde_json::Map::new()).unwrap();
+        let spec = Spec::of_reconciler(table, Arc::new(Lister));
+        let catalog = with_usual_kinds(&Catalog::default());
+        let function = Offline::load(spec, &RunnerSettings::default(), &catalog).await.unwrap();
+        // The function's own sandbox would publish each object as if it were whole.
+        let sandbox = Sandbox::of(function.loaded(), Vec::new(), Timestamp::UNIX_EPOCH, |_, _| {});
+        let config_map = |name: &str| {
+            let metadata = json!({"namespace": "shop", "name": name, "labels": {"is": name}});
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": "CONTENT"}})
+        };
+        sandbox.put(config_map("whole"));
+        sandbox.log_metadata_only(GroupKind::new("", "ConfigMap"));
+        sandbox.put(config_map("partial"));
+
+        let view = sandbox.view();
+        let mut reads = Reads::new(function.decider(), &view, None, Cause::None);
+        let list = |selector: Option<Value>| Request::List {
+            resource: "configmaps".to_owned(),
+            namespace: Some("shop".to_owned()),
+            selector,
+            node: None,
+        };
+        assert!(reads.answer(list(Some(json!("is=whole")))).await.unwrap().contains("CONTENT"));
+        let error = reads.answer(list(None)).await.unwrap_err();
+        assert!(matches!(&error, Error::Refusal(reason) if reason.contains("the log omits /data")), "{error}");
+    }
+}
