@@ -198,6 +198,16 @@ mod tests {
     }
 
     #[test]
+    fn an_entry_with_an_impossible_time_is_dropped() {
+        for field in ["requestReceivedTimestamp", "stageTimestamp"] {
+            for (year, kept) in [(1969, 0), (2200, 1), (9999, 0)] {
+                let changes = json!({field: format!("{year}-01-01T00:00:00Z")});
+                assert_eq!(subjects(changes).len(), kept, "{field} in {year}");
+            }
+        }
+    }
+
+    #[test]
     fn a_real_write_cannot_pass_for_a_dry_run() {
         for changes in [
             json!({"requestURI": "/x?fieldManager=dryRun=All"}),

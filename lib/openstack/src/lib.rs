@@ -331,3 +331,13 @@ fn clock(headers: &HeaderMap) -> Timestamp {
     let date = headers.get(header::DATE).and_then(|date| jiff::fmt::rfc2822::parse(date.to_str().ok()?).ok());
     date.map_or_else(Timestamp::now, |date| date.timestamp())
 }
+
+#[tokio::test]
+async fn a_created_answer_that_is_no_map_has_no_fields() {
+    for (text, token) in [(r#"{"token": "t"}"#, Some("t")), ("[]", None), (r#""text""#, None), ("7", None)] {
+        let response = http::Response::builder().status(http::StatusCode::CREATED).body(text).unwrap();
+        let (_, mut body) = answer("Keystone", Ok(response.into())).await.unwrap();
+        // As a login does. It panics on what is neither a map nor null.
+        assert_eq!(body["token"].take().as_str(), token, "{text}");
+    }
+}

@@ -124,17 +124,21 @@ async fn detail_of(request: Request, event: Event) -> ApiResult {
     };
     let changes = Changes::of(&event, None);
     let omitted = if let Data::Change(data) = &event.data { &data.omitted[..] } else { &[] };
-    let field = |pointer: &String| {
-        if pointer == "/" { "content".to_owned() } else { pointer.trim_start_matches('/').replace('/', ".") }
-    };
-    let fields = Vec::from_iter(omitted.iter().map(field)).join(", ");
-    let lacks = (!omitted.is_empty()).then(|| format!("The log does not keep its {fields}."));
-    let remarks = changes.unseen.map(|unseen| format!("There was {unseen}.")).into_iter().chain(lacks);
+    let remarks =
+        changes.unseen.map(|unseen| format!("There was {unseen}.")).into_iter().chain(omitted_remark(omitted));
     let has_secrets = matches!(&event.data, Data::Change(data) if !data.redacted.is_empty());
     let has_manifest = event.object().is_some() && Lifecycle::of(&event) != Some(Lifecycle::Left);
     Ok(Json(json!({"row": row, "subject": event.subject.to_string(), "heading": heading,
         "diff": diff::between(before, after), "remarks": Vec::from_iter(remarks), "undo": undo,
         "hasManifest": has_manifest, "hasRedactions": has_secrets})))
+}
+
+fn omitted_remark(pointers: &[String]) -> Option<String> {
+    let field = |pointer: &String| {
+        if pointer == "/" { "content".to_owned() } else { pointer.trim_start_matches('/').replace('/', ".") }
+    };
+    let fields = Vec::from_iter(pointers.iter().map(field)).join(", ");
+    (!pointers.is_empty()).then(|| format!("The log does not keep its {fields}."))
 }
 
 pub async fn links(Path(sequence): Path<String>, request: Request) -> ApiResult {
@@ -201,4 +205,12 @@ pub async fn manifest(Path(sequence): Path<String>, request: Request) -> ApiResu
             Ok(Json(json!({"text": text, "problem": problem, "notes": notes, "command": command})))
         })
         .await
+}
+
+#[test]
+fn omitted_fields_are_named_by_their_paths_and_a_lost_body_as_the_content() {
+    let fields = ["/spec".to_owned(), "/metadata/labels".to_owned()];
+    assert_eq!(omitted_remark(&fields).unwrap(), "The log does not keep its spec, metadata.labels.");
+    assert_eq!(omitted_remark(&["/".to_owned()]).unwrap(), "The log does not keep its content.");
+    assert_eq!(omitted_remark(&[]), None);
 }
