@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, iter::repeat, sync::Arc};
 
 use anyhow::ensure;
-use reqwest::Method;
 use serde::Serialize;
 use serde_json::json;
 use wakeline_bus::log::Log;
@@ -13,7 +12,7 @@ use wakeline_kubernetes::{Catalog, Cluster};
 use wakeline_runner::Runner;
 use wakeline_runtime::{ApiOnlyReader, Function, Loaded, Right, Source, View};
 use wakeline_schemas::{GroupKind, Resource};
-use wakeline_settings::{BucketUrl, RUNNER, ResourceName, Settings};
+use wakeline_settings::{RUNNER, ResourceName, Settings};
 
 use crate::{
     PROGRAM, functions,
@@ -154,12 +153,16 @@ pub async fn run(settings: &Settings, accounts: Option<&(String, String)>, outpu
         let checked = checks.cluster(&functions, accounts).await;
         checks.add(json!("cluster"), checked.err().map(|error| format!("The cluster: {error:#}")))?;
     }
-    // The archiver creates a folder that is missing.
-    let is_to_come =
-        |url: &BucketUrl| url.scheme() == "file" && url.to_file_path().is_ok_and(|folder| !folder.exists());
-    if let Some(archive) = settings.archive.as_ref().filter(|archive| !is_to_come(&archive.url)) {
-        let checked = async { Bucket::open(&archive.url)?.check().await }.await;
-        checks.add(json!("archive"), checked.err().map(|error| format!("The archive: {error:#}")))?;
+    if let Some(url) = settings.archive.as_ref().map(|archive| &archive.url) {
+        if url.scheme() == "file" && url.to_file_path().is_ok_and(|folder| !folder.exists()) {
+            // Only a note, since the archiver may not have started yet, or may run on another machine.
+            output::note(format!(
+                "The archive was not checked: {url} does not exist on this machine. The archiver creates it where it runs."
+            ));
+        } else {
+            let checked = async { Bucket::open(url)?.check().await }.await;
+            checks.add(json!("archive"), checked.err().map(|error| format!("The archive: {error:#}")))?;
+        }
     }
     let checked = checks.log().await;
     checks.add(json!("log"), checked.err().map(|error| format!("The log: {error:#}")))?;
@@ -179,12 +182,10 @@ fn resources<'a>(source: &Source, settings: &Settings, catalog: &'a Catalog) -> 
 }
 
 async fn is_allowed(cluster: &Cluster, user: Option<&str>, attributes: &Attributes) -> anyhow::Result<bool> {
-    let reviews = if user.is_some() { "subjectaccessreviews" } else { "selfsubjectaccessreviews" };
+    let kind = if user.is_some() { "SubjectAccessReview" } else { "SelfSubjectAccessReview" };
     let mut spec = json!({"resourceAttributes": attributes});
     user.into_iter().for_each(|user| spec["user"] = user.into());
-    let path = format!("/apis/authorization.k8s.io/v1/{reviews}");
-    let review = cluster.write(Method::POST, &path, &json!({"spec": spec})).await?;
-    Ok(review["status"]["allowed"] == true)
+    Ok(cluster.review("authorization.k8s.io", kind, spec).await?["allowed"] == true)
 }
 
 impl std::fmt::Display for Attributes {
