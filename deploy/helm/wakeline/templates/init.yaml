@@ -1,10 +1,4 @@
 {{- $pod := include "wakeline.pod" (dict "root" . "name" "init" "kind" "job" "args" (list "init" "--wait" "5m")) | trim -}}
-apiVersion: v1
-kind: ConfigMap
-metadata: {{- include "wakeline.metadata" (dict "root" . "name" "settings") | nindent 2 }}
-data:
-  wakeline.yaml: {{ include "wakeline.settings" . | quote }}
----
 # Not a hook: it needs the bundled NATS, and the other programs are not ready until it has run. New settings give it a
 # new name, so it runs again.
 apiVersion: batch/v1
