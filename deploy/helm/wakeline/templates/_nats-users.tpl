@@ -50,11 +50,13 @@ that it `owns`, and those that it `pulls` from. The agent also has `ofNode`: its
 {{- range keys (include "wakeline.scripts" . | fromJson) }}{{ $programs = without $programs . }}{{ end }}
 {{- if include "wakeline.forwards" . }}{{ $programs = append $programs "forwarder" }}{{ end }}
 {{- if $runs }}{{ $programs = append $programs "runner" }}{{ end }}
-{{- if include "wakeline.hasPage" . }}
-  {{- if has "ui" $programs }}{{ fail "config.functions.ui would share the page's NATS user: give the function another name" }}{{ end }}
-  {{- $_ := set $users "ui" (list $names) }}
-{{- end }}
+{{- if include "wakeline.hasPage" . }}{{ $_ := set $users "ui" (list $names) }}{{ end }}
+{{- /* A function's name is also its user's, and the key of its password in the Secret. */}}
+{{- $taken := concat (keys $users) (list "init" "agent-authorizer" "route" "http-token" "digest-key" "agent-issuer" "agent-issuer-public") }}
 {{- range $name := $programs | uniq | sortAlpha }}
+  {{- if has $name $taken }}
+    {{- fail (printf "config.functions.%s would share a NATS user or a password that the chart needs itself: give the function another name" $name) }}
+  {{- end }}
   {{- $own := include "wakeline.consumers" (dict "root" $ "name" $name) | fromJsonArray }}
   {{- $subjects := list (printf "%s.fn.%s.%s.>" $prefix $cluster $name) (printf "%s.sys.%s.%s.>" $prefix $cluster $name) (printf "%s.sys.%s.%s_dry-run.>" $prefix $cluster $name) }}
   {{- if eq $name "forwarder" }}{{ $subjects = append $subjects $names }}{{ end }}

@@ -16,9 +16,6 @@ authorization {
 {{- end }}
 
 {{- if include "wakeline.authorizesAgents" . }}
-{{- if hasKey .Values.config.functions "agent-authorizer" }}
-  {{- fail "config.functions.agent-authorizer would share the NATS user that admits the plugin agents: give the function another name" }}
-{{- end }}
 {{- $agent := printf "system:serviceaccount:%s:%s-plugin-agent" .Release.Namespace .Release.Name }}
 {{- $needs := get (include "wakeline.natsNeeds" . | fromJson) "plugin-agent" }}
 {{- $args := concat (list "authorize-agents" "--agent" $agent "--account" "user-plugin-agent") $needs.ofNode }}
