@@ -117,7 +117,7 @@ that it `owns`, and those that it `pulls` from. The agent also has `ofNode`: its
 {{- define "wakeline.natsAcks" -}}
 {{- $values := (first .).Values }}
 {{- $end := printf "%s.%s.>" (dig "log" "stream" "WAKELINE" $values.config) (last .) }}
-{{- toJson (list (printf "$JS.ACK.%s" $end) (printf "$JS.ACK.%s.*.%s" ($values.nats.jetstream.domain | default "_") $end)) }}
+{{- toJson (list (printf "$JS.ACK.%s" $end) (printf "$JS.ACK.%s.*.%s" (($values.nats.jetstream).domain | default "_") $end)) }}
 {{- end }}
 
 {{/* The names of the users that have a password. */}}

@@ -54,7 +54,7 @@ spec:
         - name: WAKELINE_HTTP__TOKEN
           {{- include "wakeline.fromSecret" (dict "root" $root "key" "http-token") | nindent 10 }}
         {{- end }}
-        {{- range concat (.env | default list) $own.env }}
+        {{- range concat (.env | default list) ($own.env | default list) }}
         - {{ toJson . }}
         {{- end }}
       {{- with $own.envFrom }}
@@ -71,8 +71,8 @@ spec:
       livenessProbe: { httpGet: { path: /healthz, port: metrics }, failureThreshold: 6 }
       readinessProbe: { httpGet: { path: /readyz, port: metrics }, periodSeconds: 3 }
       {{- end }}
-      volumeMounts: {{ concat $mounts (.mounts | default list) $own.volumeMounts | toJson }}
-  volumes: {{ concat $volumes (.volumes | default list) $own.volumes | toJson }}
+      volumeMounts: {{ concat $mounts (.mounts | default list) ($own.volumeMounts | default list) | toJson }}
+  volumes: {{ concat $volumes (.volumes | default list) ($own.volumes | default list) | toJson }}
 {{- end }}
 
 {{/* With .isScaled, something else sets the replicas. With .hasClaim, it writes to a persistent volume. */}}

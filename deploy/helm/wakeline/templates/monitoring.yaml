@@ -1,4 +1,4 @@
-{{- $metadata := include "wakeline.metadata" (dict "root" . "name" "monitoring") | fromYaml | merge (dict "labels" (deepCopy .Values.monitoring.labels)) }}
+{{- $metadata := include "wakeline.metadata" (dict "root" . "name" "monitoring") | fromYaml | merge (dict "labels" (deepCopy (.Values.monitoring.labels | default dict))) }}
 {{- if .Values.monitoring.podMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1

@@ -17,7 +17,7 @@ lame_duck_duration: 30s
 tls { {{ $certificate }} }
 {{- end }}
 {{- /* Without a limit, the server takes one from the free space at each start, which the log itself has lowered. */}}
-{{- $jetstream := merge (dict "store_dir" "/data") .Values.nats.jetstream }}
+{{- $jetstream := merge (dict "store_dir" "/data") (.Values.nats.jetstream | default dict) }}
 {{- if not (or $jetstream.max_file_store $jetstream.max_file) }}
   {{- $_ := set $jetstream "max_file_store" (include "wakeline.natsStorage" . | int64) }}
 {{- end }}
@@ -101,7 +101,7 @@ spec:
           env:
             - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
             - { name: ACCOUNT, value: {{ include "wakeline.natsAccount" . | quote }} }
-            - { name: STORE_DIR, value: {{ .Values.nats.jetstream.store_dir | default "/data" | quote }} }
+            - { name: STORE_DIR, value: {{ (.Values.nats.jetstream).store_dir | default "/data" | quote }} }
             {{- range append (include "wakeline.natsUserNames" . | trim | splitList " ") "route" }}
             - name: PASSWORD_{{ replace "-" "_" . }}
               {{- include "wakeline.fromSecret" (dict "root" $ "key" .) | nindent 14 }}
