@@ -102,7 +102,7 @@ impl Node {
             .map(|(mut command, log)| Process::start(&mut command, self.folder.join(log)))
     }
 
-    /// What every Pod has printed.
+    /// The last 12 lines that each container has printed.
     pub fn logs(&self) -> String {
         let mut reading = Command::new("sh");
         run(reading.args(["-c", "tail -n 12 \"$0\"/*/*/*.log"]).arg(self.kubelet.pod_logs()))

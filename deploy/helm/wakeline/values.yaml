@@ -54,6 +54,7 @@ nats:
     existingSecret: ""
   storage:
     # NATS may use 90% of the volume. By default, the event log is limited to half of that.
+    # An upgrade cannot change these two. For more room, expand the claims, and set `jetstream.max_file_store` in bytes.
     size: 10Gi
     className: null
   # Extra keys for the `jetstream` block of the server's configuration, such as `sync_interval: always`.
@@ -121,12 +122,13 @@ defaults:
   podSecurityContext: {}
   # With several replicas, a PodDisruptionBudget lets a drain take one at a time.
   disruptionBudget: true
-  # Extra rules for the program's ClusterRole.
+  # Extra rules for the program's ClusterRole. The archiver, the forwarder, plugin-agent and export have none.
   rules: []
 
 # Overrides of `defaults` for one program: init, bridge, archiver, plugin-agent, agent-authorizer, forwarder, runner,
 # export, ui, or a function's name. `resources`, `securityContext` and `podSecurityContext` are merged with those in
 # `defaults`, and null removes an entry. Any other key replaces the whole key.
+# The hooks `passwords` and `admission-setup` take no variables, volumes or rules, and of the annotations only the Pod's.
 programs:
   bridge:
     # One replica is active, and the other is a standby.

@@ -1,4 +1,4 @@
-//! Every program's memory at rest, beside kopf's.
+//! The memory at rest of the bridge, the plugin agent and four functions, beside kopf's.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Every program on a cluster of the largest size that Kubernetes supports, while Pods come and go.
+//! The bridge and four functions on a cluster of the largest size that Kubernetes supports, while Pods come and go.
 
 use std::time::{Duration, Instant};
 
