@@ -152,7 +152,7 @@ impl ControlPlane {
     pub fn compact(&self) {
         let call = |name: &str, body: Value| {
             let (status, answer) =
-                crate::nats::http(self.etcd_port, "POST", &format!("/v3/kv/{name}"), &body.to_string())
+                crate::plain_http::http(self.etcd_port, "POST", &format!("/v3/kv/{name}"), &body.to_string())
                     .expect("etcd is up");
             assert!(status == 200 || answer.contains("has been compacted"), "{answer}");
             serde_json::from_str::<Value>(&answer).expect("JSON")
