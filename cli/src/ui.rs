@@ -48,6 +48,9 @@ pub async fn run(settings: &Arc<Settings>, Arguments { listen, source }: &Argume
     let app = App::new(settings.clone(), history, source.flags.are_given(), archives, statuses).await?;
     let listener = tokio::net::TcpListener::bind(address).await;
     let listener = listener.with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
+    if let Some(password) = app.own_password() {
+        output::line(format!("Open it with any user name, and the password {}", password.expose()))?;
+    }
     output::line(format!("The timeline is at http://{}/", listener.local_addr()?))?;
     app.serve(listener).await
 }

@@ -100,8 +100,14 @@ impl Node {
 
     /// The last 12 lines that each container has printed.
     pub fn logs(&self) -> String {
-        let mut reading = Command::new("sh");
-        run(reading.args(["-c", "tail -n 12 \"$0\"/*/*/*.log"]).arg(self.kubelet.pod_logs()))
-            .unwrap_or_else(|text| text)
+        self.tail("12").unwrap_or_else(|text| text)
+    }
+
+    pub fn whole_logs(&self) -> String {
+        self.tail("+1").expect("the containers have logs")
+    }
+
+    fn tail(&self, lines: &str) -> Result<String, String> {
+        run(Command::new("sh").args(["-c", "tail -n \"$1\" \"$0\"/*/*/*.log"]).arg(self.kubelet.pod_logs()).arg(lines))
     }
 }

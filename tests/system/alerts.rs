@@ -115,7 +115,9 @@ async fn each_recipe_sends_what_its_service_requires() {
     let local = |line: &str| {
         if line.starts_with("url =") { format!("url = '{}'\n", receiver.url()) } else { format!("{line}\n") }
     };
-    rig.configure(&blocks.flat_map(str::lines).map(local).collect::<String>().replace("\"1m\"", "\"2s\""));
+    let key = "e93facc04764012d7bfb002500d5d1a6";
+    let routes = blocks.flat_map(str::lines).map(local).collect::<String>();
+    rig.configure(&routes.replace("\"1m\"", "\"2s\"").replace("your integration key", key));
     rig.cli(&["check"]).await;
     rig.plane.kubectl(&["label", "namespace", &rig.namespace, "team=shop"], "");
     let _up = rig.up();
@@ -142,7 +144,11 @@ async fn each_recipe_sends_what_its_service_requires() {
         ("alertmanager", "/0/annotations/summary", json!("web had 2 replicas")),
     ] {
         let body = sent.iter().find(|body| body.pointer(pointer) == Some(&wanted));
-        assert_eq!(previewed(&rig, route).await, Vec::from_iter(body.cloned()), "{route}: {sent:#?}");
+        let shown = body.map(|body| body.to_string().replace(key, "[redacted]").parse::<Value>().unwrap());
+        assert_eq!(previewed(&rig, route).await, Vec::from_iter(shown), "{route}: {sent:#?}");
         assert!(body.is_some(), "{route}: {sent:#?}");
     }
+    assert!(sent.iter().any(|body| body["routing_key"] == key));
+    let printed = rig.cli(&["replay", "forwarder", "--since", "1h", "--route", "pagerduty"]).await;
+    assert!(printed.contains("trigger") && !printed.contains(key), "{printed}");
 }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use axum::{Router, middleware};
 use tokio::net::TcpListener;
 use wakeline_history::{History, describe};
-use wakeline_settings::Settings;
+use wakeline_settings::{Secret, Settings};
 
 pub use self::monitor::{BuiltInStatus, BuiltInStatuses};
 use self::{
@@ -56,6 +56,15 @@ impl App {
             rows: RowCache::default(),
             settings,
         })
+    }
+
+    /// The password that it has made up, where the system cannot keep other users out.
+    pub fn own_password(&self) -> Option<&Secret> {
+        let is_given = self.settings.ui.token.is_some() || self.settings.ui.token_file.is_some();
+        match &self.access {
+            Access::Token(password) if !is_given => Some(password),
+            _ => None,
+        }
     }
 
     /// Runs until it fails.

@@ -98,8 +98,8 @@ impl Checks<'_> {
         let of_runner = runner.iter().map(|runner| (RUNNER, runner.rights(), runner.table.runtime.dry_run));
         for (program, rights, dry_run) in of_others.into_iter().chain(of_functions).chain(of_runner) {
             let mut all = BTreeSet::new();
-            for right in rights.iter().chain([&identity]) {
-                for resource in resources(&right.source, self.settings, &catalog) {
+            for right in rights.iter().chain([&identity]).flat_map(|right| as_watched(right, self.settings)) {
+                for resource in resources(&right.source, &catalog) {
                     all.extend(right.verbs.iter().filter(|verb| !dry_run || READING.contains(verb)).map(|verb| {
                         Attributes {
                             group: resource.group.clone(),
@@ -171,14 +171,31 @@ pub async fn run(settings: &Settings, accounts: Option<&(String, String)>, outpu
     Ok(())
 }
 
+/// A right to what the bridge watches is needed for each rule of that, in the rule's namespaces.
+fn as_watched(right: &Right, settings: &Settings) -> Vec<Right> {
+    if right.source != Source::Watched {
+        return vec![right.clone()];
+    }
+    let mut rights = Vec::new();
+    for rule in &settings.bridge.watch {
+        let everywhere = Right { source: rule.resource.clone().into(), ..right.clone() };
+        rights.extend(rule.namespaces.iter().map(|namespace| everywhere.clone().within(namespace)));
+        rights.extend(rule.namespaces.is_empty().then_some(everywhere));
+    }
+    rights
+}
+
 /// None for what the cluster does not serve, on which no right is needed yet.
-fn resources<'a>(source: &Source, settings: &Settings, catalog: &'a Catalog) -> Vec<&'a Resource> {
-    let names: Vec<ResourceName> = match source {
-        Source::Kind(kind) => return catalog.kind(kind).into_iter().collect(),
-        Source::Watched => settings.bridge.watch.iter().map(|rule| rule.resource.clone()).collect(),
-        named => named.to_string().parse().into_iter().collect(),
-    };
-    names.iter().flat_map(|name| catalog.resolve(name).unwrap_or_default()).collect()
+fn resources<'a>(source: &Source, catalog: &'a Catalog) -> Vec<&'a Resource> {
+    match source {
+        Source::Kind(kind) => catalog.kind(kind).into_iter().collect(),
+        named => named
+            .to_string()
+            .parse::<ResourceName>()
+            .ok()
+            .and_then(|name| catalog.resolve(&name).ok())
+            .unwrap_or_default(),
+    }
 }
 
 async fn is_allowed(cluster: &Cluster, user: Option<&str>, attributes: &Attributes) -> anyhow::Result<bool> {

@@ -1,5 +1,7 @@
 //! `wakeline replay forwarder`: the messages that the routes would make of past events.
 
+use std::borrow::Cow;
+
 use anstyle::AnsiColor;
 use anyhow::{Context, ensure};
 use serde_json::{Map, Value, json};
@@ -8,6 +10,7 @@ use wakeline_history::{
     Selection, describe,
     resend::{families_of, through_routes},
 };
+use wakeline_redaction::{MARKER, Rules};
 use wakeline_schemas::{Event, Target};
 use wakeline_settings::Settings;
 
@@ -69,6 +72,20 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     Ok(())
 }
 
+/// Some receivers take their key only in the body. What the event adds to that is redacted already.
+fn without_credentials<'a>(route: &Route, body: &'a str) -> serde_json::Result<Cow<'a, str>> {
+    let mut written = route.body.as_ref().map(|body| body.written().clone()).unwrap_or_default();
+    let pointers = Rules::default().apply_to_value(&mut written);
+    if pointers.is_empty() {
+        return Ok(body.into());
+    }
+    let mut body: Value = serde_json::from_str(body)?;
+    for pointer in pointers {
+        body.pointer_mut(&pointer).into_iter().for_each(|value| *value = MARKER.into());
+    }
+    Ok(body.to_string().into())
+}
+
 /// Without the route's URL and its own headers, which may be secret.
 fn print(route: &Route, event: &Event, payload: &Result<Payload, String>, output: Output) -> std::io::Result<()> {
     if output == Output::Json {
@@ -77,7 +94,7 @@ fn print(route: &Route, event: &Event, payload: &Result<Payload, String>, output
             Ok(Payload { headers, body }) => {
                 let headers = headers.iter().map(|(name, value)| (name.to_string(), json!(value.to_str().ok())));
                 line["headers"] = headers.collect::<Map<_, _>>().into();
-                line["body"] = serde_json::from_str::<Value>(body)?;
+                line["body"] = serde_json::from_str::<Value>(&without_credentials(route, body)?)?;
             }
             Err(reason) => line["failure"] = reason.as_str().into(),
         }
@@ -85,7 +102,10 @@ fn print(route: &Route, event: &Event, payload: &Result<Payload, String>, output
     }
     output::line(format!("{}  {}  {}", describe::full_time(event.time), route.name, event.subject))?;
     match payload {
-        Ok(payload) => output::line(format!("    {}", output.shortened(&payload.body, MAX_SHOWN_CHARS))),
+        Ok(payload) => {
+            let body = without_credentials(route, &payload.body)?;
+            output::line(format!("    {}", output.shortened(&body, MAX_SHOWN_CHARS)))
+        }
         Err(reason) => output::styled(AnsiColor::Red.on_default(), &format!("    dead letter: {reason}")),
     }
 }

@@ -28,7 +28,8 @@ const HEADER: &str = "\
 #   ifAnyItemHas: FIELD   With ifSet: also, an item of that list has this field.
 #   ifAbsent: KEY         The setting is left out, so that its default applies.
 # runner.<program> lists the same for [functions.runner].
-# $items stands for the items or keys of the setting in ifSet, and $watched for the resources in bridge.watch.
+# $items stands for the items or keys of the setting in ifSet, and $watched for the resources in bridge.watch, each
+# in the namespaces of its rule.
 ";
 const ITEMS: &str = "$items";
 const WATCHED: &str = "$watched";
@@ -211,11 +212,13 @@ pub fn rights_file() -> String {
 fn needed(settings: &Settings) -> BTreeSet<Permission> {
     let identity = [Right::to(&["get"], GroupKind::new("", "Namespace")).named("kube-system")];
     let mut all = &permissions("init", &identity) | &permissions("bridge", &identity);
+    let mut of_the_watch = BTreeSet::new();
     for rule in &settings.bridge.watch {
         let right = Right::to(&["list", "watch"], rule.resource.clone());
         let rights: Vec<Right> = rule.namespaces.iter().map(|namespace| right.clone().within(namespace)).collect();
-        all.extend(permissions("bridge", &if rights.is_empty() { vec![right] } else { rights }));
+        of_the_watch.extend(permissions("bridge", &if rights.is_empty() { vec![right] } else { rights }));
     }
+    all.extend(of_the_watch.iter().cloned());
     all.extend(needed_for_runner(settings));
     for function in functions::load(settings).unwrap() {
         if function.name() == "plugin-registrar" {
@@ -225,9 +228,14 @@ fn needed(settings: &Settings) -> BTreeSet<Permission> {
         all.extend(permissions(function.name(), &identity));
         for permission in needed_for(&function) {
             if !function.table.runtime.dry_run || ["get", "list", "watch"].contains(&permission.verb.as_str()) {
-                let resources =
-                    if permission.resource == WATCHED { watched(settings) } else { vec![permission.resource.clone()] };
-                all.extend(resources.into_iter().map(|resource| Permission { resource, ..permission.clone() }));
+                match &*permission.resource {
+                    WATCHED => all.extend(of_the_watch.iter().map(|watching| Permission {
+                        resource: watching.resource.clone(),
+                        scope: watching.scope.clone(),
+                        ..permission.clone()
+                    })),
+                    _ => drop(all.insert(permission)),
+                }
             }
         }
     }

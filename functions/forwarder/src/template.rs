@@ -101,6 +101,11 @@ pub fn value_expression(text: &str) -> Option<&str> {
 }
 
 impl Template {
+    /// As it stands in the settings.
+    pub fn written(&self) -> &Value {
+        &self.0
+    }
+
     /// For a setting that is one template, and not JSON.
     pub fn of_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;

@@ -23,6 +23,8 @@ use crate::archive::Summary;
 
 /// Each run is at least so many times as large as the next, so ten times the events add about one run.
 const RUN_RATIO: u64 = 6;
+/// During a backlog, runs are merged only once there are so many. That rewrites each row half as often.
+const MOST_RUNS: usize = 12;
 const SMALLEST_RUN: u64 = 64 << 10;
 /// `at` reads all archives since the last snapshot, so one is taken after so many events, or so many archives.
 const SNAPSHOT_EVENTS: u64 = 16_000;
@@ -139,11 +141,12 @@ impl Indexer {
     }
 
     async fn add_run(&mut self, rows: &BTreeMap<String, String>) -> anyhow::Result<()> {
-        let Manifest { number, first, runs, .. } = &mut self.manifest;
+        let Manifest { number, first, runs, summary, .. } = &mut self.manifest;
         runs.retain(|(last, _)| last >= first);
         let mut bytes: u64 = rows.iter().map(|(key, value)| (key.len() + value.len()) as u64).sum();
         let mut inputs = vec![Rows::of(rows)];
-        while let Some((_, run)) = runs.pop_if(|(_, run)| run.bytes < SMALLEST_RUN.max(bytes * RUN_RATIO)) {
+        let merges = !summary.end.is_full || runs.len() >= MOST_RUNS;
+        while let Some((_, run)) = runs.pop_if(|(_, run)| merges && run.bytes < SMALLEST_RUN.max(bytes * RUN_RATIO)) {
             bytes += run.bytes;
             inputs.insert(0, run.rows(&self.bucket, "").await?);
         }

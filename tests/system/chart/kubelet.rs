@@ -102,7 +102,7 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
     node.plane.kubectl(&["-n", "wakeline", "create", "job", "now", "--from", "cronjob/w-export"], "");
     eventually("the archive is whole", async || run(built("wakeline").arg("verify").arg(node.folder.join("archives"))))
         .await;
-    let logs = node.logs();
+    let logs = node.whole_logs();
     // A program that starts before `init` has run tries to make the stream.
     let mut refusals = logs.lines().filter(|line| line.contains("Violation") || line.contains("forbidden"));
     assert!(refusals.all(|line| line.contains("$JS.API.STREAM.CREATE.")), "{logs}");

@@ -91,4 +91,19 @@ async fn as_root_the_page_refuses_the_machines_other_users() {
         let answer = tokio::process::Command::new("bash").args(["-c", &script]).uid(user).output().await.unwrap();
         assert!(String::from_utf8_lossy(&answer.stdout).contains(status), "{user}: {answer:?}");
     }
+    drop(page);
+
+    // As on a system that does not say whose a connection is.
+    let own = rig.command("wakeline");
+    let mut without_proc = std::process::Command::new("unshare");
+    without_proc.args(["--mount", "sh", "-c", r#"mount -t tmpfs none /proc && exec "$0" ui --listen "$1""#]);
+    without_proc.arg(own.get_program()).arg(format!("127.0.0.1:{port}"));
+    let page = rig.spawn(without_proc.envs(own.get_envs().filter_map(|(name, value)| Some((name, value?)))));
+    page.says("The timeline is at").await;
+    let output = page.output();
+    let password = output.split("the password ").nth(1).and_then(|rest| rest.lines().next()).unwrap();
+    let client = wakeline_service::http::client(&Default::default(), Duration::from_secs(20)).unwrap();
+    let get = || client.get(format!("http://127.0.0.1:{port}/api/events"));
+    assert_eq!(get().send().await.unwrap().status(), 401);
+    assert_eq!(get().basic_auth("ann", Some(password)).send().await.unwrap().status(), 200);
 }

@@ -10,6 +10,13 @@ pub struct Caller {
     pub is_own_user: bool,
 }
 
+impl Caller {
+    /// Only Linux tells whose a connection is, and only with `/proc`.
+    pub fn can_be_known() -> bool {
+        cfg!(target_os = "linux") && std::fs::exists("/proc/net/tcp").unwrap_or(false)
+    }
+}
+
 impl Connected<IncomingStream<'_, TcpListener>> for Caller {
     fn connect_info(stream: IncomingStream<'_, TcpListener>) -> Self {
         Self { is_own_user: stream.io().local_addr().is_ok_and(|to| is_own_user(*stream.remote_addr(), to)) }
@@ -32,6 +39,6 @@ fn is_own_user(from: SocketAddr, to: SocketAddr) -> bool {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn is_own_user(from: SocketAddr, _to: SocketAddr) -> bool {
-    from.ip().is_loopback()
+fn is_own_user(_from: SocketAddr, _to: SocketAddr) -> bool {
+    false
 }

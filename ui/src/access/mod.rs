@@ -66,7 +66,8 @@ impl Access {
     pub async fn new(settings: &Settings, cluster: String) -> anyhow::Result<Self> {
         let ui = &settings.ui;
         if !ui.has_sign_in() {
-            return Ok(ui.token()?.map_or(Self::Owner, Self::Token));
+            let made_up = || (!Caller::can_be_known()).then(|| Secret::new(sessions::random_text()));
+            return Ok(ui.token()?.or_else(made_up).map_or(Self::Owner, Self::Token));
         }
         let api = Cluster::connect(&settings.kubernetes, "wakeline-ui")
             .await
@@ -96,7 +97,12 @@ impl Access {
         match self {
             Self::Token(token) if !has_token(headers, token) => {
                 let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"Wakeline\", charset=\"UTF-8\"")];
-                Err((StatusCode::UNAUTHORIZED, challenge, "Give `ui.token` as the password.\n").into_response())
+                Err((
+                    StatusCode::UNAUTHORIZED,
+                    challenge,
+                    "The password is `ui.token`, or else the one that `wakeline ui` printed.\n",
+                )
+                    .into_response())
             }
             Self::Owner if !is_addressed_to_loopback(headers) => {
                 Err((StatusCode::FORBIDDEN, "Open it as localhost, or let people sign in.\n").into_response())

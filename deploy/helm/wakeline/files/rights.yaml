@@ -6,7 +6,8 @@
 #   ifAnyItemHas: FIELD   With ifSet: also, an item of that list has this field.
 #   ifAbsent: KEY         The setting is left out, so that its default applies.
 # runner.<program> lists the same for [functions.runner].
-# $items stands for the items or keys of the setting in ifSet, and $watched for the resources in bridge.watch.
+# $items stands for the items or keys of the setting in ifSet, and $watched for the resources in bridge.watch, each
+# in the namespaces of its rule.
 defaultWatch:
 - nodes
 - namespaces

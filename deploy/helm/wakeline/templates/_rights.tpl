@@ -56,9 +56,8 @@ What the program .name needs, as YAML: entries with `verbs`, `resources`, and pe
 - { verbs: [create], resources: [tokenreviews.authentication.k8s.io, subjectaccessreviews.authorization.k8s.io], namespaces: [] }
 - { verbs: [get], resources: [functions.wakeline.io, clusterfunctions.wakeline.io], namespaces: [] }
 {{- end }}
-{{- $watched := list }}
-{{- range $rule := include "wakeline.watch" .root | fromJsonArray }}
-  {{- $watched = append $watched $rule.resource }}
+{{- $watch := include "wakeline.watch" .root | fromJsonArray }}
+{{- range $rule := $watch }}
   {{- if eq $.name "bridge" }}
 - {{ dict "verbs" (list "list" "watch") "resources" (list $rule.resource) "namespaces" $rule.namespaces | toJson }}
   {{- end }}
@@ -83,9 +82,12 @@ What the program .name needs, as YAML: entries with `verbs`, `resources`, and pe
       {{- range $items }}{{ $applies = or $applies (not (kindIs "invalid" (index . $field))) }}{{ end }}
     {{- end }}
     {{- if $applies }}
+      {{- range $rule := ternary $watch list (has "$watched" $right.resources) }}
+- {{ merge (dict "resources" (list $rule.resource) "namespaces" ($rule.namespaces | default list)) (omit $right "resources") | toJson }}
+      {{- end }}
       {{- $resources := list }}
       {{- range $right.resources }}
-        {{- $resources = concat $resources (dig . (list .) (dict "$items" $items "$watched" $watched)) }}
+        {{- $resources = concat $resources (dig . (list .) (dict "$items" $items "$watched" list)) }}
       {{- end }}
       {{- $namespaces := ternary $items (compact (list $right.namespace)) (eq "$items" ($right.namespace | default "")) }}
       {{- $entry := merge (dict "resources" $resources "namespaces" $namespaces) (omit $right "resources") }}

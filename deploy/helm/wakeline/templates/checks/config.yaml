@@ -21,7 +21,7 @@
     {{- if not (or $isPlain (hasPrefix "ui." .key)) }}
       {{- $variable := printf "the variable WAKELINE_%s" (upper .key | replace "." "__") }}
       {{- $remedy := ternary "write { env: NAME } here, and set that variable" (printf "remove it, and set %s" $variable) (hasPrefix "functions." .key) }}
-      {{- fail (printf "%s would be in a ConfigMap: %s from a Secret in defaults.env" .path $remedy) }}
+      {{- fail (printf "%s would be in a ConfigMap: %s from a Secret, in programs.<name>.env of each program that needs it" .path $remedy) }}
     {{- end }}
   {{- end }}
 {{- else if and $type (not (kindIs "invalid" .value)) }}
