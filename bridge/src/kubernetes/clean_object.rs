@@ -34,7 +34,9 @@ impl CleanObject {
         let field = |name: &str| parse(tree.child(0, name).and_then(|field| tree[field].json));
         let data_digest = watch.has_data_digest.then(|| data_digest::digest(&uid, field));
         let redactions = watch.redaction.apply(&mut tree);
-        let redacted = redactions.iter().map(|redaction| redaction.pointer.clone()).collect();
+        let mut redacted = Vec::from_iter(redactions.iter().map(|redaction| redaction.pointer.clone()));
+        // By their top-level fields, whose order is the server's choice.
+        redacted.sort_by(|a, b| a.split('/').nth(1).cmp(&b.split('/').nth(1)));
         let data = ChangeData { object: tree.into_fields(), patch: None, redacted, omitted };
         let managed_fields = managed_fields.map(Box::from);
         Box::new(Self { data, reference, uid, version, redactions, managed_fields, data_digest })

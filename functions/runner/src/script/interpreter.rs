@@ -17,7 +17,7 @@ use wakeline_schemas::escaping::shortened;
 
 use super::{
     confinement::confine,
-    protocol::{ARGUMENT, Call, Reply, Thrown},
+    protocol::{ARGUMENT, Reply, Source, Thrown},
 };
 use crate::decision::LONGEST_ANSWER;
 
@@ -44,14 +44,18 @@ fn serve() -> anyhow::Result<()> {
     confine()?;
     let mut instances = LruCache::new(KEPT_MODULES);
     loop {
-        let call: Call = serde_json::from_str(&read_line()?)?;
-        let instance = instances.remove(&call.instance).map_or_else(Instance::new, Ok)?;
-        let result = instance.call(&call);
+        let number: u64 = read_line()?.parse()?;
+        let source = read_line()?;
+        let instance = match instances.remove(&number) {
+            Some(loaded) => loaded,
+            None => Instance::new(serde_json::from_str(&source)?)?,
+        };
+        let result = instance.call(&read_line()?);
         let logs = instance.logs.take();
         let is_kept = result.is_ok();
         write_line(&Reply::Done { result, logs })?;
         if is_kept && instance.runtime.memory_usage().malloc_size < LARGEST_KEPT {
-            instances.insert(call.instance, instance);
+            instances.insert(number, instance);
         }
     }
 }
@@ -72,6 +76,7 @@ fn cpu_time() -> Duration {
 }
 
 struct Instance {
+    source: Source,
     context: Context,
     runtime: Runtime,
     deadline: Rc<Cell<Duration>>,
@@ -79,7 +84,7 @@ struct Instance {
 }
 
 impl Instance {
-    fn new() -> rquickjs::Result<Self> {
+    fn new(source: Source) -> rquickjs::Result<Self> {
         let runtime = Runtime::new()?;
         let context = Context::full(&runtime)?;
         runtime.set_memory_limit(MEMORY);
@@ -87,15 +92,14 @@ impl Instance {
         let deadline = Rc::new(Cell::new(Duration::ZERO));
         let checked = deadline.clone();
         runtime.set_interrupt_handler(Some(Box::new(move || cpu_time() > checked.get())));
-        Ok(Self { context, runtime, deadline, logs: Rc::default() })
+        Ok(Self { source, context, runtime, deadline, logs: Rc::default() })
     }
 
-    fn call(&self, call: &Call) -> Result<Box<RawValue>, Thrown> {
+    fn call(&self, request: &str) -> Result<Box<RawValue>, Thrown> {
         self.deadline.set(cpu_time() + TIME);
-        let answer = self
-            .context
-            .with(|ctx| self.enter(&ctx, call).catch(&ctx).map_err(|error| self.explain(error, &call.file)));
-        let failed = |message: String| Thrown { place: call.file.clone(), message, is_over_limit: false };
+        let answer =
+            self.context.with(|ctx| self.enter(&ctx, request).catch(&ctx).map_err(|error| self.explain(error)));
+        let failed = |message: String| Thrown { place: self.source.file.clone(), message, is_over_limit: false };
         match answer? {
             text if text.len() > LONGEST_ANSWER => Err(failed(format!(
                 "its plan is over the limit of {} MiB: plan less for one object",
@@ -105,7 +109,7 @@ impl Instance {
         }
     }
 
-    fn enter<'js>(&self, ctx: &Ctx<'js>, call: &Call) -> rquickjs::Result<String> {
+    fn enter<'js>(&self, ctx: &Ctx<'js>, request: &str) -> rquickjs::Result<String> {
         if !ctx.globals().contains_key(ENTRY)? {
             let ask = |request: String| {
                 let request = RawValue::from_string(request).map_err(io::Error::other)?;
@@ -120,16 +124,19 @@ impl Instance {
             };
             let (prelude, evaluated) = Module::declare(ctx.clone(), "<prelude>", PRELUDE)?.eval()?;
             evaluated.finish::<()>()?;
-            let natives = (Function::new(ctx.clone(), ask)?, Function::new(ctx.clone(), log)?, call.file.as_str());
+            let natives =
+                (Function::new(ctx.clone(), ask)?, Function::new(ctx.clone(), log)?, self.source.file.as_str());
             let bind: Function = prelude.get::<_, Function>("install")?.call(natives)?;
-            let (module, evaluated) = Module::declare(ctx.clone(), call.file.as_str(), call.source.as_str())?.eval()?;
+            let (module, evaluated) =
+                Module::declare(ctx.clone(), self.source.file.as_str(), self.source.text.as_str())?.eval()?;
             evaluated.finish::<()>()?;
             ctx.globals().set(ENTRY, bind.call::<(Object,), Function>((module.namespace()?,))?)?;
         }
-        ctx.globals().get::<_, Function>(ENTRY)?.call::<_, Promise>((call.request.get(),))?.finish()
+        ctx.globals().get::<_, Function>(ENTRY)?.call::<_, Promise>((request,))?.finish()
     }
 
-    fn explain(&self, error: CaughtError<'_>, file: &str) -> Thrown {
+    fn explain(&self, error: CaughtError<'_>) -> Thrown {
+        let file = &self.source.file;
         let is_late = cpu_time() > self.deadline.get();
         let (message, stack) = match error {
             CaughtError::Exception(exception) => {

@@ -12,10 +12,7 @@ use std::{
 
 pub use interpreter::run_as_interpreter;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{
-    Map, Value, json,
-    value::{RawValue, to_raw_value},
-};
+use serde_json::{Map, Value, json, value::RawValue};
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep_until, timeout},
@@ -24,7 +21,7 @@ use wakeline_runtime::{Error, Result};
 
 use self::{
     pool::Interpreter,
-    protocol::{Call, ReadResult, Reply, Thrown},
+    protocol::{ReadResult, Reply, Request, Source, Thrown},
 };
 use crate::{
     Spec,
@@ -39,9 +36,10 @@ const LONGEST_CALL: Duration = Duration::from_secs(20);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Script {
-    instance: u64,
     file: String,
     source: String,
+    /// The first two lines of each call.
+    preamble: String,
     /// Held during a call, so that a script takes one interpreter at most. It holds the earliest time of the next.
     turn: Mutex<Instant>,
 }
@@ -61,7 +59,8 @@ impl Script {
     pub fn new(file: &str, source: String) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let instance = NEXT.fetch_add(1, Ordering::Relaxed);
-        Self { instance, file: file.to_owned(), source, turn: Mutex::new(Instant::now()) }
+        let preamble = format!("{instance}\n{}\n", json!(Source { file: file.to_owned(), text: source.clone() }));
+        Self { file: file.to_owned(), source, preamble, turn: Mutex::new(Instant::now()) }
     }
 
     pub fn source(&self) -> &str {
@@ -70,7 +69,8 @@ impl Script {
 
     pub async fn describe(&self, spec: &Spec) -> Result<(Meta, Map<String, Value>)> {
         let params = &spec.params;
-        let exports: Exports = self.run(json!({"call": "describe", "params": params}), None).await?;
+        let exports: Exports =
+            self.run(Request { call: "describe", input: &Value::Null, params, now: 0 }, None).await?;
         let known = || exports.defaults.iter().flat_map(Map::keys).map(String::as_str);
         if let Some(unknown) =
             params.keys().find(|key| exports.defaults.is_some() && known().all(|known| known != *key))
@@ -105,10 +105,10 @@ impl Script {
             Input::Handle(event) => ("handle", event),
         };
         let now = reads.view.now().as_millisecond();
-        self.run(json!({"call": call, "input": input, "params": params, "now": now}), Some(reads)).await
+        self.run(Request { call, input, params, now }, Some(reads)).await
     }
 
-    async fn run<T: DeserializeOwned>(&self, request: Value, reads: Option<&mut Reads<'_>>) -> Result<T> {
+    async fn run<T: DeserializeOwned>(&self, request: Request<'_>, reads: Option<&mut Reads<'_>>) -> Result<T> {
         let mut turn = self.turn.lock().await;
         if *turn > Instant::now() {
             sleep_until(*turn).await;
@@ -138,12 +138,10 @@ impl Script {
     async fn converse(
         &self,
         interpreter: &mut Interpreter,
-        request: &Value,
+        request: &Request<'_>,
         mut reads: Option<&mut Reads<'_>>,
     ) -> Result<(Result<Box<RawValue>, Thrown>, Option<Error>)> {
-        let request = to_raw_value(request).map_err(|error| Error::Failure(error.to_string()))?;
-        let call = Call { instance: self.instance, file: self.file.clone(), source: self.source.clone(), request };
-        let mut reply = interpreter.ask(&call).await?;
+        let mut reply = interpreter.ask(&self.preamble, request).await?;
         let mut failed: Option<Error> = None;
         loop {
             let request = match reply {
@@ -164,7 +162,7 @@ impl Script {
             let found =
                 found.and_then(|text| RawValue::from_string(text).map_err(|error| Error::Failure(error.to_string())));
             let result: ReadResult = found.map_err(|error| failed.insert(error).to_string());
-            reply = interpreter.ask(&result).await?;
+            reply = interpreter.ask("", &result).await?;
         }
     }
 }

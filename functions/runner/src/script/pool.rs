@@ -58,10 +58,13 @@ impl Interpreter {
         IDLE.lock().push(self.process);
     }
 
-    pub async fn ask(&mut self, message: &impl Serialize) -> Result<Reply> {
+    /// `preamble` is whole lines that go before the message.
+    pub async fn ask(&mut self, preamble: &str, message: &impl Serialize) -> Result<Reply> {
         let Process { input, output, .. } = &mut self.process;
         let exchange = async {
-            let mut line = serde_json::to_vec(message)?;
+            let mut line = Vec::with_capacity(preamble.len() + 4096);
+            line.extend_from_slice(preamble.as_bytes());
+            serde_json::to_writer(&mut line, message)?;
             line.push(b'\n');
             input.write_all(&line).await?;
             line.clear();

@@ -103,7 +103,7 @@ export function install(ask, log, file) {
 
   return (module) => async (request) => {
     const { call, input, params, now: time } = JSON.parse(request);
-    now = time ?? 0;
+    now = time;
     if (call === "describe") {
       const { meta, defaults, reconcile, handle } = module;
       const given = Object.entries(params).map(([key, value]) => [key, checked(key, value, defaults?.[key])]);

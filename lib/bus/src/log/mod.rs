@@ -160,7 +160,9 @@ impl Log {
         struct Status {
             error: Option<jetstream::Error>,
         }
-        match serde_json::from_slice::<Status>(payload).map_err(unreadable)?.error {
+        let may_be_error = memchr::memmem::find(payload, br#""error""#).is_some();
+        let status = may_be_error.then(|| serde_json::from_slice::<Status>(payload)).transpose().map_err(unreadable)?;
+        match status.and_then(|status| status.error) {
             Some(error) => Err(self.classify(&error)),
             None => serde_json::from_slice(payload).map_err(unreadable),
         }
