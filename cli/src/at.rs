@@ -8,6 +8,7 @@ use anyhow::bail;
 use jiff::tz::TimeZone;
 use serde_json::json;
 use wakeline_history::{describe, kubectl::columns};
+use wakeline_schemas::Data;
 use wakeline_settings::Settings;
 
 use crate::{
@@ -49,11 +50,15 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     let mut rows = Vec::new();
     let mut items = Vec::new();
     let mut found = 0_u64;
+    let mut omitted = std::collections::BTreeSet::new();
     let mut unknowns = BTreeMap::<String, u64>::new();
     for topic in snapshot.topics() {
         let Some(state) = snapshot.state(topic).await?.filter(|state| objects.takes(state)) else { continue };
         let unknown = snapshot.unknown(&state).await?;
         found += 1;
+        if let (Data::Change(data), Output::Json | Output::Yaml) = (&state.event.data, output) {
+            omitted.extend(data.omitted.iter().cloned());
+        }
         unknown.iter().for_each(|unknown| *unknowns.entry(unknown.reason.clone()).or_default() += 1);
         match output {
             _ if jsonpath::chosen().is_some() => items.push(state.marked(unknown.as_ref())),
@@ -88,6 +93,9 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     }
     for (reason, number) in unknowns {
         output::note(format!("{} unknown at that time, and shown as last seen. {reason}", count(number, "object")));
+    }
+    if !omitted.is_empty() {
+        output::note(format!("Of some objects, the log does not hold {}.", Vec::from_iter(omitted).join(", ")));
     }
     output::limitations(history.coverage(&selection, Some(*time)).as_slice());
     output::limitations(&snapshot.limitations(&selection));

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::json;
 use wakeline_bus::log::{Fence, Log};
 use wakeline_kubernetes::Cluster;
 use wakeline_schemas::{
-    Action, Cause, Change, Envelope, Event, GroupKind, Object, Outcome, OutcomeData, Topic, escaping::shortened, token,
+    Action, Cause, Change, Envelope, Event, Object, Outcome, OutcomeData, Topic, escaping::shortened, token,
 };
 use wakeline_settings::Settings;
 
@@ -70,9 +70,6 @@ impl Recorder {
             _ => self.last_event(&log).await?.is_some(),
         };
         ensure!(is_this_cluster, "it does not know the cluster at {} as {:?}", cluster.url(), self.root.origin);
-        let own = Topic::outcome(&self.root.origin, self.function, &GroupKind::new("", "Pod").named(None, "-"));
-        let may_publish = log.try_publishing(own.subject(Outcome::Applied)).await;
-        may_publish.context("this NATS user may lack the right to publish outcomes")?;
         self.cluster_uid = known;
         self.log = Some(log);
         Ok(())
@@ -120,7 +117,8 @@ impl Recorder {
         let mut envelope = Envelope::of_outcome(&subject, id, data, self.cluster_uid.clone());
         envelope.causationid = self.cause.as_ref().map(|cause| cause.id.clone());
         if let Err(error) = log.publish(log.prepare(subject, envelope, Fence::Id, None)).await {
-            output::note(format!("Nothing is recorded in the log from {} on: {error}.", object.reference()));
+            let error = anyhow::Error::from(error).context("this NATS user may lack the right to publish outcomes");
+            output::note(format!("Nothing is recorded in the log from {} on: {error:#}.", object.reference()));
             self.log = None;
         }
     }

@@ -162,19 +162,21 @@ async fn create(
     recorder: Option<&mut Recorder>,
     output: Output,
 ) -> anyhow::Result<()> {
-    let result = item.create(values, to).await?;
-    if let (Restored::Created, Some(recorder), Ok(manifest)) = (&result, recorder, &item.manifest) {
-        // As the log has it, without the values that were supplied.
-        let object = Object::from(manifest.object.clone());
-        recorder
-            .record(
-                Outcome::Applied,
-                &object,
-                Some(&Action::Create { object: object.clone() }),
-                "this was created again",
-            )
-            .await;
+    let result = item.create(values, to).await;
+    match (&result, recorder, &item.manifest) {
+        (Ok(Restored::Created), Some(recorder), Ok(manifest)) => {
+            // As the log has it, without the values that were supplied.
+            let object = Object::from(manifest.object.clone());
+            let action = Action::Create { object: object.clone() };
+            recorder.record(Outcome::Applied, &object, Some(&action), "this was created again").await;
+        }
+        // The error may quote such a value.
+        (Err(_), Some(recorder), _) => {
+            recorder.record(Outcome::Refused, &item.old, None, "this could not be created again").await;
+        }
+        _ => {}
     }
+    let result = result?;
     if output == Output::Name {
         return Ok(output::line(describe::name(&item.old.reference()))?);
     }

@@ -3,6 +3,7 @@
 use std::{io::Write, path::PathBuf};
 
 use anyhow::ensure;
+use wakeline_bus::{archive_state::ArchiveProgress, log::Log};
 use wakeline_history::{
     archive::{self, PublicKey, Series},
     bucket::{self, Bucket},
@@ -11,7 +12,10 @@ use wakeline_history::{
 use wakeline_schemas::escaping::printable;
 use wakeline_settings::Settings;
 
-use crate::output::{self, Output, count, progress_bar};
+use crate::{
+    PROGRAM,
+    output::{self, Output, count, progress_bar},
+};
 
 /// Check that archives are whole and unaltered
 #[derive(clap::Args)]
@@ -38,9 +42,9 @@ impl ArchiveFiles {
     }
 }
 
-pub async fn run(_: &Settings, archives: &ArchiveFiles, output: Output) -> anyhow::Result<()> {
+pub async fn run(settings: &Settings, archives: &ArchiveFiles, output: Output) -> anyhow::Result<()> {
     match archive::bucket_in(&archives.files)? {
-        Some(url) => verify_bucket(&Bucket::open(&url)?, archives.key()?, output).await?,
+        Some(url) => verify_bucket(settings, &Bucket::open(&url)?, archives.key()?, output).await?,
         None => verify_files(archives.open()?, output).await?,
     }
     if archives.key.is_none() {
@@ -51,8 +55,22 @@ pub async fn run(_: &Settings, archives: &ArchiveFiles, output: Output) -> anyho
     Ok(())
 }
 
-async fn verify_bucket(bucket: &Bucket, key: Option<PublicKey>, output: Output) -> anyhow::Result<()> {
-    let verified = bucket::verify(bucket, key.as_ref(), &progress_bar()).await?;
+/// How far the archiver says it has written to this bucket. Only a bucket of these settings belongs to their log.
+async fn progress_in(settings: &Settings, bucket: &Bucket) -> Option<ArchiveProgress> {
+    settings.archive.as_ref().filter(|archive| archive.url == bucket.url)?;
+    let progress = Log::connect(settings, PROGRAM).await.ok()?.archive_progress().await.ok()?;
+    progress.filter(|progress| progress.url == bucket.url.as_str())
+}
+
+async fn verify_bucket(
+    settings: &Settings,
+    bucket: &Bucket,
+    key: Option<PublicKey>,
+    output: Output,
+) -> anyhow::Result<()> {
+    // First, since the archiver goes on meanwhile.
+    let progress = progress_in(settings, bucket).await;
+    let verified = bucket::verify(bucket, key.as_ref(), progress.as_ref(), &progress_bar()).await?;
     verified.notes.iter().for_each(output::note);
     for problem in &verified.problems {
         writeln!(std::io::stderr(), "error: {}", printable(problem))?;

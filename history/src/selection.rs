@@ -208,6 +208,13 @@ impl Selection {
         Self { namespace: name.map_or(self.namespace, token::escape), ..self }
     }
 
+    /// The topic of the Namespace, if it selects all that is in one.
+    pub(crate) fn whole_namespace(&self) -> Option<Topic> {
+        let is_all = self.namespace != ANY && matches!(self.kinds[..], [Kind::Any]) && !self.is_by_name();
+        let key = format!("core.namespace.{}.{}", token::ABSENT, self.namespace);
+        is_all.then(|| Topic { family: Family::K8s, origin: self.cluster.clone(), key })
+    }
+
     /// Whether it names each of its objects.
     pub fn is_by_name(&self) -> bool {
         self.names.iter().all(|name| name != ANY)

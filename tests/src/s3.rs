@@ -34,6 +34,8 @@ pub enum S3Fault {
     /// Holds each request for as long as this fault lasts.
     Stalled,
     Down,
+    /// Refuses every request, as after a change of the bucket's policy.
+    Forbidden,
 }
 
 /// What has passed the proxy.
@@ -157,6 +159,7 @@ async fn forward(State(server): State<Arc<Upstream>>, request: Request) -> Respo
             return failure(403, "AccessDenied");
         }
         S3Fault::Full if is_write => return failure(507, "XMinioStorageFull"),
+        S3Fault::Forbidden => return failure(403, "AccessDenied"),
         S3Fault::Down => return failure(503, "ServiceUnavailable"),
         _ => {}
     }

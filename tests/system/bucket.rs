@@ -95,7 +95,11 @@ async fn each_event_reaches_s3_once_through_crashes_two_replicas_and_a_failing_b
         replicas.clear();
         replicas.extend([rig.start(ARCHIVER), rig.start(ARCHIVER)]);
     }
-    for (fault, said) in [(S3Fault::Full, "XMinioStorageFull"), (S3Fault::Down, "ServiceUnavailable")] {
+    for (fault, said) in [
+        (S3Fault::Full, "XMinioStorageFull"),
+        (S3Fault::Forbidden, "check the credentials"),
+        (S3Fault::Down, "ServiceUnavailable"),
+    ] {
         s3.inject(fault);
         add(50).await;
         warning(&rig, said).await;
@@ -107,6 +111,7 @@ async fn each_event_reaches_s3_once_through_crashes_two_replicas_and_a_failing_b
     replicas = Vec::from([rig.start(ARCHIVER)]);
     until("a request is held", async || s3.take_traffic().requests > 0).await;
     let total = add(50).await;
+    assert!(notes(&rig, &["history", "cm/c-7", "-n", "team-7"]).await.contains("gives no answer"));
     s3.inject(S3Fault::None);
     all_is_archived(&rig).await;
 
@@ -167,6 +172,14 @@ async fn a_damaged_file_is_named_and_never_shortens_an_answer() {
         all_is_archived(&rig).await;
     }
     assert!(archiver.terminate().await.success());
+    let newest = files_under(folder.join("events")).into_iter().max().unwrap();
+    let aside = rig.folder.join("aside");
+    fs::rename(folder.join("index"), &aside).unwrap();
+    let content = fs::read(&newest).unwrap();
+    fs::remove_file(&newest).unwrap();
+    assert!(refused(&rig, &["verify", &url]).await.contains(newest.to_str().unwrap()));
+    fs::write(&newest, content).unwrap();
+    fs::rename(&aside, folder.join("index")).unwrap();
     let scan = format!(
         "select count(*) from read_ndjson('{}/events/**/*.zst') where type like '%.k8s.updated'",
         folder.display()
@@ -218,6 +231,36 @@ async fn a_damaged_file_is_named_and_never_shortens_an_answer() {
 }
 
 #[tokio::test]
+async fn a_backlog_of_several_archives_answers_from_its_snapshot_as_the_log_did() {
+    let (mut rig, folder, url) = with_folder("").await;
+    let mut times = Vec::new();
+    for part in [0..9_500, 9_500..19_500, 19_500..20_500] {
+        synthetic::fill(&rig.jetstream, part).await;
+        times.push(jiff::Timestamp::now().to_string());
+        // The second archive makes up the events of a snapshot.
+        if times.len() > 1 {
+            let archiver = rig.start(ARCHIVER);
+            all_is_archived(&rig).await;
+            assert!(archiver.terminate().await.success());
+        }
+    }
+    assert!(files_under(folder.join("index")).iter().any(|file| file.to_string_lossy().contains(".snapshot-")));
+    let queries = [
+        &["at", &times[1], "-n", "team-4", "-o", "json"][..],
+        &["at", &times[2], "-n", "team-4", "-o", "json"],
+        &["diff", &times[0], &times[2], "-n", "team-4", "-o", "json"],
+        &["restore", "-n", "team-4", "--at", &times[1], "-o", "name"],
+    ];
+    rig.configure("");
+    let from_the_log = futures::future::join_all(queries.map(|query| rig.cli(query))).await;
+    assert!(from_the_log.iter().all(|answer| answer.lines().count() >= 10));
+    rig.configure(&archive_to(&url));
+    rig.nats.stop().await;
+    assert_eq!(futures::future::join_all(queries.map(|query| rig.cli(query))).await, from_the_log);
+    assert!(rig.cli(&["verify", &url]).await.contains("It is whole"));
+}
+
+#[tokio::test]
 async fn an_archive_of_format_1_begins_the_series() {
     let (rig, folder, url) = with_folder("").await;
     let old = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1/archive.zst");
@@ -244,8 +287,11 @@ async fn the_bucket_outlasts_the_log_by_its_own_retention_and_a_backlog_is_repor
     let _bridge = rig.spawn(rig.command(BRIDGE).args(["--listen", &format!("127.0.0.1:{port}")]));
     synthetic::fill(&rig.jetstream, 0..10).await;
     warning(&rig, "is lost at 100%").await;
-    let metrics = http_get(port, "/metrics").unwrap().1;
-    assert!(metrics.contains("archive_backlog_percent"), "{metrics}");
+    let percent = || {
+        let metrics = http_get(port, "/metrics")?.1;
+        metrics.lines().find_map(|line| line.strip_prefix("wakeline_archive_backlog_percent ")?.parse::<u64>().ok())
+    };
+    until("the metric shows it", async || percent() >= Some(50)).await;
     let _archiver = rig.start(ARCHIVER);
     all_is_archived(&rig).await;
     until("the log has dropped them", async || rig.events("k8s.>").await.is_empty()).await;

@@ -118,10 +118,11 @@ async fn restore_brings_back_what_a_selector_matches_in_the_order_of_need() {
     done("create configmap web --from-literal=mode=safe");
     done("create configmap private --from-literal=password=MARKER-value");
     let other = rig.config_map("other", "").await;
+    done("annotate svc/web argocd.argoproj.io/tracking-id=shop:/Service:shop/web");
     done("label deploy/web svc/web sa/web cm/web cm/private team=shop");
     settled(&rig, &web).await;
     rig.wait_for(5, "k8s.lab.core.*.*.*.created").await;
-    rig.wait_for(4, "k8s.lab.core.*.*.*.updated").await;
+    rig.wait_for(5, "k8s.lab.core.*.*.*.updated").await;
     let good = Timestamp::now().to_string();
     done("delete deploy,svc,sa,cm -l team=shop");
     rig.api.delete(&other).await;
@@ -130,8 +131,63 @@ async fn restore_brings_back_what_a_selector_matches_in_the_order_of_need() {
     let restore = ["restore", "-l", "team=shop", "--at", &good];
     let order = rig.cli(&[&restore[..], &["-o", "name"]].concat()).await;
     assert_eq!(order, "configmap/private\nconfigmap/web\nservice/web\nserviceaccount/web\ndeployment.apps/web\n");
+    assert!(refused(&rig, &restore).await.contains("Argo CD"));
     assert_eq!(done("get deploy,svc,sa,cm -l team=shop -o name"), "");
     assert!(refused(&rig, &[&restore[..], &["--apply"]].concat()).await.contains("configmap/private"));
     assert_eq!(done("get cm,deploy,svc -o name"), "configmap/web\ndeployment.apps/web\nservice/web\n");
-    assert_eq!(rig.events("fn.lab.wakeline-restore.>").await.len(), 4);
+    assert_eq!(rig.events("fn.lab.wakeline-restore.*.*.*.*.applied").await.len(), 4);
+    assert_eq!(rig.events("fn.lab.wakeline-restore.core.configmap.*.private.refused").await.len(), 1);
+}
+
+#[tokio::test]
+async fn revert_keeps_a_field_that_a_controller_has_set_unless_forced() {
+    let (rig, _bridge) = watching(&["cm"]).await;
+    let done = |line: &str| rig.kubectl("ann", line).unwrap();
+    let map = rig.config_map("map", "old").await;
+    done("label cm/map team=shop");
+    let good = settled(&rig, &map).await;
+    done(r#"patch cm/map -p {"data":{"value":"new"}}"#);
+    done(r#"patch cm/map -p {"data":{"injected":"1"}} --field-manager=sidecar-injector"#);
+    settled(&rig, &map).await;
+    let revert = ["revert", "-l", "team=shop", "--to", &good, "--apply"];
+    assert!(notes(&rig, &revert).await.contains("sidecar-injector"));
+    assert_eq!(rig.api.get(&map).await.unwrap()["data"], json!({"value": "old", "injected": "1"}));
+    settled(&rig, &map).await;
+    rig.cli(&[&revert[..], &["--force"]].concat()).await;
+    assert_eq!(rig.api.get(&map).await.unwrap()["data"], json!({"value": "old"}));
+}
+
+#[tokio::test]
+async fn a_config_map_of_which_the_log_has_only_a_digest_is_neither_reverted_nor_restored_as_empty() {
+    let rig = Rig::new(1).await;
+    rig.configure("[bridge]\nwatch = [{ resource = 'cm', namespaces = ['NAMESPACE'], metadata_only = true }]");
+    let _bridge = rig.start(BRIDGE);
+    rig.synced("configmaps").await;
+    let map = rig.config_map("map", "old").await;
+    let good = settled(&rig, &map).await;
+    rig.api.patch(&map, json!({"data": {"value": "new"}})).await;
+    settled(&rig, &map).await;
+    let said = refused(&rig, &["revert", "cm/map", "--to", &good, "--apply"]).await;
+    assert!(said.contains("bridge.watch"), "{said}");
+    assert_eq!(rig.api.get(&map).await.unwrap()["data"]["value"], "new");
+    rig.api.delete(&map).await;
+    rig.wait_for(1, "k8s.lab.core.configmap.*.map.deleted").await;
+    assert!(refused(&rig, &["restore", "cm/map", "--apply"]).await.contains("never held"));
+    assert_eq!(rig.api.get(&map).await, None);
+}
+
+#[tokio::test]
+async fn an_empty_namespace_comes_back_as_it_was_at_the_time() {
+    let (rig, _bridge) = watching(&["ns"]).await;
+    let namespace = &*rig.namespace;
+    let done = |line: String| rig.kubectl("ann", &line).unwrap();
+    let changes = |action: &str| format!("k8s.lab.core.namespace._.{namespace}.{action}");
+    done(format!("label ns/{namespace} level=restricted"));
+    rig.wait_for(1, &changes("updated")).await;
+    let good = Timestamp::now().to_string();
+    done(format!("label ns/{namespace} level=privileged --overwrite"));
+    done(format!("delete ns/{namespace}"));
+    rig.wait_for(1, &changes("deleted")).await;
+    rig.cli(&["restore", "-n", namespace, "--at", &good, "--apply"]).await;
+    assert_eq!(done(format!("get ns/{namespace} -o jsonpath={{.metadata.labels.level}}")), "restricted");
 }

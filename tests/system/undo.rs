@@ -56,6 +56,15 @@ async fn replay_gives_the_plans_that_were_applied_and_restore_brings_the_app_bac
     let history = rig.cli(&["history", "svc/web"]).await;
     assert!(history.contains("    because of deployment/web -n ") && !history.contains("started"), "{history}");
 
+    let bucket = format!("file://{}", rig.folder.join("bucket").display());
+    rig.configure(&format!("{RULES}[archive]\nurl = '{bucket}'\nevery = '1s'\n"));
+    let archiver = rig.start("wakeline-archiver");
+    crate::bucket::all_is_archived(&rig).await;
+    assert!(archiver.terminate().await.success());
+    // With an archive, the log is read only from where that ends.
+    assert_eq!(replay(&rig, "cascade-cleaner").await, taken.map(|object| format!("same {object}")));
+    assert_eq!(replay(&rig, "node-labeller").await, ["same Node a"]);
+
     rig.configure(&RULES.replace("pool=gpu", "pool=cpu").replace("namespaces = ['NAMESPACE']\n", ""));
     assert_eq!(replay(&rig, "node-labeller").await, ["dropped Node a", "new Node a", "new Node b"]);
     assert_eq!(replay(&rig, "cascade-cleaner").await.iter().filter(|line| line.starts_with("dropped")).count(), 4);

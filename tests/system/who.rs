@@ -1,6 +1,6 @@
 //! Who made each change, on a cluster whose API server has no audit flags.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -62,6 +62,22 @@ async fn the_admission_webhook_credits_only_the_request_that_made_a_change() {
     are_users(&rig, "deploy/web", &life).await;
     assert_eq!(rig.cli(&["events", "--user", "bob", "--source", "k8s", "-o", "name"]).await.lines().count(), 1);
 
+    // A second API server would call another replica.
+    let second = Admission::default();
+    rig.configure(&second.settings());
+    let _standby = rig.start(BRIDGE);
+    apps::deployment(&rig, "api", 1).await;
+    rig.kubectl("bob", "delete deploy/api").unwrap_err();
+    second.register(&rig).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    done("ann", "delete deploy/api");
+    rig.wait_for(1, "audit.lab.apps.deployments.*.api.*.delete").await;
+    rig.configure(&admission.settings());
+    admission.register(&rig).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(users(&rig, "deploy/api").await, ["created admin sure", "deleted ann sure"]);
+    assert_eq!(rig.events("audit.lab.apps.deployments.*.api.*.delete").await.len(), 1);
+
     let authority =
         reqwest::Certificate::from_pem(&std::fs::read(admission.certificates.authority()).unwrap()).unwrap();
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([authority]).build().unwrap();
@@ -71,6 +87,8 @@ async fn the_admission_webhook_credits_only_the_request_that_made_a_change() {
     }
 
     // The API server gives up on it after its timeout, and the write goes through.
+    let timeouts = done("ann", "get validatingwebhookconfiguration/wakeline-lab -o jsonpath={..timeoutSeconds}");
+    assert!(timeouts.split(' ').all(|seconds| seconds == "1"), "{timeouts}");
     bridge.freeze();
     done("bob", "create configmap unseen");
     bridge.thaw();
@@ -129,8 +147,10 @@ async fn the_audit_records_of_eks_aks_and_gke_name_the_user() {
     }
     rig.wait_for(files.len(), CONFIG_MAPS).await;
     for (name, file) in files.iter().rev() {
+        let piped = run(rig.command("wakeline").args(["audit", "import"]).stdin(std::fs::File::open(file).unwrap()));
+        assert!(piped.unwrap().contains("1 write"), "{name}");
+        assert_eq!(users(&rig, &format!("cm/{name}")).await, [format!("created {name}-user sure")]);
         assert!(rig.cli(&["audit", "import", file.to_str().unwrap()]).await.contains("1 write"), "{name}");
-        run(rig.command("wakeline").args(["audit", "import"]).stdin(std::fs::File::open(file).unwrap())).unwrap();
         assert_eq!(users(&rig, &format!("cm/{name}")).await, [format!("created {name}-user sure")]);
     }
     assert_eq!(rig.events("audit.>").await.len(), files.len());

@@ -6,6 +6,7 @@
 mod configuration;
 mod pending;
 mod request;
+mod rivals;
 
 use std::sync::Arc;
 
@@ -30,7 +31,7 @@ use wakeline_service::{
 };
 use wakeline_settings::Settings;
 
-use self::{pending::Pending, request::Review};
+use self::{pending::Pending, request::Review, rivals::has_later_rival};
 use crate::{
     audit,
     source::{Context, Source},
@@ -141,7 +142,10 @@ async fn confirm(
                     let Some(whole) = log.message(message.sequence).await? else { return Ok(None) };
                     log.open_or_set_aside(&whole).await
                 };
-                if let Some(write) = retry(read).await.and_then(|event| pending.confirm(&event)) {
+                if let Some(change) = retry(read).await
+                    && let Some(write) = pending.confirm(&change)
+                    && !retry(|| has_later_rival(log, &change, &write)).await
+                {
                     retry(|| audit::store(log, vec![write.clone()])).await;
                 }
             }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
-use wakeline_json::{Fields, members};
+use wakeline_json::{Fields, members, value};
 use wakeline_redaction::{Digest, Redaction};
 use wakeline_schemas::{ChangeData, Object, ObjectRef, escaping::push_pointer};
 
@@ -31,7 +31,7 @@ impl CleanObject {
         let reference = watch.resource.group_kind().named(Some(text("namespace")), text("name"));
         let uid = text("uid").to_owned();
         let version = text("resourceVersion").to_owned();
-        let field = |name: &str| parse(tree.child(0, name).and_then(|field| tree[field].json));
+        let field = |name: &str| tree.child(0, name).and_then(|field| tree[field].json).map(value).unwrap_or_default();
         let data_digest = watch.has_data_digest.then(|| data_digest::digest(&uid, field));
         let redactions = watch.redaction.apply(&mut tree);
         let mut redacted = Vec::from_iter(redactions.iter().map(|redaction| redaction.pointer.clone()));
@@ -57,11 +57,11 @@ impl CleanObject {
 
     /// Parses it at each call.
     pub fn object(&self) -> Object {
-        parse(Some(self.data.object.json())).into()
+        value(self.data.object.json()).into()
     }
 
     pub fn metadata(&self) -> Value {
-        parse(self.data.object.members().get("metadata").copied())
+        self.data.object.members().get("metadata").copied().map(value).unwrap_or_default()
     }
 
     /// Leaves out all but `apiVersion`, `kind` and `metadata`, and blanks the annotations that hold a copy of the rest.
@@ -100,8 +100,4 @@ impl CleanObject {
         digests.sort_unstable();
         digests
     }
-}
-
-fn parse(json: Option<&str>) -> Value {
-    json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }

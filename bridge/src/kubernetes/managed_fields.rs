@@ -10,8 +10,8 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Map, Value};
-use wakeline_json::{Cursor, Fields, Members, members};
+use serde_json::Map;
+use wakeline_json::{Cursor, Fields, Members, members, value};
 use wakeline_schemas::PatchOp;
 
 /// Two writes within one second of the server's clock are seen no further apart than this.
@@ -129,10 +129,6 @@ fn only<'e, 'a: 'e>(mut entries: impl Iterator<Item = &'e Entry<'a>>) -> Option<
     (is_client && entries.all(|entry| entry.manager == first)).then_some(first)
 }
 
-fn parse(json: &str) -> Option<Value> {
-    serde_json::from_str(json).ok()
-}
-
 /// Whether `fields` has a value that was added or altered. All three are JSON.
 fn owns_a_change(fields: &str, old: Option<&str>, new: &str, levels: usize) -> bool {
     let Some(old) = old else { return true };
@@ -142,9 +138,9 @@ fn owns_a_change(fields: &str, old: Option<&str>, new: &str, levels: usize) -> b
     let owned = members(fields).unwrap_or_default();
     if owned.is_empty() {
         // To own a map or a list itself says nothing of who altered what is in it. An empty text may be a blank.
-        return !new.starts_with(['{', '[']) && old != "\"\"" && parse(old) != parse(new);
+        return !new.starts_with(['{', '[']) && old != "\"\"" && value(old) != value(new);
     }
-    let [old, new] = [old, new].map(|value| members_of(value, &owned));
+    let [old, new] = [old, new].map(|json| members_of(json, &owned));
     owned.iter().any(|(key, fields)| {
         let new = new.get(key).copied();
         new.is_some_and(|new| owns_a_change(fields, old.get(key).copied(), new, levels - 1))
@@ -152,27 +148,27 @@ fn owns_a_change(fields: &str, old: Option<&str>, new: &str, levels: usize) -> b
 }
 
 /// The members of a map or a list, by the keys that `managedFields` has for them: `f:name`, `k:{"name":"a"}`, `v:"a"`.
-fn members_of<'v>(value: &'v str, owned: &Members<'_>) -> Members<'v> {
-    if let Some(fields) = members(value) {
+fn members_of<'v>(json: &'v str, owned: &Members<'_>) -> Members<'v> {
+    if let Some(fields) = members(json) {
         return fields.into_iter().map(|(name, field)| (format!("f:{name}").into(), field)).collect();
     }
     let model = owned.keys().find_map(|key| serde_json::from_str::<Map<_, _>>(key.strip_prefix("k:")?).ok());
     let key_of = |item: &str| {
-        let Some(model) = &model else { return Some(format!("v:{}", parse(item)?)) };
+        let Some(model) = &model else { return Some(format!("v:{}", value(item))) };
         let fields = members(item)?;
-        let named = model.keys().map(|name| Some((name, parse(fields.get(name.as_str())?)?)));
+        let named = model.keys().map(|name| Some((name, value(fields.get(name.as_str())?))));
         let named = named.collect::<Option<BTreeMap<_, _>>>()?;
         Some(format!("k:{}", serde_json::to_string(&named).ok()?))
     };
     let mut items = Members::new();
-    Cursor::new(value)
+    Cursor::new(json)
         .items(|cursor| cursor.skip().map(|item| items.extend(key_of(item).map(|key| (key.into(), item)))));
     items
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
     use wakeline_schemas::diff::diff;
 
     use super::*;

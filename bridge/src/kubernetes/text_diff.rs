@@ -14,7 +14,6 @@ pub fn diff_text(old: &Fields, new: &Fields) -> Vec<PatchOp> {
 }
 
 fn without_common<'a>(old: Members<'a>, mut new: Members<'a>, levels: usize) -> [Value; 2] {
-    let whole = |json: &str| serde_json::from_str::<Value>(json).unwrap_or_default();
     let fields = |json| (levels > 1).then(|| members(json)).flatten();
     let mut was = serde_json::Map::new();
     let mut is = serde_json::Map::new();
@@ -24,15 +23,15 @@ fn without_common<'a>(old: Members<'a>, mut new: Members<'a>, levels: usize) -> 
             Some(new) => {
                 let [old, new] = match fields(old).zip(fields(new)) {
                     Some((old, new)) => without_common(old, new, levels - 1),
-                    None => [old, new].map(whole),
+                    None => [old, new].map(wakeline_json::value),
                 };
                 was.insert(key.to_string(), old);
                 is.insert(key.into_owned(), new);
             }
-            None => drop(was.insert(key.into_owned(), whole(old))),
+            None => drop(was.insert(key.into_owned(), wakeline_json::value(old))),
         }
     }
-    is.extend(new.into_iter().map(|(key, added)| (key.into_owned(), whole(added))));
+    is.extend(new.into_iter().map(|(key, added)| (key.into_owned(), wakeline_json::value(added))));
     [was.into(), is.into()]
 }
 

@@ -1,6 +1,6 @@
 //! kubectl's JSONPath templates. Each expression is rewritten to RFC 9535, which a library evaluates.
 
-use std::sync::OnceLock;
+use std::{io::IsTerminal, sync::OnceLock};
 
 use jsonpath_rust::JsonPath;
 use serde_json::Value;
@@ -114,6 +114,8 @@ impl Template {
 
     fn render_at(&self, root: &Value, current: &Value) -> String {
         let shown = |value: &Value| match value {
+            // As with kubectl, a pipe gets the value unchanged.
+            Value::String(text) if !std::io::stdout().is_terminal() => text.clone(),
             Value::String(text) => text.split('\n').map(printable).collect::<Vec<_>>().join("\n"),
             other => printable(&other.to_string()),
         };

@@ -74,16 +74,22 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
 
 /// Some receivers take their key only in the body. What the event adds to that is redacted already.
 fn without_credentials<'a>(route: &Route, body: &'a str) -> serde_json::Result<Cow<'a, str>> {
-    let mut written = route.body.as_ref().map(|body| body.written().clone()).unwrap_or_default();
+    // In a map, since a body may be one text.
+    let mut written = json!({"body": route.body.as_ref().map(|body| body.written())});
     let pointers = Rules::default().apply_to_value(&mut written);
     if pointers.is_empty() {
         return Ok(body.into());
     }
-    let mut body: Value = serde_json::from_str(body)?;
+    let mut shown = json!({"body": serde_json::from_str::<Value>(body)?});
     for pointer in pointers {
-        body.pointer_mut(&pointer).into_iter().for_each(|value| *value = MARKER.into());
+        // Where a key is the secret, its pointer names nothing in the body, so the map around it goes.
+        let mut pointer = &*pointer;
+        while shown.pointer(pointer).is_none() {
+            pointer = pointer.rsplit_once('/').map_or("", |(parent, _)| parent);
+        }
+        shown.pointer_mut(pointer).into_iter().for_each(|value| *value = MARKER.into());
     }
-    Ok(body.to_string().into())
+    Ok(shown["body"].to_string().into())
 }
 
 /// Without the route's URL and its own headers, which may be secret.

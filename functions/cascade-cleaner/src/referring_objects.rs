@@ -49,7 +49,10 @@ pub fn could_use(kind: &GroupKind, object: &Object) -> bool {
 
 pub fn uses(user: &Object, object: &Object) -> bool {
     let Some(Referrer { templates, fields, .. }) = referrer_of(&user.group_kind()) else { return false };
-    let selector = pod_selector(object).filter(|_| user.namespace() == object.namespace());
+    // Nothing serves a Deployment's old ReplicaSet, but a rollback needs all that it names.
+    let is_old_revision =
+        user["spec"]["replicas"] == 0 && user.controller().is_some_and(|owner| owner.object.kind == "Deployment");
+    let selector = pod_selector(object).filter(|_| user.namespace() == object.namespace() && !is_old_revision);
     let mut pods = templates.iter().flat_map(|path| values_at(user, path));
     selector.is_some_and(|selector| pods.any(|pod| selector.matches(&pod["metadata"]["labels"])))
         || fields.iter().any(|field| field.names(user, object))
@@ -97,11 +100,7 @@ async fn possible_users(referrer: &Referrer, object: &Object, reader: &mut Reade
 }
 
 fn is_active(user: &Object) -> bool {
-    let is_ending = user.is_deleting() && (user.group_kind() == workloads::pod_kind() || candidates::is_route(user));
-    // A Deployment's old ReplicaSets do not count, or they would keep everything that it ever used.
-    let is_old_revision =
-        user["spec"]["replicas"] == 0 && user.controller().is_some_and(|owner| owner.object.kind == "Deployment");
-    !is_ending && !is_old_revision
+    !(user.is_deleting() && (user.group_kind() == workloads::pod_kind() || candidates::is_route(user)))
 }
 
 /// A binding names its parameters, and its policy their kind. True for any other user.

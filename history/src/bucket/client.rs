@@ -86,7 +86,8 @@ impl Bucket {
         let remedy = if file.starts_with(super::names::INDEX) {
             format!("Delete the folder {}, and the archiver builds it again", self.url_of(super::names::INDEX))
         } else {
-            "Put it back from a backup, or from an earlier version in the bucket".to_owned()
+            "Put it back from a backup, or from an earlier version in the bucket. Until then, settings without [archive] read \
+             the log alone".to_owned()
         };
         anyhow!("{}: {how}. {remedy}", self.url_of(file))
     }

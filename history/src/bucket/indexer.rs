@@ -21,7 +21,7 @@ use super::{
 };
 use crate::archive::Summary;
 
-/// Each run is at least so many times as large as the next, so ten times the events add about one run.
+/// After a merge, each run is at least so many times as large as the next, so ten times the events add about one run.
 const RUN_RATIO: u64 = 6;
 /// During a backlog, runs are merged only once there are so many. That rewrites each row half as often.
 const MOST_RUNS: usize = 12;

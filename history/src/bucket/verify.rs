@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use indicatif::ProgressBar;
 use serde::Serialize;
+use wakeline_bus::archive_state::ArchiveProgress;
 use wakeline_schemas::Data;
 
 use super::{
@@ -51,7 +52,13 @@ struct Check<'a> {
     copied: HashSet<String>,
 }
 
-pub async fn verify(bucket: &Bucket, key: Option<&PublicKey>, progress: &ProgressBar) -> anyhow::Result<Verified> {
+/// `written` is what the archiver had last reported before.
+pub async fn verify(
+    bucket: &Bucket,
+    key: Option<&PublicKey>,
+    written: Option<&ArchiveProgress>,
+    progress: &ProgressBar,
+) -> anyhow::Result<Verified> {
     let series =
         BucketSeries::read(bucket.clone(), true).await?.with_context(|| format!("{} holds no archive", bucket.url))?;
     let verified = Verified { last: series.summary.clone(), ..Verified::default() };
@@ -76,6 +83,10 @@ pub async fn verify(bucket: &Bucket, key: Option<&PublicKey>, progress: &Progres
     if let Some(manifest) = &series.manifest {
         let result = check.index(manifest).await;
         check.note(result)?;
+    }
+    let Summary { begin, end, .. } = &series.summary;
+    if written.is_some_and(|written| written.stream_id == begin.stream_id && written.sequence > end.last_sequence) {
+        check.note(Err(bucket.damaged(&names::archive(series.last + 1), "it was written, and is missing")))?;
     }
     let strays =
         exports::list(bucket).await?.into_iter().filter(|(file, _)| series.first == 1 && !check.copied.contains(file));

@@ -30,8 +30,13 @@ impl<'a> Attributes<'a> {
     /// Also checks that all of it is JSON.
     fn read(payload: &'a [u8]) -> Option<Self> {
         let mut this = Self::default();
+        let mut seen = [false; 4];
         let mut cursor = Cursor::new(simdutf8::basic::from_utf8(payload).ok()?);
         cursor.members(|key, cursor| {
+            // Of a repeated attribute, another reader might take the one that was not checked.
+            if let Some(index) = ["source", "subject", "type", "dataref"].iter().position(|name| *name == key) {
+                (!std::mem::replace(&mut seen[index], true)).then_some(())?;
+            }
             match &*key {
                 "source" => this.source = cursor.text()?,
                 "subject" => this.subject = cursor.text()?,
@@ -87,4 +92,16 @@ impl Validity {
         }
         Ok(Some(json!(event).to_string().into_bytes().into()))
     }
+}
+
+#[test]
+fn a_repeated_attribute_or_a_broken_body_is_no_event() {
+    let is_valid = |more: &str| {
+        let payload = format!(r#"{{{more}"source":"/wakeline/sys/a","subject":"b.c","type":"io.wakeline.sys.gap"}}"#);
+        let (subject, payload) = ("sys.a.b.c.gap".to_owned(), payload.into());
+        let message = Message { sequence: 1, subject, time: Default::default(), headers: Default::default(), payload };
+        matches!(validate(&message), Validity::Valid)
+    };
+    assert!(is_valid(r#""data":{"type":1},"#));
+    assert!(!is_valid(r#""type":"io.wakeline.k8s.deleted","#) && !is_valid(r#""data":{"a"},"#));
 }

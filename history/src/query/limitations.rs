@@ -50,6 +50,10 @@ impl Limitation {
         self
     }
 
+    fn has_ended(&self) -> bool {
+        self.to.is_some()
+    }
+
     fn overlaps(&self, from: Option<Timestamp>, to: Option<Timestamp>) -> bool {
         let in_order =
             |from: Option<Timestamp>, to: Option<Timestamp>| from.zip(to).is_none_or(|(from, to)| from <= to);
@@ -190,9 +194,11 @@ fn describe_filter(filter: &WatchFilter) -> String {
 
 /// Merges overlapping limitations, so that a restart of the bridge gives one, and not one for each resource.
 fn merged(mut limitations: Vec<Limitation>) -> Vec<Limitation> {
-    limitations.sort_by(|a, b| (a.kind, &a.reason, a.from).cmp(&(b.kind, &b.reason, b.from)));
+    limitations
+        .sort_by(|a, b| (a.kind, &a.reason, a.has_ended(), a.from).cmp(&(b.kind, &b.reason, b.has_ended(), b.from)));
     limitations.dedup_by(|next, kept| {
-        let is_same = (next.kind, &next.reason) == (kept.kind, &kept.reason) && kept.overlaps(next.from, next.to);
+        let is_same = (next.kind, &next.reason, next.has_ended()) == (kept.kind, &kept.reason, kept.has_ended())
+            && kept.overlaps(next.from, next.to);
         if is_same {
             kept.to = kept.to.zip(next.to).map(|(kept, next)| kept.max(next));
             kept.sources.append(&mut next.sources);
@@ -206,6 +212,13 @@ fn merged(mut limitations: Vec<Limitation>) -> Vec<Limitation> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_limitation_that_has_ended_is_not_merged_into_one_that_lasts() {
+        let until = |to| Limitation::new(Filtered, "a").between(None, to);
+        let ended = Some(Timestamp::UNIX_EPOCH);
+        assert_eq!(merged(vec![until(None), until(ended), until(None)]), [until(None), until(ended)]);
+    }
 
     #[test]
     fn a_filter_says_whether_the_log_has_the_content_of_its_objects() {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::ensure;
 use jiff::Timestamp;
 use wakeline_bus::log::Start;
-use wakeline_schemas::{Change, Family, GroupKind, Topic};
+use wakeline_schemas::{Change, Event, Family, GroupKind, Topic};
 use wakeline_settings::Selector;
 
 use super::deleted_objects::{DeletedObjects, TOGETHER, is_worth_restoring};
@@ -57,8 +57,11 @@ impl History {
         };
         let in_namespace =
             |state: &ObjectState| Some(GroupKind::new("", "Namespace").named(None, state.object.namespace()?));
-        for namespace in states.iter().filter_map(in_namespace).collect::<BTreeSet<_>>() {
-            let topic = Topic::object(&selection.cluster, &namespace);
+        let mut namespaces = BTreeSet::from_iter(
+            states.iter().filter_map(in_namespace).map(|namespace| Topic::object(&selection.cluster, &namespace)),
+        );
+        namespaces.extend(selection.whole_namespace().filter(|_| *labels == Selector::default()));
+        for topic in namespaces {
             let is_chosen = states.iter().any(|state| *state.event.topic() == topic);
             let Some(last) = self.store.last(topic.filter(), |_| true).await?.and_then(ObjectState::of) else {
                 continue;
@@ -68,7 +71,11 @@ impl History {
                 || ObjectState::is_ended_by(&last.event)
                 || self.watches.went_in_gap(&last.event, self.period.end);
             if !is_chosen && may_be_gone {
-                states.push(self.before_deletion_began(last).await?);
+                let was_intact = |event: &Event| {
+                    Some(event.time) <= at && event.present_object().is_some_and(|object| !object.is_deleting())
+                };
+                let then = self.store.last(topic.filter(), was_intact).await?.and_then(ObjectState::of);
+                states.push(self.before_deletion_began(then.unwrap_or(last)).await?);
             }
         }
         ensure!(

@@ -12,3 +12,8 @@ mod tree;
 pub use cursor::{Cursor, Members, members};
 pub use fields::{Fields, to_vec};
 pub use tree::{Content, Node, Tree};
+
+/// `Null` if it cannot be read.
+pub fn value(json: &str) -> serde_json::Value {
+    serde_json::from_str(json).unwrap_or_default()
+}

@@ -118,11 +118,22 @@ impl<'a> Tree<'a> {
 
     /// The root must be a map.
     pub fn into_fields(mut self) -> Fields {
-        let size = |child: usize| self.nodes[child].json.map_or(0, str::len);
-        let capacity = self.children(0).map(size).sum::<usize>() + 3 * ROOM;
         self.forget_changed_texts();
+        let capacity = self.size(0) + ROOM;
         let members = self.children(0).map(|index| (&self.nodes[index].key, index));
         Fields::write(capacity, members, |json, index| self.write(json, index))
+    }
+
+    /// About how long its JSON is.
+    fn size(&self, index: usize) -> usize {
+        let node = &self.nodes[index];
+        let value = match (node.json, &node.value) {
+            (Some(unchanged), _) => unchanged.len(),
+            (_, Content::Text(text)) => text.len() + text.len() / 16,
+            (_, Content::List | Content::Map) => self.children(index).map(|child| self.size(child)).sum(),
+            _ => 0,
+        };
+        node.key.len() + value + r#""":"","#.len()
     }
 
     pub fn into_json(mut self) -> Vec<u8> {

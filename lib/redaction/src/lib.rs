@@ -61,16 +61,18 @@ impl Rules {
     /// The same for a parsed object. Gives the pointers.
     pub fn apply_to_value(&self, object: &mut Value) -> Vec<String> {
         let json = object.to_string();
-        let Some(mut tree) = Tree::parse(&json) else {
-            // It nests deeper than any event can.
+        let redacted = Tree::parse(&json).and_then(|mut tree| {
+            let redactions = self.apply(&mut tree);
+            if !redactions.is_empty() {
+                *object = serde_json::from_slice(&tree.into_json()).ok()?;
+            }
+            Some(redactions.into_iter().map(|redaction| redaction.pointer).collect())
+        });
+        redacted.unwrap_or_else(|| {
+            // No event could hold it, as when it nests too deep.
             *object = Value::Null;
-            return vec![String::new()];
-        };
-        let redactions = self.apply(&mut tree);
-        if !redactions.is_empty() {
-            *object = serde_json::from_slice(&tree.into_json()).unwrap_or_default();
-        }
-        redactions.into_iter().map(|redaction| redaction.pointer).collect()
+            vec![String::new()]
+        })
     }
 }
 

@@ -19,6 +19,15 @@ fn a_wrong_value_is_refused_with_its_path_and_the_remedy() {
             "config.functions.mine.script",
             "--set-file config.functions.mine.source=a.js",
         ),
+        (function("forwarder", route("a", "https://hooks.slack.com/services/T/B/x")), "routes.0.url", "{ env: NAME }"),
+        (
+            function(
+                "forwarder",
+                json!({"routes": [{"name": "a", "subjects": ["wakeline.>"], "url": "http://a", "headers": {"Authorization": "Bearer x"}}]}),
+            ),
+            "routes.0.headers.Authorization",
+            "{ env: NAME }",
+        ),
         (json!({"nats": {"bundled": false}}), "nats.bundled", "set config.nats.url"),
         (json!({"config": {"archive": {"url": "file:///archive"}}}), "config.archive.url", "set archiver.claim"),
         (

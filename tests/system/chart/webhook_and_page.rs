@@ -203,8 +203,6 @@ async fn the_webhook_is_set_up_survives_upgrades_and_works_on_the_standby_and_th
     rig.wait_for(1, "k8s.lab.core.configmap.*.web.deleted").await;
     read(&[&["restore", "--apply"][..], &name].concat()).unwrap();
     rig.wait_for(1, "fn.lab.wakeline-restore.*.*.*.*.applied").await;
-    let said = read(&[&["cascade", "--delete"][..], &name].concat()).unwrap_err();
-    assert!(said.contains("Nothing is recorded in the log: this NATS user may lack the right"), "{said}");
     eventually("the archive has the changes and their users", async || {
         let history = read(&[&["history", "--from", config["archive"]["url"].as_str().unwrap()][..], &name].concat())?;
         if history.contains("by ann") && history.contains("by bob") { Ok(()) } else { Err(history) }

@@ -217,3 +217,14 @@ fn a_user_that_goes_too_is_deleted_first_and_only_that_holds_back_the_rest() {
     );
     assert!(!plan.in_order);
 }
+
+#[test]
+fn an_old_revision_keeps_what_a_rollback_would_mount_but_not_what_selected_its_pods() {
+    let sandbox = sandbox(json!({}));
+    let [web, db] = ["web", "db"].map(|name| sandbox.put(deployment(name, name)));
+    let mounting = json!({"spec": {"template": {"spec": {"volumes": [{"configMap": {"name": "settings"}}]}}}});
+    let old = owned_by(merged(workload("apps/v1", "ReplicaSet", "db-1", "web"), mounting), &db);
+    put_all(&sandbox, [old, declared("settings", "deployment/web"), service("svc", "web")]);
+    sandbox.delete(&web);
+    assert_eq!(deleted(&sandbox), ["svc"]);
+}

@@ -34,7 +34,7 @@ impl Manifest {
         if !lacking.is_empty() {
             return Err(format!(
                 "the log never held its {}: its kind was watched for metadata only, or the field nests too deep. \
-                 `wakeline at` prints the rest, and `bridge.watch` can keep that kind whole in future",
+                 `wakeline at` prints the rest. In the first case, `bridge.watch` can keep that kind whole in future",
                 lacking.join(", ")
             ));
         }

@@ -103,16 +103,6 @@ impl Log {
         Ok(sequence)
     }
 
-    /// Finds out whether this user may publish on `subject`. The message has a condition that never holds.
-    pub async fn try_publishing(&self, subject: Subject) -> Result<()> {
-        let mut headers = HeaderMap::new();
-        headers.insert(header::NATS_EXPECTED_LAST_SEQUENCE, HeaderValue::from(i64::MAX));
-        match self.store(self.prefixed(subject), headers, Bytes::new()).await {
-            Ok(_) | Err(LogError::Fenced) => Ok(()),
-            Err(error) => Err(error),
-        }
-    }
-
     /// Sends an event to a subject outside the log. One that is too large goes with its `dataref`, or lacking that
     /// with only its object's metadata.
     pub async fn send_elsewhere<D: Serialize>(

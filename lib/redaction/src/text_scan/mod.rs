@@ -9,8 +9,10 @@ mod name_value_pairs;
 mod plain_words;
 mod scanner;
 mod token_formats;
+mod unicode_escapes;
 mod urls;
 mod value_boundaries;
+mod values_over_lines;
 mod yaml_and_json_blocks;
 
 use std::{cell::Cell, ops::Range};
@@ -35,6 +37,10 @@ pub fn find_secrets(text: &str, context: Context) -> Vec<Range<usize>> {
     if text.len() < 16 && text.bytes().all(is_word_byte) && context.program.is_none() {
         return Vec::new();
     }
+    unicode_escapes::scan_resolved(text, context).unwrap_or_else(|| scan(text, context))
+}
+
+fn scan(text: &str, context: Context) -> Vec<Range<usize>> {
     let budget = Cell::new(READINGS * text.len() + 1024);
     let has_at_sign = memchr::memchr(b'@', text.as_bytes()).is_some();
     let mut scanner = Scanner { text, context, has_at_sign, budget, ..Scanner::default() };

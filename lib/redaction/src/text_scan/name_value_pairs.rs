@@ -30,6 +30,7 @@ const KEYWORDS: [&str; 13] = [
 /// For each first byte of a keyword, a bit for each length.
 static KEYWORD_LENGTHS: [u64; 256] = {
     let mut lengths = [0; 256];
+    // For `user_…`.
     lengths[b'u' as usize] = u64::MAX;
     let mut keywords = KEYWORDS.as_slice();
     while let [keyword, others @ ..] = keywords {
@@ -39,7 +40,7 @@ static KEYWORD_LENGTHS: [u64; 256] = {
     lengths
 };
 
-/// For a word without capitals.
+/// It misses only `…LoginModule`, which has capitals.
 #[inline(always)]
 pub fn may_be_keyword(word: &[u8]) -> bool {
     word.first().is_some_and(|first| KEYWORD_LENGTHS[usize::from(*first)] >> (word.len() % 64) & 1 != 0)
@@ -147,7 +148,10 @@ impl<'a> Scanner<'a> {
     fn value_of(&mut self, name: Range<usize>, kind: Kind) -> Option<usize> {
         let closed = self.after_quote(name.end);
         let is_quoted = closed > name.end;
-        let separator = self.skip_blanks(closed + usize::from(self.byte(closed) == b']'));
+        let mut separator = self.skip_blanks(closed + usize::from(self.byte(closed) == b']'));
+        if is_quoted && self.byte(self.skip_whitespace(separator)) == b':' {
+            separator = self.skip_whitespace(separator);
+        }
         let is_flag = self.byte(name.start) == b'-';
         let before = self.byte_before(name.start);
         match self.text.as_bytes().get(separator..)? {
@@ -202,9 +206,9 @@ impl<'a> Scanner<'a> {
         let lead = self.lead(name.start);
         let is_colon = self.byte_before(after) == b':';
         let is_flag = self.byte(name.start) == b'-';
-        let start = self.skip_blanks(after);
+        let start = self.value_start(after);
         let is_tight = self.byte_before(after) == b'=' && after - 1 == name.end;
-        if is_tight && start > after && lead != Lead::LineStart {
+        if is_tight && matches!(self.byte(after), b' ' | b'\t') && lead != Lead::LineStart {
             return None;
         }
         if is_flag && self.context.is_argument && name.start == 0 && !self.text.contains(" -") {
@@ -212,16 +216,19 @@ impl<'a> Scanner<'a> {
         }
         let is_prose = is_colon && lead == Lead::Prose && kind != Kind::Authorization;
         if let Some(value) = self.quoted_value(start) {
-            // In `echo "Password: "`, the quote closes a text.
-            let closes = matches!(self.byte(value.start), 0..=b' ' | b')' | b';');
+            let may_close = matches!(self.byte(value.start), 0..=b' ' | b')' | b';');
+            let value = if may_close { self.padded_value(start, value)? } else { value };
             let kind = if is_prose && kind != Kind::Password { Kind::Possible } else { kind };
-            return (!closes).then(|| self.judge(kind, value))?;
+            return self.judge(kind, value);
+        }
+        if let Some(lines) = self.here_document(start) {
+            return self.judge(kind, lines);
         }
         if let Some(end) = self.collection(name.start, start, kind) {
             return Some(end);
         }
         let start = start + scheme_length(kind, self.rest(start));
-        let word = self.inline_value(start);
+        let word = self.with_continuation(self.inline_value(start));
         let before = self.byte_before(name.start);
         let value = match lead {
             _ if matches!(before, b'?' | b'&') => self.separated_value(start, b'&'),
@@ -231,7 +238,11 @@ impl<'a> Scanner<'a> {
                 let others = self.part(word.end.min(line.end)..line.end);
                 let holds_more = others.contains('=') || others.contains(" -") || others.ends_with(['\\', ';', ',']);
                 let is_command = self.byte(start) == b'$' || others.contains('$') || others.contains("\\n");
-                if (holds_more && (is_tight || others.len() == 1)) || is_command { word } else { line }
+                match (holds_more && (is_tight || others.len() == 1)) || is_command || word.end > line.end {
+                    true => word,
+                    false if is_colon => self.with_folded_lines(name.start, line),
+                    false => line,
+                }
             }
             _ => word,
         };

@@ -7,9 +7,7 @@ use crate::{
     text_scan::name_value_pairs::may_be_keyword,
 };
 
-/// No rule begins at one of these, or at a plain word before one.
 const PLAIN_END: u8 = 1;
-/// After a `:` or a `/`, a byte that is none of these makes that a plain end too.
 const AFTER_COLON: u8 = 2;
 const AFTER_SLASH: u8 = 4;
 
@@ -21,11 +19,14 @@ static ENDS: [[u8; 256]; 2] = {
         ends[0][byte] = match byte as u8 {
             b':' => AFTER_COLON,
             b'/' => AFTER_SLASH,
+            // Commands, tokens and escaped URLs.
             b' ' | b'"' | b'\'' | b'$' | b'~' | b'%' => 0,
             _ => PLAIN_END,
         };
         ends[1][byte] = match byte as u8 {
+            // After a colon: a URL, a line of `.pgpass`, or a bot's token.
             b'/' | b'\\' | b'5' | b'6' | b'*' | b'A' => PLAIN_END | AFTER_SLASH,
+            // After a slash: Slack's `/services`.
             b's' => PLAIN_END | AFTER_COLON,
             _ => PLAIN_END | AFTER_COLON | AFTER_SLASH,
         };

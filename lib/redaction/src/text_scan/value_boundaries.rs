@@ -114,10 +114,10 @@ impl Scanner<'_> {
         matches!(self.byte(at), 0..=b' ' | b',' | b';' | b'}' | b']' | b')' | b'"' | b'\'' | b'\\' | b'>' | b'&')
     }
 
-    /// An escaped quote, line end or `&`.
+    /// An escaped quote or line end.
     fn is_escaped_end(&self, at: usize) -> bool {
         let next = self.find(at, |byte| byte != b'\\');
-        matches!(self.byte(next), b'"' | b'n' | b'r' | b'\n') || self.rest(next).starts_with("u0026")
+        matches!(self.byte(next), b'"' | b'n' | b'r' | b'\n')
     }
 
     fn begins_assignment(&self, at: usize) -> bool {

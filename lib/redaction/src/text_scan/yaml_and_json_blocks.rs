@@ -94,7 +94,7 @@ impl Scanner<'_> {
     }
 
     /// The lines after `start` that are indented further than the name, trimmed. A list may be level with it.
-    fn block(&self, name: usize, start: usize, with_lists: bool) -> Vec<Range<usize>> {
+    pub fn block(&self, name: usize, start: usize, with_lists: bool) -> Vec<Range<usize>> {
         let column = self.column(name);
         let mut lines = Vec::new();
         let mut end = self.line_end(start);

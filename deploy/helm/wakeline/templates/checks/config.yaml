@@ -16,8 +16,10 @@
   {{- end }}
 {{- else if eq $type "Secret" }}
   {{- if kindIs "string" .value }}
-    {{- /* An address is a secret only if it has a login. Most headers are none. */}}
-    {{- $isPlain := ternary (not (regexMatch `://[^/]*@` .value)) (contains ".headers." .key) (regexMatch `\.(url|endpoint|amqp)$` .key) }}
+    {{- /* An address is a secret only if it has a login or a key, or is a chat's webhook. Most headers are none. */}}
+    {{- $isOpen := not (regexMatch `(?i)://[^/]*@|[?&](sig|token|key|api_?key|code)=|hooks\.slack\.com/|\.office\.com/webhook|\.com/api/webhooks/` .value) }}
+    {{- $isPlainHeader := and (contains ".headers." .key) (not (regexMatch `(?i)(authorization|token|key|secret|password|cookie)$` .path)) }}
+    {{- $isPlain := ternary $isOpen $isPlainHeader (regexMatch `\.(url|endpoint|amqp)$` .key) }}
     {{- if not (or $isPlain (hasPrefix "ui." .key)) }}
       {{- $variable := printf "the variable WAKELINE_%s" (upper .key | replace "." "__") }}
       {{- $remedy := ternary "write { env: NAME } here, and set that variable" (printf "remove it, and set %s" $variable) (hasPrefix "functions." .key) }}
