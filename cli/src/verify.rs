@@ -58,7 +58,9 @@ pub async fn run(settings: &Settings, archives: &ArchiveFiles, output: Output) -
 /// How far the archiver says it has written to this bucket. Only a bucket of these settings belongs to their log.
 async fn progress_in(settings: &Settings, bucket: &Bucket) -> Option<ArchiveProgress> {
     settings.archive.as_ref().filter(|archive| archive.url == bucket.url)?;
-    let progress = Log::connect(settings, PROGRAM).await.ok()?.archive_progress().await.ok()?;
+    let asking = async { anyhow::Ok(Log::connect(settings, PROGRAM).await?.archive_progress().await?) };
+    let unchecked = |error: &anyhow::Error| output::note(format!("The newest archives could be missing: {error:#}."));
+    let progress = asking.await.inspect_err(unchecked).ok()?;
     progress.filter(|progress| progress.url == bucket.url.as_str())
 }
 

@@ -188,6 +188,7 @@ async fn an_empty_namespace_comes_back_as_it_was_at_the_time() {
     done(format!("label ns/{namespace} level=privileged --overwrite"));
     done(format!("delete ns/{namespace}"));
     rig.wait_for(1, &changes("deleted")).await;
+    assert!(refused(&rig, &["restore", "-n", namespace, "--at", "1h"]).await.contains("nothing that fits is gone"));
     rig.cli(&["restore", "-n", namespace, "--at", &good, "--apply"]).await;
     assert_eq!(done(format!("get ns/{namespace} -o jsonpath={{.metadata.labels.level}}")), "restricted");
 }

@@ -10,7 +10,7 @@ use crate::audit::Write;
 
 /// With less between two requests, slow webhooks may have kept both running. Then both are stored, and neither is named alone.
 const LEAD: SignedDuration = SignedDuration::from_secs(1);
-/// By then, the other replica has stored its record.
+/// By then, another replica that is not late has stored its record.
 const STORED_WITHIN: Duration = Duration::from_millis(500);
 
 pub async fn has_later_rival(log: &Log, change: &Event, (subject, own): &Write) -> Result<bool> {
@@ -26,7 +26,10 @@ pub async fn has_later_rival(log: &Log, change: &Event, (subject, own): &Write) 
         sequence = message.sequence;
         let Ok(record) = message.decode() else { continue };
         let is_later = record.audit().is_some_and(|(_, rival)| {
-            rival.via == Some(Via::Admission) && rival.received_at.duration_since(own.data.received_at) > LEAD
+            let fits_as_well = rival.uid.is_some() || own.data.uid.is_none();
+            rival.via == Some(Via::Admission)
+                && fits_as_well
+                && rival.received_at.duration_since(own.data.received_at) > LEAD
         });
         // Each record of a change has that change's time.
         if is_later && record.time == own.time {

@@ -74,7 +74,12 @@ impl History {
                 let was_intact = |event: &Event| {
                     Some(event.time) <= at && event.present_object().is_some_and(|object| !object.is_deleting())
                 };
-                let then = self.store.last(topic.filter(), was_intact).await?.and_then(ObjectState::of);
+                let then = if at.is_some() { self.store.last(topic.filter(), was_intact).await? } else { None };
+                let then = then.and_then(ObjectState::of);
+                // Its objects show that it existed then, even where the log does not.
+                if at.is_some() && then.is_none() && states.is_empty() {
+                    continue;
+                }
                 states.push(self.before_deletion_began(then.unwrap_or(last)).await?);
             }
         }

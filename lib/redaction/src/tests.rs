@@ -117,13 +117,27 @@ const SURE: &[&str] = &[
     "password = <<EOT\n§\nEOT\nport = 1",
     "  api_key = <<-'END'\n    §\n  END\nport = 1",
     r#"{"pass\u0077ord":"§"}"#,
-    r#"{"a":"{\u0022password\u0022:\u0022§\u0022,\u0022port\u0022:1}"}"#,
+    "define( 'DB_PASSWORD', '§' );",
+    "put(\"password\",\n  \"§\")",
+    "'password'\n  => '§',",
+    "CREATE USER a IDENTIFIED BY\n  '§';",
+    "Authorization: Bearer\n  §\nport: 1",
+    "passwords:\n  \"§\"\n  \"§\"",
+    "password: §\n  {{- end }}",
+    "run --password=§\\\n  --host=db",
+    r"<password>§<\/password>",
+    r#"{"a":"it\"s","password":" §"}"#,
     r#"{"a":"\u003cpassword\u003e§\u003c/password\u003e"}"#,
     r#"{"a":"run \u002d\u002dpassword \u0027§\u0027"}"#,
     "https://example.com/?next=postgres%3A%2F%2Fu%3A§%40db",
 ];
 
 const LIKELY: &[&str] = &[
+    r#"{"a":"{\u0022password\u0022:\u0022§\u0022,\u0022port\u0022:1}"}"#,
+    "{&#34;password&#34;:&#34;§&#34;}",
+    r"{\x22password\x22:\x22§\x22}",
+    "?q=%7B%22password%22%3A%22§%22%7D",
+    "auth: §\n  // a note",
     "secrets:\n  stripe: §\nport: 1",
     "community: §\nversion: 2",
     "https://§@git.example.com/r",
@@ -170,6 +184,12 @@ const PLAIN: &[&str] = &[
     "echo \"Your\nPassword: \"\nread -r answer; echo \"done\"",
     "password:\n\"port\": 1",
     "PASSWORD=\nrun",
+    "password: {{ .Values.password }}\n  {{- end }}",
+    "run --password=$PASSWORD\\\n  --host=db",
+    "PASSWORD= \\\n  exec app --serve",
+    "docker run -e PASSWORD=\\\n  -e A=1 image",
+    "export DB_PASSWORD=\n\"$@\"",
+    "x = isSecret\n  ? \"secret\"\n  : \"configmap\";",
     "failed to get token: context deadline exceeded",
     "MountVolume.SetUp failed for volume \"kube-api-access-x7k2p\" : secret \"db\" not found",
     "couldn't find key password in Secret shop/db",
@@ -201,6 +221,8 @@ fn the_secret_goes_and_the_rest_of_the_text_stays() {
 fn plain_texts_stay() {
     let wrong: Vec<_> = PLAIN.iter().filter(|text| redact_text(text) != **text).map(|text| redact_text(text)).collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
+    let long_line = json!(vec![json!({"user": "u", "password": " "}); 50]).to_string();
+    assert_eq!(redact_text(&long_line), long_line);
 }
 
 #[test]
@@ -214,6 +236,11 @@ fn a_password_goes_whole_whatever_is_in_it() {
         ("run --password=§ -v", "a&b;c,d)e"),
         ("db.password=§\nport=1", "first\\\n    second"),
         ("db:\n  password: §\n  port: 1", "a long phrase\n    that was folded"),
+        ("db.password=§\r\nport=1", "first\\\r\n    second"),
+        ("password:\n  §\nport: 1", "Zk3vQ8pLw2Rt7YbNZk3vQ8=="),
+        ("password: §\nport: 1", "<<hunter2x9"),
+        (r#"{"url":"postgres://u:§@db/x"}"#, r"ab\u0022hunter2x9"),
+        ("{'password':'§'}", r"ab\u0027hunter2x9"),
         ("password: §", "123456"),
         ("password: §", "$ecr3t9x"),
     ] {

@@ -121,7 +121,7 @@ impl<'a> Sources<'a> {
                     "the audit webhook is off. Add [bridge.audit] or [bridge.admission] to the settings.".to_owned(),
                 ))
             }
-            (Family::Fn | Family::Custom, _) if origin.is_some() || family == Some(Family::Custom) => {
+            (Family::Fn, Some(_)) | (Family::Custom, _) => {
                 // A name with `_` is a Function's, which the settings do not list.
                 let function = literal(tokens, 2).filter(|name| !name.contains('_'))?;
                 let tables = [self.settings.functions().ok()?, self.settings.scripts().ok()?].concat();

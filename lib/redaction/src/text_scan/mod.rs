@@ -5,11 +5,11 @@
 
 mod base64_runs;
 mod command_lines;
+mod escaped_quotes;
 mod name_value_pairs;
 mod plain_words;
 mod scanner;
 mod token_formats;
-mod unicode_escapes;
 mod urls;
 mod value_boundaries;
 mod values_over_lines;
@@ -37,7 +37,9 @@ pub fn find_secrets(text: &str, context: Context) -> Vec<Range<usize>> {
     if text.len() < 16 && text.bytes().all(is_word_byte) && context.program.is_none() {
         return Vec::new();
     }
-    unicode_escapes::scan_resolved(text, context).unwrap_or_else(|| scan(text, context))
+    let mut found = scan(text, context);
+    found.append(&mut escaped_quotes::scan_resolved(text, context));
+    found
 }
 
 fn scan(text: &str, context: Context) -> Vec<Range<usize>> {

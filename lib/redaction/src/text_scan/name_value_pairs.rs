@@ -149,8 +149,12 @@ impl<'a> Scanner<'a> {
         let closed = self.after_quote(name.end);
         let is_quoted = closed > name.end;
         let mut separator = self.skip_blanks(closed + usize::from(self.byte(closed) == b']'));
-        if is_quoted && self.byte(self.skip_whitespace(separator)) == b':' {
-            separator = self.skip_whitespace(separator);
+        if is_quoted && matches!(self.byte(separator), b'\n' | b'\r') {
+            let next = self.skip_whitespace(separator);
+            let is_in_ternary = self.byte_before_quoted(name.start) == b'?';
+            if (self.byte(next) == b':' && !is_in_ternary) || self.rest(next).starts_with("=>") {
+                separator = next;
+            }
         }
         let is_flag = self.byte(name.start) == b'-';
         let before = self.byte_before(name.start);
@@ -191,9 +195,9 @@ impl<'a> Scanner<'a> {
                 (start > name.end && self.byte(value.start) != b'-').then(|| self.judge(kind, value))?
             }
             // As in `define('DB_PASSWORD', 'S')`.
-            [b',', ..] if is_quoted && self.byte(name.start.wrapping_sub(2)) == b'(' => {
-                let is_lookup = self.part(0..name.start - 2).ends_with("get");
-                let value = self.quoted_value(self.skip_blanks(separator + 1))?;
+            [b',', ..] if is_quoted && self.byte_before_quoted(name.start) == b'(' => {
+                let is_lookup = self.part(0..name.start - 1).trim_end().ends_with("get(");
+                let value = self.quoted_value(self.skip_whitespace(separator + 1))?;
                 self.judge(if is_lookup { Kind::Possible } else { kind }, value)
             }
             _ if !is_quoted && separator > name.end => self.directive(name, separator, kind),
@@ -206,9 +210,9 @@ impl<'a> Scanner<'a> {
         let lead = self.lead(name.start);
         let is_colon = self.byte_before(after) == b':';
         let is_flag = self.byte(name.start) == b'-';
-        let start = self.value_start(after);
+        let start = self.skip_blanks(after);
         let is_tight = self.byte_before(after) == b'=' && after - 1 == name.end;
-        if is_tight && matches!(self.byte(after), b' ' | b'\t') && lead != Lead::LineStart {
+        if is_tight && start > after && lead != Lead::LineStart {
             return None;
         }
         if is_flag && self.context.is_argument && name.start == 0 && !self.text.contains(" -") {
@@ -217,18 +221,21 @@ impl<'a> Scanner<'a> {
         let is_prose = is_colon && lead == Lead::Prose && kind != Kind::Authorization;
         if let Some(value) = self.quoted_value(start) {
             let may_close = matches!(self.byte(value.start), 0..=b' ' | b')' | b';');
-            let value = if may_close { self.padded_value(start, value)? } else { value };
+            let value = if may_close { self.padded_value(name.end, start, value)? } else { value };
             let kind = if is_prose && kind != Kind::Password { Kind::Possible } else { kind };
             return self.judge(kind, value);
         }
-        if let Some(lines) = self.here_document(start) {
-            return self.judge(kind, lines);
+        // After a bare `name:` comes YAML's block, and after `NAME=` a shell's next command.
+        let may_break = self.after_quote(name.end) > name.end || !(is_colon || is_tight);
+        let later = self.here_document(start).or_else(|| self.quoted_on_next_line(start).filter(|_| may_break));
+        if let Some(value) = later.or_else(|| self.continuation(start).filter(|_| start == after || !is_tight)) {
+            return self.judge(kind, value).inspect(|end| self.take_continuation(*end));
         }
         if let Some(end) = self.collection(name.start, start, kind) {
             return Some(end);
         }
         let start = start + scheme_length(kind, self.rest(start));
-        let word = self.with_continuation(self.inline_value(start));
+        let word = self.inline_value(start);
         let before = self.byte_before(name.start);
         let value = match lead {
             _ if matches!(before, b'?' | b'&') => self.separated_value(start, b'&'),
@@ -238,16 +245,35 @@ impl<'a> Scanner<'a> {
                 let others = self.part(word.end.min(line.end)..line.end);
                 let holds_more = others.contains('=') || others.contains(" -") || others.ends_with(['\\', ';', ',']);
                 let is_command = self.byte(start) == b'$' || others.contains('$') || others.contains("\\n");
-                match (holds_more && (is_tight || others.len() == 1)) || is_command || word.end > line.end {
-                    true => word,
-                    false if is_colon => self.with_folded_lines(name.start, line),
-                    false => line,
-                }
+                if (holds_more && (is_tight || others.len() == 1)) || is_command { word } else { line }
             }
             _ => word,
         };
         let is_remark = lead == Lead::Comment && self.line_value(start).end > value.end;
-        self.judge(if is_prose || is_remark { Kind::Possible } else { kind }, value)
+        let is_scheme = kind == Kind::Authorization && matches!(self.part(value.clone()), "Bearer" | "Basic");
+        let is_in_yaml = is_colon && lead == Lead::LineStart;
+        if is_scheme && is_in_yaml {
+            return self.judge(kind, self.folded_lines(name.start, value.end)?);
+        }
+        let end = self.judge(if is_prose || is_remark { Kind::Possible } else { kind }, value)?;
+        // The other rules still read these lines, in case they are no part of the value.
+        match is_in_yaml.then(|| self.folded_lines(name.start, end)).flatten() {
+            Some(lines) => self.found.push(end..lines.end),
+            None => self.take_continuation(end),
+        }
+        Some(end)
+    }
+
+    /// Takes what backslashes join to the secret that ends at `end`.
+    fn take_continuation(&mut self, mut end: usize) {
+        while let Some(further) = self.continuation(end).and_then(|word| self.take(end..word.end)) {
+            end = further;
+        }
+    }
+
+    /// The last byte before a quoted name's quote that is no whitespace.
+    fn byte_before_quoted(&self, name: usize) -> u8 {
+        self.byte_before(self.run_start(name.saturating_sub(1), |byte| byte.is_ascii_whitespace()))
     }
 
     /// The value after a space: `requirepass S`, `PASSWORD 'S'`, `login u password S`.
@@ -298,16 +324,17 @@ impl<'a> Scanner<'a> {
         }
         let end = self.find(start, |byte| byte == b'<');
         let length = self.part(start..end).trim_end().len();
-        (self.byte(end + 1) == b'/').then(|| self.judge(kind, start..start + length))?
+        matches!([self.byte(end + 1), self.byte(end + 2)], [b'/', _] | [b'\\', b'/'])
+            .then(|| self.judge(kind, start..start + length))?
     }
 
     /// SQL's `IDENTIFIED BY 'S'`, perhaps with a plugin between the words.
     fn identified_by(&mut self, mut at: usize) -> Option<usize> {
         for _ in 0..3 {
-            let word = self.inline_value(self.skip_blanks(at));
+            let word = self.inline_value(self.skip_whitespace(at));
             at = word.end;
             if matches!(self.part(word), "BY" | "by" | "AS" | "as") {
-                let start = self.skip_blanks(at);
+                let start = self.skip_whitespace(at);
                 let kind = if self.after_quote(start) > start { Kind::Password } else { Kind::Possible };
                 return self.judge(kind, self.shell_value(start));
             }

@@ -114,10 +114,10 @@ impl Scanner<'_> {
         matches!(self.byte(at), 0..=b' ' | b',' | b';' | b'}' | b']' | b')' | b'"' | b'\'' | b'\\' | b'>' | b'&')
     }
 
-    /// An escaped quote or line end.
+    /// An escaped quote, line end or `&`.
     fn is_escaped_end(&self, at: usize) -> bool {
         let next = self.find(at, |byte| byte != b'\\');
-        matches!(self.byte(next), b'"' | b'n' | b'r' | b'\n')
+        matches!(self.byte(next), b'"' | b'n' | b'r' | b'\n' | b'\r') || self.rest(next).starts_with("u0026")
     }
 
     fn begins_assignment(&self, at: usize) -> bool {

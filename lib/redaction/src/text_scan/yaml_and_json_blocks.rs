@@ -82,7 +82,7 @@ impl Scanner<'_> {
                     self.judge(Kind::Possible, self.quoted_value(start).unwrap_or_else(|| self.line_value(start)));
                     continue;
                 }
-                None if is_direct && !text.contains('=') => text.trim_start_matches("- "),
+                None if is_direct && !text.trim_end_matches('=').contains('=') => text.trim_start_matches("- "),
                 _ => continue,
             };
             let start = line.end - value.trim_start().len();

@@ -17,8 +17,8 @@
 {{- else if eq $type "Secret" }}
   {{- if kindIs "string" .value }}
     {{- /* An address is a secret only if it has a login or a key, or is a chat's webhook. Most headers are none. */}}
-    {{- $isOpen := not (regexMatch `(?i)://[^/]*@|[?&](sig|token|key|api_?key|code)=|hooks\.slack\.com/|\.office\.com/webhook|\.com/api/webhooks/` .value) }}
-    {{- $isPlainHeader := and (contains ".headers." .key) (not (regexMatch `(?i)(authorization|token|key|secret|password|cookie)$` .path)) }}
+    {{- $isOpen := not (regexMatch `(?i)://[^/]*@|[?&](sig|\w*token|password|secret|api[-_]?key)=|[?&](key|code)=[^&]{16}|api\.telegram\.org/bot|hooks\.slack\.com/|\.office\.com/webhook|discord(app)?\.com/api/(v\d+/)?webhooks/` .value) }}
+    {{- $isPlainHeader := and (contains ".headers." .key) (not (regexMatch `(?i)(auth|authorization|token|secret|password|cookie|credentials?|(api|access|auth|secret|license|functions|subscription)[-_]?key)$` .path)) }}
     {{- $isPlain := ternary $isOpen $isPlainHeader (regexMatch `\.(url|endpoint|amqp)$` .key) }}
     {{- if not (or $isPlain (hasPrefix "ui." .key)) }}
       {{- $variable := printf "the variable WAKELINE_%s" (upper .key | replace "." "__") }}
