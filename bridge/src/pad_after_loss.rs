@@ -14,14 +14,15 @@ const AT_ONCE: usize = 256;
 
 pub async fn pad(log: &Log, cluster: &str) -> Result<()> {
     let up_to = log.furthest_delivery(cluster).await?;
-    let last = log.state().await?.last_sequence;
-    if last >= up_to {
-        return Ok(());
-    }
-    tracing::warn!("consumers are {} events ahead of the log, which has lost its end; padding it", up_to - last);
     let topic = Topic::system(cluster, BRIDGE, "");
-    let padding = (last..up_to).map(|_| log.publish(log.notice(&topic, Notice::Padding, None, Padding { up_to })));
-    futures::stream::iter(padding).buffer_unordered(AT_ONCE).try_for_each(|_| std::future::ready(Ok(()))).await?;
-    // Two notices of the same instant count as one.
-    Box::pin(pad(log, cluster)).await
+    // Two notices of the same instant count as one, so a round can fall short.
+    loop {
+        let last = log.state().await?.last_sequence;
+        if last >= up_to {
+            return Ok(());
+        }
+        tracing::warn!("consumers are {} events ahead of the log, which has lost its end; padding it", up_to - last);
+        let padding = (last..up_to).map(|_| log.publish(log.notice(&topic, Notice::Padding, None, Padding { up_to })));
+        futures::stream::iter(padding).buffer_unordered(AT_ONCE).try_for_each(|_| std::future::ready(Ok(()))).await?;
+    }
 }

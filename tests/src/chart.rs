@@ -37,8 +37,6 @@ impl Rendered {
         let folder = Folder::default();
         let mut command = helm(&folder);
         command.args(["template", "w", CHART, "--namespace", "wakeline"]).args(flags);
-        // As `helm install` has it, which can see that there is no log yet.
-        command.arg("--values").arg(folder.write("new.yaml", "nats: { accounts: true }"));
         command.args(files.iter().flat_map(|file| ["--values", file]));
         let text = crate::run(command.arg("--values").arg(folder.write("values.json", values.to_string())))?;
         let documents = wakeline_settings::read_yaml(&folder.write("all.yaml", &text)).expect("Helm writes YAML");

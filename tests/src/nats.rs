@@ -131,10 +131,15 @@ impl Nats {
     /// Whether any file of any server holds `text`.
     pub fn stores(&self, text: &str) -> bool {
         fn search(path: &Path, text: &str) -> bool {
-            match fs::read_dir(path) {
-                Ok(entries) => entries.flatten().any(|entry| search(&entry.path(), text)),
-                Err(_) => String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).contains(text),
-            }
+            let found = match path.is_dir() {
+                true => fs::read_dir(path).map(|entries| entries.flatten().any(|entry| search(&entry.path(), text))),
+                false => fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).contains(text)),
+            };
+            // The server replaces files while it runs.
+            found.unwrap_or_else(|error| match error.kind() {
+                std::io::ErrorKind::NotFound => false,
+                _ => panic!("cannot read {}: {error}", path.display()),
+            })
         }
         search(&self.folder, text)
     }

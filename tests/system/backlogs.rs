@@ -9,7 +9,7 @@ use wakeline_bus::{
     consumers::{Verdict, deliver_unordered},
     log::Message,
 };
-use wakeline_lab::{Rig, until};
+use wakeline_lab::{Rig, eventually, until};
 
 use crate::{current_state::connect, on_one_and_three_servers};
 
@@ -23,7 +23,8 @@ async fn backlog(rig: &Rig) -> Vec<u64> {
     let store = async |number: u64| {
         let (kind, action) = [("node", "created"), ("pod", "created"), ("node", "updated")][number as usize % 3];
         let subject = format!("wakeline.k8s.lab.core.{kind}._.n{number}.{action}");
-        let stored = rig.jetstream.publish(subject, "{}".into()).await.unwrap().await.unwrap();
+        let publish = async || rig.jetstream.publish(subject.clone(), "{}".into()).await?.await;
+        let stored = eventually("the stream has a leader", publish).await;
         (kind == "node").then_some(stored.sequence)
     };
     let stored: Vec<_> = futures::stream::iter(0..EVENTS).map(store).buffered(200).collect().await;

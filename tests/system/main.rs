@@ -47,6 +47,7 @@ mod mishaps;
 mod nats_permissions;
 mod notifications;
 mod operations;
+mod other_nats_users;
 mod page;
 mod past;
 mod past_api;

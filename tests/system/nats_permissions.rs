@@ -7,8 +7,8 @@ use futures::{StreamExt, future::join_all};
 use serde_json::{Value, json};
 use wakeline_lab::{
     ControlPlane, Rig, built,
-    chart::{CHART, Rendered, helm, pod_with_token},
-    eventually, run, until,
+    chart::{Rendered, pod_with_token},
+    eventually, until,
 };
 
 use crate::current_state::connect;
@@ -17,7 +17,7 @@ const STREAMS: [&str; 4] = ["WAKELINE", "KV_WAKELINE_state", "KV_WAKELINE_leases
 /// Of another cluster, of a function and of a team. None of the users that are tried owns one.
 const CONSUMERS: [&str; 3] = ["west_node-labeller", "lab_cascade-cleaner", "TEAM_bank_main"];
 /// What another cluster, a function that is not tried, and another Node's agent have stored.
-const STORED: [&str; 11] = [
+const STORED: [&str; 12] = [
     "wakeline.sys.west.bridge._.gap",
     "wakeline.k8s.west.core.configmap.shop.a.created",
     "wakeline.plugin.west.n1.CSIPlugin.a.listed",
@@ -29,6 +29,7 @@ const STORED: [&str; 11] = [
     "wakeline.plugin.lab.n2.CSIPlugin.a.listed",
     "$KV.WAKELINE_state.plugin-agent.lab.n2",
     "wakeline.sys.lab.plugin-agent.n2.synced",
+    "$KV.WAKELINE_state.bookmark.west_node-labeller",
 ];
 const LEASE: &str = "$KV.WAKELINE_leases.bridge.west";
 /// Each user, and stored subjects that are its own.
@@ -198,6 +199,11 @@ async fn try_everything(rig: &Rig, user: &str, own: &[&str]) {
         ["STREAM.PURGE.WAKELINE", "STREAM.DELETE.KV_WAKELINE_state", "CONSUMER.DELETE.WAKELINE.west_node-labeller"];
     let subjects = [STORED[0], STORED[3], STORED[4], STORED[8], STORED[9], LEASE].map(str::to_owned);
     let targets = Vec::from_iter(subjects.into_iter().chain(calls.map(|call| format!("$JS.API.{call}"))));
+    for target in &targets {
+        let mut traced = HeaderMap::new();
+        traced.insert("Nats-Trace-Dest", target.as_str());
+        client.publish_with_headers("$JS.API.INFO", traced, "".into()).await.unwrap();
+    }
     // Through a subject of its own, it could store another's event a second time.
     let own = own.iter().map(ToString::to_string);
     aim_replies(&client, user, &Vec::from_iter(targets.iter().cloned().chain(own))).await;
@@ -293,27 +299,6 @@ async fn in_one_account_a_reply_purges_the_log() {
     let mut nats = with_teams();
     nats["accounts"] = false.into();
     assert!(Rendered::new(&[], values(nats)).err().unwrap().contains("nats.teams needs an account for each user"));
-}
-
-#[tokio::test]
-async fn an_upgrade_keeps_the_log_in_the_account_that_has_it() {
-    let rig = Rig::new(1).await;
-    let render = |mode: &str| {
-        let mut command = helm(&rig.folder);
-        command.env("KUBECONFIG", rig.plane.kubeconfig()).args(["template", "w", CHART, mode]);
-        run(command.args(["--namespace", &rig.namespace, "--set", "crds=false", "--take-ownership"]))
-    };
-    let has_accounts = || render("--dry-run=server").unwrap().contains("accounts {");
-    assert!(has_accounts());
-    assert!(!render("--dry-run=client").unwrap().contains("accounts {"), "Argo CD's upgrade would hide the log");
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    rig.create("v1", "PersistentVolumeClaim", "data-w-nats-0", json!({"spec": spec})).await;
-    assert!(render("--dry-run=server").unwrap_err().contains("nats.accounts: the claim data-w-nats-0"));
-    let installed = rig.create("v1", "ConfigMap", "w-nats", json!({"data": {"nats.conf": "authorization {}"}})).await;
-    assert!(!has_accounts());
-    let separate = Rendered::new(&[], json!({})).unwrap();
-    rig.api.patch(&installed, json!({"data": separate.find("ConfigMap", "w-nats")["data"]})).await;
-    assert!(has_accounts());
 }
 
 crate::on_one_and_three_servers!(a_team_reads_its_own_namespaces_alone);

@@ -65,6 +65,10 @@ impl Source for Admission {
 
     async fn run(&self, Context { program, log, ready }: Context<'_>) -> anyhow::Result<()> {
         let Some(state) = program.stop.run_until_cancelled(retry(|| log.state())).await else { return Ok(()) };
+        // So that alerts can tell that no call comes, and see the first that fails.
+        for status in ["200", "400", "401", "408", "413", "503", "dropped"] {
+            REVIEWS.add([status], 0);
+        }
         let (queue, reviews) = mpsc::unbounded_channel();
         let receiver =
             Arc::new(Receiver { webhook: self.0.clone(), queue, room: Semaphore::new(MAX_QUEUED_BYTES).into() });

@@ -36,16 +36,15 @@ nats:
   bundled: true
   # For an external server: log each program in under its own name, with its password from `existingSecret`.
   externalUsers: false
-  # Give each NATS user an account of its own, which makes its permissions hold. With null, `helm install` does that,
-  # and `helm upgrade` keeps what is installed. For a new installation by Argo CD or `helm template`, set it to true.
-  # Before you change it for an existing log, see docs/nats.md.
+  # Give each NATS user an account of its own, which makes its permissions hold. By default true, unless an upgrade
+  # finds a log that it cannot move, as on several servers. See docs/nats.md.
   accounts: null
   # Users that read only some namespaces' events, such as `shop: { namespaces: [shop] }` for the user `reader-shop`.
   teams: {}
   replicas: 1
   image: nats:2.15-alpine
   # Reload the server when its users' permissions or its certificate change, instead of restarting it. The image needs
-  # sh, sleep and sha256sum. By default true if the image's name contains `alpine`.
+  # sh and the usual tools, such as sha256sum. By default true if the image's name contains `alpine`.
   reload: null
   tls:
     # Encrypt the connections to NATS and between its servers. Set `existingSecret` or `certManager.enabled` too.

@@ -2,7 +2,9 @@
 
 use std::{env, path::Path};
 
+use wakeline_bus::log::Log;
 use wakeline_lab::{Certificates, Receiver};
+use wakeline_settings::Settings;
 
 use super::*;
 
@@ -27,7 +29,7 @@ impl Server {
     fn localised(&self, text: &str, tls: &Path) -> String {
         let folder = self.folder.display();
         let text = text.replace("/etc/nats-tls", tls.to_str().unwrap()).replace("/etc/nats/", &format!("{folder}/"));
-        let text = text.replace("\"/data\"", &format!("\"{folder}/data\""));
+        let text = text.replace("\"/data", &format!("\"{folder}/data"));
         let ports = [4222, 8222, 6222].into_iter().zip(self.ports);
         ports.fold(text, |text, (usual, own)| text.replace(&format!("0.0.0.0:{usual}"), &format!("127.0.0.1:{own}")))
     }
@@ -61,6 +63,21 @@ impl Server {
             command.env(format!("ROUTE_{index}"), format!("nats://route:route@localhost:{}", server.ports[2]));
         }
         Process::start(command.env("POD_NAME", unique("nats")), self.folder.join("log"))
+    }
+
+    fn start_alone(&self, mut nats: Value) -> Process {
+        nats["storage"] = json!({"size": "1Gi"});
+        let rendered = Rendered::new(&[], json!({"nats": nats})).unwrap();
+        self.mount(&rendered, &self.folder);
+        self.start(&rendered, &self.folder, &[])
+    }
+
+    /// Creates the log if there is none.
+    async fn log_id(&self) -> String {
+        let url = format!("nats://init:init@127.0.0.1:{}", self.ports[0]);
+        run(built("wakeline").env("WAKELINE_NATS__URL", &url).args(["init", "--wait", "1m"])).unwrap();
+        let settings = Settings::load(None, [], [("nats.url", url)]).unwrap();
+        Log::connect(&settings, "test").await.unwrap().state().await.unwrap().id
     }
 }
 
@@ -133,31 +150,65 @@ async fn three_servers_speak_only_tls_and_take_a_renamed_route_and_a_new_certifi
     assert!(running.iter_mut().all(Process::is_running));
 }
 
+/// A volume with a log in separate `accounts` or in the shared one, and the id of that log.
+async fn volume_with_log(accounts: bool) -> (Server, String) {
+    let server = Server { folder: Folder::default(), ports: [(); 3].map(|()| free_port()) };
+    let running = server.start_alone(json!({"accounts": accounts}));
+    let id = server.log_id().await;
+    running.terminate().await;
+    (server, id)
+}
+
 #[tokio::test]
-async fn the_server_does_not_start_beside_a_log_in_the_other_account() {
-    let render = |accounts: bool| {
-        Rendered::new(&[], json!({"nats": {"accounts": accounts, "storage": {"size": "1Gi"}}})).unwrap()
-    };
+async fn one_server_takes_its_log_to_the_other_account_and_back() {
     for accounts in [false, true] {
-        let server = Server { folder: Folder::default(), ports: [(); 3].map(|()| free_port()) };
-        let start = |accounts: bool| {
-            let rendered = render(accounts);
-            server.mount(&rendered, &server.folder);
-            server.start(&rendered, &server.folder, &[])
-        };
-        let running = start(accounts);
-        let mut init = built("wakeline");
-        init.env("WAKELINE_NATS__URL", format!("nats://127.0.0.1:{}", server.ports[0]));
-        init.env("WAKELINE_NATS__USER", "init").env("WAKELINE_NATS__PASSWORD", "init");
-        run(init.args(["init", "--wait", "1m"])).unwrap();
-        running.terminate().await;
-        let mut refused = start(!accounts);
-        assert!(!refused.exit().await.success());
-        assert!(refused.output().contains(&format!("set nats.accounts to {accounts}")), "{}", refused.output());
-        let _running = start(accounts);
-        until("the log is there", async || {
-            http_get(server.ports[1], "/jsz?streams=true").is_some_and(|(_, text)| text.contains("KV_WAKELINE_state"))
-        })
-        .await;
+        let (server, id) = volume_with_log(accounts).await;
+        for accounts in [!accounts, accounts, !accounts] {
+            let running = server.start_alone(json!({"accounts": accounts}));
+            assert_eq!(server.log_id().await, id);
+            assert_eq!(http_get(server.ports[1], "/healthz").unwrap().0, 200);
+            running.terminate().await;
+        }
     }
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_move_the_log_does_not_start_beside_it() {
+    for accounts in [false, true] {
+        let (server, _) = volume_with_log(accounts).await;
+        for mut nats in [json!({"replicas": 3}), json!({"jetstream": {"key": "a"}})] {
+            nats["accounts"] = (!accounts).into();
+            let mut refused = server.start_alone(nats);
+            assert!(!refused.exit().await.success());
+            assert!(refused.output().contains(&format!("set nats.accounts to {accounts}")), "{}", refused.output());
+        }
+    }
+}
+
+#[tokio::test]
+async fn accounts_are_separate_by_default_unless_that_would_hide_a_log() {
+    let rig = Rig::new(1).await;
+    let render = |mode: &str, value: &str| {
+        let mut command = helm(&rig.folder);
+        command.env("KUBECONFIG", rig.plane.kubeconfig()).args(["template", "w", CHART, &format!("--dry-run={mode}")]);
+        command.args(["--namespace", &rig.namespace, "--set", "crds=false", "--set", value, "--take-ownership"]);
+        run(&mut command).map(|rendered| rendered.contains("accounts {"))
+    };
+    let values = ["nats.replicas=1", "nats.replicas=3", "nats.image=nats:2.15"];
+    let are_separate = |mode: &str| values.map(|value| render(mode, value).unwrap());
+    assert_eq!(are_separate("server"), [true; 3]);
+    // Argo CD cannot see a log, and with no shell in the image neither can the server's Pod.
+    assert_eq!(are_separate("client"), [true, true, false]);
+
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    rig.create("v1", "PersistentVolumeClaim", "data-w-nats-0", json!({"spec": spec})).await;
+    assert!(render("server", values[0]).unwrap());
+    assert!(render("server", values[1]).unwrap_err().contains("nats.accounts: the claim data-w-nats-0"));
+
+    let installed = rig.create("v1", "ConfigMap", "w-nats", json!({"data": {"nats.conf": "authorization {}"}})).await;
+    assert_eq!(are_separate("server"), [true, false, false]);
+    assert!(!render("server", "existingSecret=own,config.functions.plugin-registrar.dry_run=true").unwrap());
+    let separate = Rendered::new(&[], json!({})).unwrap();
+    rig.api.patch(&installed, json!({"data": separate.find("ConfigMap", "w-nats")["data"]})).await;
+    assert_eq!(are_separate("server"), [true; 3]);
 }

@@ -56,12 +56,14 @@ async fn real_kubelet_keeps_the_last_releases_history_through_an_upgrade_and_a_r
     assert_functions_work(&node, "before").await;
 
     values["image"] = json!({});
+    values["nats"]["reload"] = true.into();
     for (step, arguments, values) in
         [("upgraded", &["upgrade", "w", CHART][..], Some(&values)), ("rolled-back", &["rollback", "w"], None)]
     {
         let earlier = history(&node).await;
         run_helm(&node, arguments, values).await;
         assert_functions_work(&node, step).await;
+        assert!(node.folder.join("data-w-nats-0/accounts/jetstream/WAKELINE/streams/WAKELINE/msgs").is_dir(), "{step}");
         let later = history(&node).await;
         assert!(later.starts_with(&earlier), "{step}: {} events became {}", earlier.len(), later.len());
         let problems = ["io.wakeline.fn.failed", "io.wakeline.fn.refused"];

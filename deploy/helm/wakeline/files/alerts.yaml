@@ -41,6 +41,18 @@ groups:
         expr: sum by (resource) (increase(wakeline_bridge_notices_total{what="gap"}[15m])) > 0
         labels: { severity: info }
         annotations: { summary: "Steps of {{ $labels.resource }} may be missing from the log." }
+      - alert: WakelineAdmissionFailing
+        expr: sum by (status) (increase(wakeline_admission_reviews_total{status!="200"}[15m])) > 0
+        labels: { severity: warning }
+        annotations: { summary: "Calls of the admission webhook end with {{ $labels.status }}, so their changes get no name." }
+      # Events do not pass the webhook.
+      - alert: WakelineAdmissionNotCalled
+        expr: >-
+          sum(increase(wakeline_admission_reviews_total[30m])) == 0
+          and sum(increase(wakeline_bridge_events_total{action="created",resource!~"events.*"}[15m])) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "Objects are created, but the API server does not call the admission webhook. Changes get no name." }
       # The active bridge exports the metrics of the next five, so they also fire for what is scaled to zero.
       - alert: WakelineLagging
         expr: max by (consumer) (wakeline_consumer_lag) > 100

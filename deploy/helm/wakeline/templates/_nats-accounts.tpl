@@ -1,22 +1,38 @@
-{{/*
-The account that has the log. NATS cannot move a stream to another, so an installation keeps the one that it has. Where
-Helm cannot see the cluster, there may be one that never set the value.
-*/}}
+{{/* Not empty if the server's Pod runs `run-nats.sh`, which needs a shell. */}}
+{{- define "wakeline.natsHasScript" -}}
+{{- if ternary .Values.nats.reload (contains "alpine" .Values.nats.image) (kindIs "bool" .Values.nats.reload) }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if that script can give the log to another account. Replication and encryption depend on its name. */}}
+{{- define "wakeline.natsCanMoveLog" -}}
+{{- $isEncrypted := pick (.Values.nats.jetstream | default dict) "key" "ek" "encryption_key" "tpm" }}
+{{- if and (include "wakeline.natsHasScript" .) (eq (int .Values.nats.replicas) 1) (not $isEncrypted) }}true{{ end }}
+{{- end }}
+
+{{/* The account that has the log. Where the log cannot be moved, an installation keeps the one that it has. */}}
 {{- define "wakeline.natsAccount" -}}
 {{- $separate := .Values.nats.accounts }}
 {{- if not (kindIs "bool" $separate) }}
-  {{- $installed := lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-nats" .Release.Name) }}
-  {{- $claim := printf "data-%s-nats-0" .Release.Name }}
-  {{- if $installed }}
-    {{- $separate = contains "accounts {" (toJson $installed.data) }}
-  {{- else if lookup "v1" "PersistentVolumeClaim" .Release.Namespace $claim }}
-    {{- fail (printf "nats.accounts: the claim %s has an earlier log. Set true if its volume has the folder jetstream/WAKELINE, or else false" $claim) }}
-  {{- else }}
-    {{- /* With a cluster, even an empty list has fields. */}}
-    {{- $separate = not (empty (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "")) }}
-  {{- end }}
+  {{- /* The agents' authorizer needs keys that the user's own Secret may lack. */}}
+  {{- $needsKeys := and .Values.existingSecret (hasKey (include "wakeline.functions" . | fromJson) "plugin-registrar") }}
+  {{- $moves := and (include "wakeline.natsCanMoveLog" .) (not $needsKeys) }}
+  {{- $separate = or $moves (include "wakeline.natsHasNoSharedLog" .) | empty | not }}
 {{- end }}
 {{- ternary "WAKELINE" "$G" $separate }}
+{{- end }}
+
+{{/* Not empty if no log is in the shared account, or if the server would refuse to start beside one. */}}
+{{- define "wakeline.natsHasNoSharedLog" -}}
+{{- $installed := lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-nats" .Release.Name) }}
+{{- $claim := printf "data-%s-nats-0" .Release.Name }}
+{{- if $installed }}
+  {{- if contains "accounts {" (toJson $installed.data) }}true{{ end }}
+{{- else if lookup "v1" "PersistentVolumeClaim" .Release.Namespace $claim }}
+  {{- fail (printf "nats.accounts: the claim %s has an earlier log. Set true if its volume has the folder accounts, or else false" $claim) }}
+{{- else }}
+  {{- /* With a cluster, even an empty list has fields. */}}
+  {{- if or (include "wakeline.natsHasScript" .) (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "") }}true{{ end }}
+{{- end }}
 {{- end }}
 
 {{/* The bundled server's users, in its own syntax. Each password is a variable. */}}
@@ -120,7 +136,7 @@ accounts {
 
 {{/* All users in the server's one account. */}}
 {{- define "wakeline.natsOneAccount" -}}
-{{- if .Values.nats.teams }}{{ fail "nats.teams needs an account for each user, or a team could write to the log: for a new installation, set nats.accounts to true. See docs/nats.md" }}{{ end }}
+{{- if .Values.nats.teams }}{{ fail "nats.teams needs an account for each user, or a team could write to the log: set nats.accounts to true. For an existing log, see docs/nats.md" }}{{ end }}
 {{- $stream := dig "log" "stream" "WAKELINE" .Values.config }}
 {{- $all := include "wakeline.natsNeeds" . | fromJson }}
 authorization {

@@ -22,7 +22,7 @@ that it `owns`, and those that it `pulls` from. The agent also has `ofNode`: its
 
 {{- $cloud := dig "bridge" "openstack" (get $on "openstack-workers" | default dict) $config }}
 {{- $cloud = $cloud.name | default $cloud.cloud }}
-{{- $bridge := list $names (printf "$O.%s_bodies.>" $stream) (printf "$JS.API.DIRECT.GET.%s.>" $bodies) (printf "%s.bookmark.*" $state) (replace "*" $cluster $announcements) }}
+{{- $bridge := list $names (printf "$O.%s_bodies.>" $stream) (printf "$JS.API.DIRECT.GET.%s.>" $bodies) (replace "*" $cluster $announcements) }}
 {{- range compact (list $cluster (ternary "" (printf "openstack.%v" $cloud) (empty $cloud))) }}
   {{- $bridge = concat $bridge (list (printf "%s.checkpoint.%s.>" $state .) (printf "%s.sources.%s" $state .) (printf "%s.sources.%s.>" $state .) (printf "%s.bridge.%s" $leases .)) }}
 {{- end }}

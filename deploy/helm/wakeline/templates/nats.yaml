@@ -5,6 +5,10 @@
 {{- $bytes }}
 {{- end }}
 
+{{- define "wakeline.natsStoreDir" -}}
+{{ (.Values.nats.jetstream).store_dir | default "/data" }}
+{{- end }}
+
 {{/* The server's configuration without its users. A change of this needs a restart. */}}
 {{- define "wakeline.natsServer" -}}
 {{- $hasTls := include "wakeline.natsTlsSecret" . }}
@@ -16,8 +20,10 @@ lame_duck_duration: 30s
 {{- if $hasTls }}
 tls { {{ $certificate }} }
 {{- end }}
+{{- /* A server is unhealthy while its folder has streams of an account that it does not know. */}}
+{{- $folder := print (include "wakeline.natsStoreDir" .) (ternary "" "/accounts" (eq (include "wakeline.natsAccount" .) "$G")) }}
+{{- $jetstream := merge (dict "store_dir" $folder) (.Values.nats.jetstream | default dict) }}
 {{- /* Without a limit, the server takes one from the free space at each start, which the log itself has lowered. */}}
-{{- $jetstream := merge (dict "store_dir" "/data") (.Values.nats.jetstream | default dict) }}
 {{- if not (or $jetstream.max_file_store $jetstream.max_file) }}
   {{- $_ := set $jetstream "max_file_store" (include "wakeline.natsStorage" . | int64) }}
 {{- end }}
@@ -49,7 +55,7 @@ cluster {
 {{- $nats := dict "root" . "name" "nats" "hasClaim" true "isSpread" true }}
 {{- $own := include "wakeline.program" $nats | fromJson }}
 {{- $tlsSecret := include "wakeline.natsTlsSecret" . }}
-{{- $reloads := ternary $own.reload (contains "alpine" $own.image) (kindIs "bool" $own.reload) }}
+{{- $reloads := include "wakeline.natsHasScript" . | empty | not }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "wakeline.metadata" $nats | nindent 2 }}
@@ -101,7 +107,8 @@ spec:
           env:
             - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
             - { name: ACCOUNT, value: {{ include "wakeline.natsAccount" . | quote }} }
-            - { name: STORE_DIR, value: {{ (.Values.nats.jetstream).store_dir | default "/data" | quote }} }
+            - { name: CAN_MOVE_LOG, value: {{ include "wakeline.natsCanMoveLog" . | quote }} }
+            - { name: STORE_DIR, value: {{ include "wakeline.natsStoreDir" . | quote }} }
             {{- range append (include "wakeline.natsUserNames" . | trim | splitList " ") "route" }}
             - name: PASSWORD_{{ replace "-" "_" . }}
               {{- include "wakeline.fromSecret" (dict "root" $ "key" .) | nindent 14 }}

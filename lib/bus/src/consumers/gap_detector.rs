@@ -1,18 +1,17 @@
 //! Notices that the log has dropped events before a durable consumer got them.
 //!
 //! A consumer's own position stays behind while only other subjects are stored, and NATS keeps no trace of whether an
-//! expired message matched it. So the state bucket records each consumer's [`Progress`].
+//! expired message matched it. So the state bucket records each consumer's progress.
 
 use std::{sync::atomic::Ordering, time::Duration};
 
-use jiff::Timestamp;
 use wakeline_service::retry;
 
 use super::{
-    metadata::{FunctionConsumer, Progress, progress_key},
+    metadata::{FunctionConsumer, is_misplaced},
     registration::{Consumer, Gap},
 };
-use crate::log::{Log, LogError, Result};
+use crate::log::{Log, Result};
 
 const RECORD_EVERY: Duration = Duration::from_secs(30);
 
@@ -27,10 +26,15 @@ fn done(stored: &FunctionConsumer, recorded: Option<u64>) -> u64 {
 impl Consumer {
     /// Publishes one `gap` if the log has dropped events that the consumer had yet to get, and records its progress.
     pub(super) async fn check_for_gap(&self, stored: &FunctionConsumer) -> Result<()> {
-        let bucket = self.log.state_bucket();
-        let key = progress_key(&self.name);
-        let (progress, state) = tokio::try_join!(bucket.get::<Progress>(&key), self.log.state())?;
-        let (recorded, recorded_at) = progress.value.unzip();
+        let (progress, state) = tokio::try_join!(self.log.progress(&self.cluster, &self.name), self.log.state())?;
+        let (recorded, recorded_at) = progress.unzip();
+        if is_misplaced(&stored.info, state.last_sequence) {
+            // Where NATS refuses, the consumer was created at that place, and gets events once the log is there.
+            if self.log.reset_consumer(&self.name, state.last_sequence + 1).await.is_ok() {
+                retry(|| self.publish_gap(Gap::Misplaced, None)).await;
+            }
+            return Ok(());
+        }
         let done = done(stored, recorded);
         let has_gap = done + 1 < state.first_sequence;
         if has_gap {
@@ -39,7 +43,7 @@ impl Consumer {
         // The `gap` stands for all that came before it.
         let done = if has_gap || stored.lag() == 0 { state.last_sequence } else { done };
         if recorded != Some(done) {
-            bucket.put(&key, &(done, Timestamp::now()), None).await?;
+            self.log.record_own_progress(&self.name, done).await?;
         }
         Ok(())
     }
@@ -78,16 +82,10 @@ impl Log {
         let consumers = self.function_consumers(cluster).await?;
         // Read afterwards, since a message that expires also ends a consumer's lag.
         let first_sequence = self.state().await?.first_sequence;
-        let bucket = self.state_bucket();
         for stored in consumers.iter().filter(|stored| stored.lag() == 0 && !stored.registration.settings.is_empty()) {
-            let key = progress_key(&stored.info.name);
-            let progress = bucket.get::<Progress>(&key).await?;
-            let recorded = progress.value.map(|(recorded, _)| recorded);
+            let recorded = self.progress(cluster, &stored.info.name).await?.map(|(recorded, _)| recorded);
             if recorded.unwrap_or_default() < sequence && done(stored, recorded) + 1 >= first_sequence {
-                match bucket.put(&key, &(sequence, Timestamp::now()), Some(progress.revision)).await {
-                    Ok(_) | Err(LogError::Fenced) => {}
-                    Err(error) => return Err(error),
-                }
+                self.record_progress_as_bridge(cluster, &stored.info.name, sequence).await?;
             }
         }
         Ok(())

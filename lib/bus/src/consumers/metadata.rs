@@ -14,17 +14,11 @@ use crate::log::{CURSOR_CONSUMER_PREFIX, Log, LogError, Message, Result};
 const REGISTRATION: &str = "wakeline.io/registration";
 const PAUSES: &str = "wakeline.io/pauses";
 const SUPERSEDED_KEPT: usize = 16;
+/// How far beyond the log's end a place that no delivery has led to is still put down to lost events.
+const MAX_UNPROVEN_LEAD: u64 = 10_000;
 
 /// A delivery comes again if its replica neither answers nor extends it for this long.
 pub(super) const ACK_WAIT: Duration = Duration::from_secs(15);
-
-/// A sequence up to which a consumer missed nothing, and when that was recorded. It outlives the consumer.
-pub(super) type Progress = (u64, Timestamp);
-
-/// Where the state bucket keeps a consumer's [`Progress`].
-pub(super) fn progress_key(consumer: &str) -> String {
-    format!("bookmark.{consumer}")
-}
 
 /// What `init` records on a function's consumer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,6 +145,14 @@ impl FunctionConsumer {
     }
 }
 
+/// Whether someone has set a consumer to a place that the log, which ends at `last_sequence`, never had. Any user can
+/// do that to a consumer of their own.
+pub(super) fn is_misplaced(info: &Info, last_sequence: u64) -> bool {
+    info.config.deliver_policy != DeliverPolicy::New
+        && info.delivered.consumer_sequence == 0
+        && info.delivered.stream_sequence > last_sequence + MAX_UNPROVEN_LEAD
+}
+
 /// The cluster whose function a consumer's name stands for. Asking about one whose server is down would take seconds.
 fn cluster_of(consumer: &str) -> Option<&str> {
     consumer.split_once('_').map(|(cluster, _)| cluster)
@@ -211,8 +213,10 @@ impl Log {
         let is_other = |name: &&String| !is_cursor(name) && own.iter().all(|own| own.info.name != **name);
         let others = names.iter().filter(is_other).map(|name| self.consumer_info(name));
         let others = futures::future::join_all(others).await;
+        let last_sequence = self.state().await?.last_sequence;
         let all = own.iter().map(|own| &own.info).chain(others.iter().flatten());
-        Ok(all.map(|info| info.delivered.stream_sequence).max().unwrap_or_default())
+        let places = all.filter(|info| !is_misplaced(info, last_sequence)).map(|info| info.delivered.stream_sequence);
+        Ok(places.max().unwrap_or_default())
     }
 
     /// The durable consumers that people have made for their own programs.
@@ -237,21 +241,24 @@ impl Log {
         Ok(found)
     }
 
-    /// Creates a function's consumer at the end of the log, or updates it.
+    /// Creates a function's consumer at the end of the log, or updates it. If a new one `is_movable`, then
+    /// [`Self::reset_consumer`] works on it, but so does a push consumer that another user aims at it.
     pub(super) async fn store_consumer(
         &self,
         name: &str,
         filters: &[String],
         record: &Registration,
         pauses: &Pauses,
+        is_movable: bool,
     ) -> Result<()> {
         let stream = self.stream_name();
         let attempt = || async move {
             // NATS refuses to change where a consumer started, and can move none that is `new`.
             let start = match self.consumer_info(name).await {
-                Err(LogError::NoConsumer) => {
+                Err(LogError::NoConsumer) if is_movable => {
                     DeliverPolicy::ByStartSequence { start_sequence: self.state().await?.last_sequence + 1 }
                 }
+                Err(LogError::NoConsumer) => DeliverPolicy::New,
                 info => info?.config.deliver_policy,
             };
             let mut config = json!(start);

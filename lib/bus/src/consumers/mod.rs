@@ -13,6 +13,7 @@ mod gap_detector;
 mod metadata;
 mod ordered;
 mod pauses;
+mod progress;
 mod registration;
 mod standby;
 mod state_keys;

@@ -44,7 +44,7 @@ impl Log {
     pub(super) async fn update_pauses(&self, name: &str, change: impl FnOnce(&mut Pauses)) -> Result<()> {
         let Some(mut consumer) = self.function_consumer(name).await? else { return Ok(()) };
         change(&mut consumer.pauses);
-        self.store_consumer(name, &self.filters_of(&consumer), &consumer.registration, &consumer.pauses).await
+        self.store_consumer(name, &self.filters_of(&consumer), &consumer.registration, &consumer.pauses, false).await
     }
 
     /// Whether a replica is taking its events.

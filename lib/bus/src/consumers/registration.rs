@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use wakeline_schemas::{Notice, Resync, Span, Subject, Topic};
 use wakeline_settings::FunctionTable;
 
-use super::metadata::{FunctionConsumer, Need, Progress, Registration, progress_key};
+use super::metadata::{FunctionConsumer, Need, Registration};
 use crate::log::{Log, LogError, Result};
 
 /// The durable consumer of a function or route, as this program's settings describe it.
@@ -48,6 +48,7 @@ pub(super) enum Gap {
     Expired,
     Paused,
     ConsumerDeleted,
+    Misplaced,
 }
 
 impl Consumer {
@@ -113,7 +114,7 @@ impl Consumer {
         if registration == stored.registration && filters == self.log.filters_of(&stored) {
             return Ok(());
         }
-        self.log.store_consumer(&self.name, &filters, &registration, &stored.pauses).await
+        self.log.store_consumer(&self.name, &filters, &registration, &stored.pauses, true).await
     }
 
     /// Creates or updates the consumer, and ends its pause. `filters` select the events that it works on.
@@ -163,7 +164,7 @@ impl Consumer {
             let reason = if previous.is_some() { "The settings changed." } else { "The function is new." };
             self.request_resync(&self.settings, reason).await?;
         } else if previous.is_none_or(|previous| previous.settings.is_empty())
-            && let Some((_, complete_until)) = log.state_bucket().get::<Progress>(&progress_key(name)).await?.value
+            && let Some((_, complete_until)) = log.progress(&self.cluster, name).await?
         {
             self.put(&filters, &registration).await?;
             self.publish_gap(Gap::ConsumerDeleted, Some(complete_until)).await?;
@@ -176,7 +177,8 @@ impl Consumer {
     /// Keeps the pauses on record.
     async fn put(&self, filters: &[String], registration: &Registration) -> Result<()> {
         let pauses = self.stored().await?.map(|stored| stored.pauses).unwrap_or_default();
-        self.log.store_consumer(&self.name, filters, registration, &pauses).await
+        // Only a function catches up by moving its consumer.
+        self.log.store_consumer(&self.name, filters, registration, &pauses, matches!(self.kind, Kind::Function)).await
     }
 
     /// Asks the function to sweep all existing objects. `settings` is the hash of those that it is for.
@@ -197,6 +199,7 @@ impl Consumer {
                 "The route was a dry run, and does not send what happened meanwhile. \
                  `wakeline replay forwarder --to-url` can."
             }
+            (Gap::Misplaced, _) => "Its consumer had been moved far beyond the end of the log.",
             (Gap::ConsumerDeleted, _) => {
                 "The route's consumer was deleted, and the new one starts at the end of the log."
             }

@@ -20,7 +20,7 @@ const HEADER_ROOM: usize = 2048;
 pub enum Fence {
     /// The last message of the event's topic must be this one; 0 means that there is none.
     After(u64),
-    /// The same id is stored once within the server's deduplication window.
+    /// The same id is stored once on its subject within the server's deduplication window.
     Id,
 }
 
@@ -30,6 +30,8 @@ pub struct Publication {
     pub subject: Subject,
     pub payload: Bytes,
     headers: HeaderMap,
+    /// With [`Fence::Id`].
+    id: Option<String>,
     /// An oversize `data`, and its name in the object store.
     body: Option<(String, Bytes)>,
 }
@@ -42,6 +44,7 @@ impl Publication {
 
     /// In place of its fence: the whole stream must end at `sequence`.
     pub fn at_end(mut self, sequence: u64) -> Self {
+        self.id = None;
         self.headers = content_type();
         self.headers.insert(header::NATS_EXPECTED_LAST_SEQUENCE, HeaderValue::from(sequence));
         self
@@ -63,30 +66,31 @@ impl Log {
         largest: Option<usize>,
     ) -> Publication {
         let mut headers = content_type();
-        match fence {
+        let id = match fence {
             Fence::After(sequence) => {
                 headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, HeaderValue::from(sequence));
                 headers.insert(FENCE_SUBJECT, self.prefixed(subject.topic.filter()).as_str());
+                None
             }
-            Fence::Id => headers.insert(header::NATS_MESSAGE_ID, token::digest(&envelope.id).as_str()),
-        }
+            Fence::Id => Some(token::digest(&envelope.id)),
+        };
         let room = self.client.max_payload().min(largest.unwrap_or(usize::MAX)).saturating_sub(HEADER_ROOM);
         // An imported event whose body was gone before its export.
         if envelope.dataref.is_some() {
-            return Publication { subject, payload: without_data(envelope), headers, body: None };
+            return Publication { subject, payload: without_data(envelope), headers, id, body: None };
         }
         let payload = to_json(&envelope);
         if payload.len() <= room {
-            return Publication { subject, payload, headers, body: None };
+            return Publication { subject, payload, headers, id, body: None };
         }
         // Functions may not write to the object store, where they could replace the bridge's bodies.
         if subject.topic.family == Family::Fn {
-            return Publication { subject, payload: shrink(envelope, room), headers, body: None };
+            return Publication { subject, payload: shrink(envelope, room), headers, id, body: None };
         }
         let name = token::digest(format!("{subject} {}", envelope.id));
         let body = to_json(&envelope.data);
         let payload = without_data(Envelope { dataref: Some(self.body_reference(&name)), ..envelope });
-        Publication { subject, payload, headers, body: Some((name, body)) }
+        Publication { subject, payload, headers, id, body: Some((name, body)) }
     }
 
     /// Stores it and gives its sequence.
@@ -96,8 +100,11 @@ impl Log {
             Box::pin(self.put_body(name, body)).await?;
         }
         self.check_for_loss().await?;
-        let Publication { subject, headers, payload, .. } = publication;
-        let stored = self.store(self.prefixed(&subject), headers, payload.clone()).await;
+        let Publication { subject, headers, payload, id, .. } = publication;
+        let stored = match id {
+            Some(id) => Box::pin(self.store_once(self.prefixed(&subject), headers, &payload, id)).await,
+            None => self.store(self.prefixed(&subject), headers, payload.clone()).await,
+        };
         let sequence = self.observe(self.stream_name(), stored)?;
         self.loss_check.iter().for_each(|loss_check| loss_check.acknowledged(sequence, payload.clone()));
         Ok(sequence)
@@ -129,9 +136,34 @@ impl Log {
 
     pub(super) async fn store(&self, subject: String, headers: HeaderMap, payload: Bytes) -> Result<u64> {
         let answer = self.request(subject, headers, payload, REQUEST_TIMEOUT).await?;
-        acknowledged_sequence(&answer).ok_or_else(|| {
+        self.acknowledgement(&answer).map(|acknowledgement| acknowledgement.sequence)
+    }
+
+    /// NATS has one set of ids for the whole stream, so whoever may publish on any subject can use an id up.
+    async fn store_once(
+        &self,
+        subject: String,
+        mut headers: HeaderMap,
+        payload: &Bytes,
+        mut id: String,
+    ) -> Result<u64> {
+        loop {
+            headers.insert(header::NATS_MESSAGE_ID, id.as_str());
+            let answer = self.request(subject.clone(), headers.clone(), payload.clone(), REQUEST_TIMEOUT).await?;
+            let Acknowledgement { sequence, is_duplicate } = self.acknowledgement(&answer)?;
+            let first = if is_duplicate { self.message(sequence).await? } else { None };
+            if first.is_none_or(|first| self.prefixed(&first.subject) == subject) {
+                return Ok(sequence);
+            }
+            // The same for each attempt, so that a retry is still a duplicate.
+            id = token::digest(format!("{id} {sequence}"));
+        }
+    }
+
+    fn acknowledgement(&self, answer: &[u8]) -> Result<Acknowledgement> {
+        Acknowledgement::read(answer).ok_or_else(|| {
             let unstored = LogError::Unavailable("it acknowledged a message without storing it".to_owned());
-            self.read_answer::<IgnoredAny>(&answer).err().unwrap_or(unstored)
+            self.read_answer::<IgnoredAny>(answer).err().unwrap_or(unstored)
         })
     }
 
@@ -146,15 +178,24 @@ impl Log {
     }
 }
 
-/// Not with serde, whose code would be fetched into the processor's cache for this alone.
-fn acknowledged_sequence(answer: &[u8]) -> Option<u64> {
-    let mut sequence = None;
-    Cursor::new(str::from_utf8(answer).ok()?).members(|key, cursor| match &*key {
-        "error" => None,
-        "seq" => cursor.skip().map(|number| sequence = number.parse().ok()),
-        _ => cursor.skip().map(drop),
-    })?;
-    sequence.filter(|sequence| *sequence > 0)
+#[derive(Default)]
+struct Acknowledgement {
+    sequence: u64,
+    is_duplicate: bool,
+}
+
+impl Acknowledgement {
+    /// Not with serde, whose code would be fetched into the processor's cache for this alone.
+    fn read(answer: &[u8]) -> Option<Self> {
+        let mut read = Self::default();
+        Cursor::new(str::from_utf8(answer).ok()?).members(|key, cursor| match &*key {
+            "error" => None,
+            "seq" => cursor.skip()?.parse().ok().map(|sequence| read.sequence = sequence),
+            "duplicate" => cursor.skip().map(|value| read.is_duplicate = value == "true"),
+            _ => cursor.skip().map(drop),
+        })?;
+        (read.sequence > 0).then_some(read)
+    }
 }
 
 fn content_type() -> HeaderMap {

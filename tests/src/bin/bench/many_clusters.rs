@@ -41,6 +41,9 @@ pub async fn run() {
     let applied = rig.jetstream.client().subscribe("wakeline.fn.lab.node-labeller.*.*.*.*.applied").await;
     let mut applied = applied.expect("NATS is up");
 
+    // The flood evicts them from the log.
+    let mut gaps = rig.jetstream.client().subscribe("wakeline.sys.*.*.*.gap").await.expect("NATS is up");
+
     let mut table = Table::default();
     let mut missing = 0;
     let mut checks = 0;
@@ -74,7 +77,9 @@ pub async fn run() {
         table.record("From a new Node to its label, median, ms", [flooded, quiet].map(median));
     }
     println!("\nOf {} reads of a quiet cluster's live object, {missing} found no event.", checks * OBJECTS);
-    println!("The quiet clusters published {} gaps.", quiet_gaps(&rig).await);
+    gaps.drain().await.expect("NATS is up");
+    let quiet_gaps = gaps.filter(|gap| std::future::ready(!gap.subject.contains(".flood-"))).count().await;
+    println!("The quiet clusters published {quiet_gaps} gaps.");
     let memory = (0..3).map(|index| rig.nats.process(index).expect("it runs").resident_bytes() as f64 / MEGABYTE);
     println!("A NATS server holds {:.0} MB.\n", median(memory));
     table.print(["During the flood", "Before"]);
@@ -97,9 +102,4 @@ async fn count_missing(log: &Stream, cluster: &str, namespace: &str) -> usize {
         log.get_last_raw_message_by_subject(&topic).await.is_err()
     });
     futures::future::join_all(reads).await.into_iter().filter(|is_missing| *is_missing).count()
-}
-
-/// Those that the log still holds.
-async fn quiet_gaps(rig: &Rig) -> usize {
-    rig.events("sys.*.*.*.gap").await.iter().filter(|event| !event.subject.contains(".flood-")).count()
 }

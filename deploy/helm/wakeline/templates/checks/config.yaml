@@ -102,6 +102,6 @@
 {{- if and .Values.nats.bundled (not $nats.url) $log.max_bytes (dig "manage" true $log) (not (or (.Values.nats.jetstream).max_file_store (.Values.nats.jetstream).max_file)) }}
   {{- $room := include "wakeline.natsStorage" . | float64 }}
   {{- if gt (include "wakeline.bytes" $log.max_bytes | float64) $room }}
-    {{- fail (printf "config.log.max_bytes: %s is more than NATS may use, which is 90%% of %s. Lower it to about %dMiB, remove it, or raise nats.storage.size" $log.max_bytes .Values.nats.storage.size (divf $room 1.5 1048576 | int)) }}
+    {{- fail (printf "config.log.max_bytes: %s is more than NATS may use, which is 90%% of %s. Lower it to about %dMiB, remove it, or raise nats.storage.size. Once installed, expand the claims and set nats.jetstream.max_file_store instead" $log.max_bytes .Values.nats.storage.size (divf $room 1.5 1048576 | int)) }}
   {{- end }}
 {{- end }}
