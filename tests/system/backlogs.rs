@@ -65,7 +65,8 @@ async fn each_event_of_a_backlog_is_handled_though_few_are_delivered(servers: us
     assert!(own.iter().all(|sequence| handled.contains_key(sequence)));
     if rig.jetstream.client().is_server_compatible(2, 14, 0) {
         let info = rig.jetstream.get_stream("WAKELINE").await.unwrap().consumer_info(CONSUMER).await.unwrap();
-        assert!(info.delivered.consumer_sequence < own.len() as u64, "{info:?}");
+        // With none at all, the bridge would not trust the consumer's place after a loss.
+        assert!((1..own.len() as u64).contains(&info.delivered.consumer_sequence), "{info:?}");
     }
 }
 

@@ -36,6 +36,24 @@ async fn an_event_is_stored_once_although_its_id_was_used_on_another_subject(ser
 }
 
 #[tokio::test]
+async fn the_replaced_data_of_an_oversize_event_is_not_taken_for_its_own() {
+    let rig = Rig::new(1).await;
+    rig.cli(&["init"]).await;
+    let log = connect(&rig.nats).await;
+    let subject = Topic::system("lab", "a", "").subject(Notice::Padding);
+    let envelope = Envelope::new(&subject, "a".to_owned(), Timestamp::now(), json!({"up_to": 1}));
+    let publication = log.prepare(subject, envelope, Fence::Id, Some(0));
+    let stored: Value = serde_json::from_slice(&publication.payload).unwrap();
+    log.publish(publication).await.unwrap();
+    let reference = stored["dataref"].as_str().unwrap();
+    assert_eq!(log.body(reference).await.unwrap().unwrap(), br#"{"up_to":1}"#);
+
+    let bodies = rig.jetstream.get_object_store("WAKELINE_bodies").await.unwrap();
+    bodies.put(reference.split_once('/').unwrap().1, &mut &br#"{"up_to":2}"#[..]).await.unwrap();
+    assert_eq!(log.body(reference).await.unwrap(), None);
+}
+
+#[tokio::test]
 async fn a_consumer_that_starts_far_ahead_does_not_have_the_log_padded() {
     let rig = Rig::new(1).await;
     rig.configure(WATCH_CONFIG_MAPS);

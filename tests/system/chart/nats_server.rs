@@ -45,7 +45,9 @@ impl Server {
     /// Each password is its user's name.
     fn start(&self, rendered: &Rendered, tls: &Path, all: &[Self]) -> Process {
         let container = &rendered.pods()["w-nats"]["spec"]["containers"][0];
-        let words = ["command", "args"].into_iter().flat_map(|key| container[key].as_array().unwrap());
+        let entrypoint = json!(["nats-server"]);
+        let words = [container.get("command").unwrap_or(&entrypoint), &container["args"]];
+        let words = words.into_iter().flat_map(|words| words.as_array().unwrap());
         let mut words = words.map(|word| self.localised(word.as_str().unwrap(), tls));
         let mut command = Command::new(words.next().unwrap());
         let server = installed("nats-server");
@@ -78,6 +80,15 @@ impl Server {
         run(built("wakeline").env("WAKELINE_NATS__URL", &url).args(["init", "--wait", "1m"])).unwrap();
         let settings = Settings::load(None, [], [("nats.url", url)]).unwrap();
         Log::connect(&settings, "test").await.unwrap().state().await.unwrap().id
+    }
+
+    async fn delete_streams(&self) {
+        let options = async_nats::ConnectOptions::with_user_and_password("init".into(), "init".into());
+        let client = options.connect(format!("127.0.0.1:{}", self.ports[0])).await.unwrap();
+        let jetstream = async_nats::jetstream::new(client);
+        for stream in ["WAKELINE", "KV_WAKELINE_state", "KV_WAKELINE_leases", "OBJ_WAKELINE_bodies"] {
+            jetstream.delete_stream(stream).await.unwrap();
+        }
     }
 }
 
@@ -173,6 +184,31 @@ async fn one_server_takes_its_log_to_the_other_account_and_back() {
 }
 
 #[tokio::test]
+async fn a_log_that_is_deleted_after_a_move_stays_deleted_and_its_successor_moves_too() {
+    // With no script, the server reaches the log through links, as after a rollback to version 0.1.0.
+    for deleting in [json!({"accounts": true}), json!({"accounts": false, "reload": false})] {
+        for is_made_anew in [false, true] {
+            let (server, first) = volume_with_log(false).await;
+            let running = server.start_alone(json!({"accounts": true}));
+            assert_eq!(server.log_id().await, first);
+            running.terminate().await;
+
+            let running = server.start_alone(deleting.clone());
+            assert_eq!(server.log_id().await, first);
+            server.delete_streams().await;
+            let second = if is_made_anew { Some(server.log_id().await) } else { None };
+            running.terminate().await;
+
+            let running = server.start_alone(json!({"accounts": true}));
+            let found = server.log_id().await;
+            assert!(found != first && second.is_none_or(|second| found == second), "{deleting} {is_made_anew}");
+            assert_eq!(http_get(server.ports[1], "/healthz").unwrap().0, 200, "{deleting} {is_made_anew}");
+            running.terminate().await;
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_server_that_cannot_move_the_log_does_not_start_beside_it() {
     for accounts in [false, true] {
         let (server, _) = volume_with_log(accounts).await;
@@ -198,7 +234,8 @@ async fn accounts_are_separate_by_default_unless_that_would_hide_a_log() {
     let are_separate = |mode: &str| values.map(|value| render(mode, value).unwrap());
     assert_eq!(are_separate("server"), [true; 3]);
     // Argo CD cannot see a log, and with no shell in the image neither can the server's Pod.
-    assert_eq!(are_separate("client"), [true, true, false]);
+    assert!(values[..2].iter().all(|value| render("client", value).unwrap()));
+    assert!(render("client", values[2]).unwrap_err().contains("nats.accounts: without a shell in nats.image"));
 
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     rig.create("v1", "PersistentVolumeClaim", "data-w-nats-0", json!({"spec": spec})).await;

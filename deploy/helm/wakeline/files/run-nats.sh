@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # run-nats.sh CONFIG [FILE...]: runs nats-server, and has it reload whenever CONFIG or another of these files changes.
 # So new permissions and renewed certificates need no restart.
 
@@ -5,16 +6,27 @@
 shared=$STORE_DIR/jetstream/\$G/streams
 separate=$STORE_DIR/accounts/jetstream/WAKELINE/streams
 if [ "$ACCOUNT" = WAKELINE ]; then own=$separate other=$shared value=false; else own=$shared other=$separate value=true; fi
-if [ -n "$(ls "$other" 2>/dev/null)" ] && [ -z "$(ls "$own" 2>/dev/null)" ]; then
+# A stream that was deleted through a link leaves a folder without this file.
+is_stream() { [ ! -L "$1" ] && [ -e "$1/meta.inf" ]; }
+for stream in "$other"/*; do
+  target=$own/${stream##*/}
+  if ! is_stream "$stream" || is_stream "$target"; then continue; fi
   if [ -z "$CAN_MOVE_LOG" ]; then
     echo "The volume has its log in $other: set nats.accounts to $value, and delete this Pod. See docs/nats.md." >&2
     exit 1
   fi
-  echo "Moving the log from $other to $own." >&2
-  mkdir -p "$own" && rmdir "$own" && mv "$other" "$own" || exit 1
-  # For a rollback to a chart without this script. The server would remove a link to the whole folder.
-  mkdir "$other" && ln -s "$own"/* "$other"
-fi
+  echo "Moving $stream to $own." >&2
+  mkdir -p "$own" && rm -rf "$target" && mv "$stream" "$target" || exit 1
+done
+for link in "$own"/* "$other"/*; do
+  if [ -L "$link" ] && [ ! -e "$link/meta.inf" ]; then rm "$link"; fi
+done
+# For a rollback to a chart without this script. The server would remove a link to the whole folder.
+for stream in "$separate"/*; do
+  if [ -n "$CAN_MOVE_LOG" ] && is_stream "$stream" && [ ! -e "$shared/${stream##*/}" ]; then
+    mkdir -p "$shared" && ln -s "$stream" "$shared"
+  fi
+done
 
 seen=$(sha256sum "$@")
 while sleep 2 && kill -0 $$ 2>/dev/null; do

@@ -31,7 +31,10 @@
   {{- fail (printf "nats.accounts: the claim %s has an earlier log. Set true if its volume has the folder accounts, or else false" $claim) }}
 {{- else }}
   {{- /* With a cluster, even an empty list has fields. */}}
-  {{- if or (include "wakeline.natsHasScript" .) (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "") }}true{{ end }}
+  {{- if not (or (include "wakeline.natsHasScript" .) (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "")) }}
+    {{- fail "nats.accounts: without a shell in nats.image, neither Helm nor the Pod can tell which account has the log. Set false for a log in the shared account, such as one of version 0.1.0, or else true" }}
+  {{- end -}}
+  true
 {{- end }}
 {{- end }}
 

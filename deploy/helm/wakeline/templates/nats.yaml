@@ -5,10 +5,6 @@
 {{- $bytes }}
 {{- end }}
 
-{{- define "wakeline.natsStoreDir" -}}
-{{ (.Values.nats.jetstream).store_dir | default "/data" }}
-{{- end }}
-
 {{/* The server's configuration without its users. A change of this needs a restart. */}}
 {{- define "wakeline.natsServer" -}}
 {{- $hasTls := include "wakeline.natsTlsSecret" . }}
@@ -21,7 +17,7 @@ lame_duck_duration: 30s
 tls { {{ $certificate }} }
 {{- end }}
 {{- /* A server is unhealthy while its folder has streams of an account that it does not know. */}}
-{{- $folder := print (include "wakeline.natsStoreDir" .) (ternary "" "/accounts" (eq (include "wakeline.natsAccount" .) "$G")) }}
+{{- $folder := ternary "/data" "/data/accounts" (eq (include "wakeline.natsAccount" .) "$G") }}
 {{- $jetstream := merge (dict "store_dir" $folder) (.Values.nats.jetstream | default dict) }}
 {{- /* Without a limit, the server takes one from the free space at each start, which the log itself has lowered. */}}
 {{- if not (or $jetstream.max_file_store $jetstream.max_file) }}
@@ -108,7 +104,7 @@ spec:
             - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
             - { name: ACCOUNT, value: {{ include "wakeline.natsAccount" . | quote }} }
             - { name: CAN_MOVE_LOG, value: {{ include "wakeline.natsCanMoveLog" . | quote }} }
-            - { name: STORE_DIR, value: {{ include "wakeline.natsStoreDir" . | quote }} }
+            - { name: STORE_DIR, value: /data }
             {{- range append (include "wakeline.natsUserNames" . | trim | splitList " ") "route" }}
             - name: PASSWORD_{{ replace "-" "_" . }}
               {{- include "wakeline.fromSecret" (dict "root" $ "key" .) | nindent 14 }}

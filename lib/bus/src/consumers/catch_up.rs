@@ -125,7 +125,8 @@ impl<'a> CatchUp<'a> {
                 return None;
             }
             heads.extend(cursor.next_stored().await.ok()?.map(|next| (next, cursor)));
-            Some((message, heads))
+            // The last one is the consumer's. Only a delivery shows the bridge that the log really had this place.
+            (!heads.is_empty()).then_some((message, heads))
         }))
     }
 

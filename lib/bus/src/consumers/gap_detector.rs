@@ -11,7 +11,7 @@ use super::{
     metadata::{FunctionConsumer, is_misplaced},
     registration::{Consumer, Gap},
 };
-use crate::log::{Log, Result};
+use crate::log::{Log, LogError, Result};
 
 const RECORD_EVERY: Duration = Duration::from_secs(30);
 
@@ -29,9 +29,14 @@ impl Consumer {
         let (progress, state) = tokio::try_join!(self.log.progress(&self.cluster, &self.name), self.log.state())?;
         let (recorded, recorded_at) = progress.unzip();
         if is_misplaced(&stored.info, state.last_sequence) {
-            // Where NATS refuses, the consumer was created at that place, and gets events once the log is there.
-            if self.log.reset_consumer(&self.name, state.last_sequence + 1).await.is_ok() {
-                retry(|| self.publish_gap(Gap::Misplaced, None)).await;
+            match self.log.reset_consumer(&self.name, state.last_sequence + 1).await {
+                Err(LogError::Refused(_)) => tracing::warn!(
+                    "{self} gets no events, as its consumer starts far beyond the end of the log: \
+                     delete the consumer {}, and run `wakeline init`",
+                    self.name
+                ),
+                // Without an answer, it may have been moved all the same.
+                _ => retry(|| self.publish_gap(Gap::Misplaced, None)).await,
             }
             return Ok(());
         }

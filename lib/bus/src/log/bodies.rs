@@ -6,7 +6,7 @@ use async_nats::jetstream::object_store::{ObjectInfo, ObjectStore};
 use base64::{Engine, prelude::BASE64_URL_SAFE};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use wakeline_schemas::token;
+use wakeline_schemas::{Subject, token};
 
 use super::{Log, LogError, Result};
 
@@ -16,6 +16,16 @@ const TRANSFER_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn unavailable(error: impl std::fmt::Display) -> LogError {
     LogError::Unavailable(format!("the object store failed: {error}"))
+}
+
+/// It ends with the body's digest, since NATS cannot keep one cluster's bridge from replacing another's bodies.
+pub(super) fn body_name(subject: &Subject, id: &str, body: &[u8]) -> String {
+    format!("{}-{}", token::digest(format!("{subject} {id}")), token::digest(body))
+}
+
+/// A name of format 1 has no digest.
+fn has_name(body: &[u8], name: &str) -> bool {
+    name.split_once('-').is_none_or(|(_, digest)| digest == token::digest(body))
 }
 
 impl Log {
@@ -48,7 +58,7 @@ impl Log {
         stored.map_err(unavailable)?.map(drop).map_err(unavailable)
     }
 
-    /// The body that a `dataref` names, unless it is gone or not in this log's store.
+    /// The body that a `dataref` names, unless it is gone, replaced or not in this log's store.
     pub async fn body(&self, reference: &str) -> Result<Option<Vec<u8>>> {
         let Some(name) = reference.strip_prefix(&self.body_reference("")).filter(|name| token::is_valid(name)) else {
             return Ok(None);
@@ -78,6 +88,6 @@ impl Log {
             sequence = chunk.sequence + 1;
         }
         let digest = format!("SHA-256={}", BASE64_URL_SAFE.encode(Sha256::digest(&body)));
-        Ok((info.digest == Some(digest)).then_some(body))
+        Ok((info.digest == Some(digest) && has_name(&body, name)).then_some(body))
     }
 }

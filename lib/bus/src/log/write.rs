@@ -10,7 +10,7 @@ use wakeline_schemas::{
     CONTENT_TYPE, Envelope, Family, Notice, Subject, Topic, WHOLE_BODY, escaping::attribute, token,
 };
 
-use super::{Log, LogError, REQUEST_TIMEOUT, Result};
+use super::{Log, LogError, REQUEST_TIMEOUT, Result, bodies::body_name};
 
 const FENCE_SUBJECT: HeaderName = HeaderName::from_static("Nats-Expected-Last-Subject-Sequence-Subject");
 const HEADER_ROOM: usize = 2048;
@@ -87,8 +87,8 @@ impl Log {
         if subject.topic.family == Family::Fn {
             return Publication { subject, payload: shrink(envelope, room), headers, id, body: None };
         }
-        let name = token::digest(format!("{subject} {}", envelope.id));
         let body = to_json(&envelope.data);
+        let name = body_name(&subject, &envelope.id, &body);
         let payload = without_data(Envelope { dataref: Some(self.body_reference(&name)), ..envelope });
         Publication { subject, payload, headers, id, body: Some((name, body)) }
     }
@@ -155,7 +155,7 @@ impl Log {
             if first.is_none_or(|first| self.prefixed(&first.subject) == subject) {
                 return Ok(sequence);
             }
-            // The same for each attempt, so that a retry is still a duplicate.
+            // The same for each attempt, so that a retry is a duplicate for as long as the first id is taken.
             id = token::digest(format!("{id} {sequence}"));
         }
     }
