@@ -32,6 +32,6 @@ await runSteps(browser, page, faults, {
     assert.equal(await page.locator("a.row").count(), 1);
     await page.goto(`http://${process.env.LIVE}/?kind=cm&cluster=lab`);
     await shows("a.row", "configmap/c-");
-    assert.doesNotMatch(await page.locator("main").innerText(), /at-the-edge/);
+    assert.doesNotMatch(await page.locator("main").textContent(), /at-the-edge/);
   },
 });

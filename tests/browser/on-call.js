@@ -305,12 +305,13 @@ await runSteps(browser, page, faults, {
     await shows(".plot .span.gap");
 
     await page.getByRole("link", { name: "History of this object" }).click();
-    const [, from] = (await row("labels.unseen").locator("time").innerText()).match(/between (.+) and/);
+    // A new row has no `innerText` until the browser has painted it.
+    const [, from] = (await row("labels.unseen").locator("time").textContent()).match(/between (.+) and/);
     await page.locator(".notes summary").click();
     await shows(".notes li", "A gap", `from ${from} to`);
     await page.getByLabel("Time zone").selectOption("UTC");
     await shows(".panel .facts", "(UTC)");
-    assert.doesNotMatch(await page.locator("main").innerText(), new RegExp(from));
+    assert.doesNotMatch(await page.locator("main").textContent(), new RegExp(from));
     await open("view=health");
     await shows(".alarm", "toleration-patcher is not running", "Start it");
     await open("view=functions&fn=toleration-patcher");

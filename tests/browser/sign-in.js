@@ -77,7 +77,7 @@ await runSteps(browser, page, faults, {
       await page.getByRole("button", { name: /with the token/ }).click();
       await (token === TOKEN ? shows("a.row", "deployment/payroll") : shows(".notice.error", "does not accept"));
     }
-    assert.doesNotMatch(await page.locator("main").innerText(), /checkout/);
+    assert.doesNotMatch(await page.locator("main").textContent(), /checkout/);
     assert.deepEqual(await page.evaluate(() => [document.cookie, localStorage.length]), ["", 0]);
   },
 });
