@@ -44,7 +44,8 @@ nats:
   replicas: 1
   image: nats:2.15-alpine
   # Reload the server when its users' permissions or its certificate change, instead of restarting it. The image needs
-  # sh and the usual tools, such as sha256sum. By default true if the image's name contains `alpine`.
+  # sh and the usual tools, such as sha256sum. By default true if the image's name contains `alpine`. Only with it can the
+  # server move its log to other `accounts`.
   reload: null
   tls:
     # Encrypt the connections to NATS and between its servers. Set `existingSecret` or `certManager.enabled` too.

@@ -209,6 +209,22 @@ async fn a_log_that_is_deleted_after_a_move_stays_deleted_and_its_successor_move
 }
 
 #[tokio::test]
+async fn a_volume_with_a_log_in_each_account_keeps_both_and_says_so() {
+    let (server, shared) = volume_with_log(false).await;
+    let running = server.start_alone(json!({"accounts": true, "reload": false}));
+    let separate = server.log_id().await;
+    assert_ne!(separate, shared);
+    running.terminate().await;
+
+    for (accounts, log) in [(true, separate), (false, shared)] {
+        let running = server.start_alone(json!({"accounts": accounts}));
+        assert_eq!(server.log_id().await, log);
+        running.says(&format!("to use that, set nats.accounts to {}", !accounts)).await;
+        running.terminate().await;
+    }
+}
+
+#[tokio::test]
 async fn a_server_that_cannot_move_the_log_does_not_start_beside_it() {
     for accounts in [false, true] {
         let (server, _) = volume_with_log(accounts).await;

@@ -10,7 +10,11 @@ if [ "$ACCOUNT" = WAKELINE ]; then own=$separate other=$shared value=false; else
 is_stream() { [ ! -L "$1" ] && [ -e "$1/meta.inf" ]; }
 for stream in "$other"/*; do
   target=$own/${stream##*/}
-  if ! is_stream "$stream" || is_stream "$target"; then continue; fi
+  if ! is_stream "$stream"; then continue; fi
+  if is_stream "$target"; then
+    echo "Using $target. The volume also has $stream: to use that, set nats.accounts to $value. See docs/nats.md." >&2
+    continue
+  fi
   if [ -z "$CAN_MOVE_LOG" ]; then
     echo "The volume has its log in $other: set nats.accounts to $value, and delete this Pod. See docs/nats.md." >&2
     exit 1

@@ -32,7 +32,7 @@
 {{- else }}
   {{- /* With a cluster, even an empty list has fields. */}}
   {{- if not (or (include "wakeline.natsHasScript" .) (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "")) }}
-    {{- fail "nats.accounts: without a shell in nats.image, neither Helm nor the Pod can tell which account has the log. Set false for a log in the shared account, such as one of version 0.1.0, or else true" }}
+    {{- fail "nats.accounts: without a shell in nats.image, or with nats.reload false, neither Helm nor the Pod can tell which account has the log. Set false for a log in the shared account, such as one of version 0.1.0, or else true" }}
   {{- end -}}
   true
 {{- end }}
