@@ -120,9 +120,10 @@ fn every_relative_link_in_the_docs_resolves() {
 #[test]
 fn every_troubleshooting_heading_in_the_docs_is_a_message_in_the_source() {
     let folders = ["bridge", "cli", "functions", "history", "lib", "ui"];
-    let files = folders.map(|folder| files_under(&root().join(folder), "rs"));
+    let mut files = folders.map(|folder| files_under(&root().join(folder), "rs")).concat();
+    files.extend(files_under(&root().join("deploy/helm/wakeline/files"), "sh"));
     let mut source = String::new();
-    for file in files.concat().iter().filter(|file| !file.ends_with("tests.rs")) {
+    for file in files.iter().filter(|file| !file.ends_with("tests.rs")) {
         if file.strip_prefix(root()).unwrap().iter().all(|folder| folder != "tests") {
             // A long message continues after a backslash.
             source.extend(fs::read_to_string(file).unwrap().split("\\\n").map(str::trim_start));
