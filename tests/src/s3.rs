@@ -31,6 +31,8 @@ pub enum S3Fault {
     Full,
     /// Stores each write, and then answers half of them with an error.
     LostAnswers,
+    /// Answers every write that it has stored with an error.
+    AllAnswersLost,
     /// Holds each request for as long as this fault lasts.
     Stalled,
     Down,
@@ -169,7 +171,12 @@ async fn forward(State(server): State<Arc<Upstream>>, request: Request) -> Respo
     };
     let (head, body) = http::Response::from(response).into_parts();
     let Ok(body) = body.collect().await.map(|body| body.to_bytes()) else { return failure(502, "BadGateway") };
-    if fault() == S3Fault::LostAnswers && is_write && fastrand::bool() {
+    let is_lost = match fault() {
+        S3Fault::LostAnswers => fastrand::bool(),
+        S3Fault::AllAnswersLost => head.status.is_success(),
+        _ => false,
+    };
+    if is_write && is_lost {
         return failure(500, "InternalError");
     }
     traffic().bytes += body.len() as u64;

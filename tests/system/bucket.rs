@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use http::Method;
 use serde_json::{Value, json};
-use wakeline_lab::{Rig, S3, S3Fault, eventually, free_port, http_get, installed, run, synthetic, until};
+use wakeline_lab::{Process, Rig, S3, S3Fault, eventually, free_port, http_get, installed, run, synthetic, until};
 
 use crate::{BRIDGE, json_lines, notes, refused};
 
@@ -128,6 +128,42 @@ async fn each_event_reaches_s3_once_through_crashes_two_replicas_and_a_failing_b
     for query in [&["verify", S3::URL][..], &["history", "cm/c-7", "-n", "team-7", "--from", S3::URL]] {
         assert!(refused(&rig, query).await.contains(first));
     }
+}
+
+/// An archiver that has archived ten events, and has ten more to write when it stops.
+async fn with_a_backlog_on_s3() -> (Rig, S3, Process) {
+    let (mut rig, s3) = tokio::join!(Rig::new(1), S3::start());
+    rig.variables.extend(s3.variables());
+    rig.configure(&format!("[archive]\nurl = '{}'\n", S3::URL));
+    rig.cli(&["init"]).await;
+    synthetic::fill(&rig.jetstream, 0..10).await;
+    let archiver = rig.start(ARCHIVER);
+    all_is_archived(&rig).await;
+    synthetic::fill(&rig.jetstream, 10..20).await;
+    (rig, s3, archiver)
+}
+
+#[tokio::test]
+async fn a_write_whose_answer_was_lost_is_not_taken_for_another_archivers() {
+    let (rig, s3, archiver) = with_a_backlog_on_s3().await;
+    s3.inject(S3Fault::AllAnswersLost);
+    assert!(archiver.terminate().await.success());
+    assert!(s3.take_traffic().faults > 0);
+    let status = archive_status(&rig).await;
+    assert_eq!((&status["backlog"]["events"], &status["warnings"]), (&json!(0), &json!([])));
+    assert_eq!(ids(&rig, &["events", "--from", S3::URL]).await, numbers(0..20));
+}
+
+#[tokio::test]
+async fn an_archiver_that_stops_outlasts_a_short_outage_of_the_bucket() {
+    let (rig, s3, archiver) = with_a_backlog_on_s3().await;
+    s3.inject(S3Fault::Down);
+    let (exit, ()) = tokio::join!(archiver.terminate(), async {
+        warning(&rig, "ServiceUnavailable").await;
+        s3.inject(S3Fault::None);
+    });
+    assert!(exit.success());
+    assert_eq!(ids(&rig, &["events", "--from", S3::URL]).await, numbers(0..20));
 }
 
 #[tokio::test]

@@ -89,7 +89,7 @@ impl Archiver {
             tracing::info!("archiving to {}", self.settings.url);
             let leading = async {
                 program.stop.run_until_cancelled(self.keep_archiving(log)).await;
-                if !timeout(LAST_ROUND, self.round_with_report(log)).await.unwrap_or(false) {
+                if timeout(LAST_ROUND, self.catch_up(log)).await.is_err() {
                     tracing::warn!("the newest events are not archived yet; the log keeps them for the next start");
                 }
                 Ok(())
@@ -100,14 +100,8 @@ impl Archiver {
     }
 
     async fn keep_archiving(&mut self, log: &Log) -> ! {
-        let mut backoff = AFTER_FAILURE;
         loop {
-            let due = Instant::now() + self.settings.every.0;
-            if !self.round_with_report(log).await {
-                backoff.wait().await;
-                continue;
-            }
-            backoff.reset();
+            let due = self.catch_up(log).await + self.settings.every.0;
             while Instant::now() < due {
                 sleep(LOOK_EVERY.min(due - Instant::now())).await;
                 if log
@@ -118,6 +112,18 @@ impl Archiver {
                     break;
                 }
             }
+        }
+    }
+
+    /// Repeats a round until it succeeds, and gives the time at which that one began.
+    async fn catch_up(&mut self, log: &Log) -> Instant {
+        let mut backoff = AFTER_FAILURE;
+        loop {
+            let began = Instant::now();
+            if self.round_with_report(log).await {
+                return began;
+            }
+            backoff.wait().await;
         }
     }
 

@@ -127,16 +127,18 @@ impl Bucket {
         self.find(file, range).await?.ok_or_else(|| self.damaged(file, "it is missing"))
     }
 
-    /// Gives false if the file exists, and leaves that as it is.
+    /// Gives false if the file exists with other content, and leaves that as it is.
     pub(super) async fn create(&self, file: &str, content: Bytes) -> anyhow::Result<bool> {
         let path = Path::parse(file).context("a file's name")?;
-        match self.store.put_opts(&path, content.into(), PutMode::Create.into()).await {
-            Ok(_) => Ok(true),
-            Err(Error::AlreadyExists { .. }) => Ok(false),
+        match self.store.put_opts(&path, content.clone().into(), PutMode::Create.into()).await {
+            Ok(_) => return Ok(true),
+            Err(Error::AlreadyExists { .. }) => {}
             // A policy against overwrites refuses before the condition is looked at.
-            Err(Error::PermissionDenied { .. }) if self.store.head(&path).await.is_ok() => Ok(false),
-            Err(error) => Err(self.unavailable("write", file, &error)),
+            Err(Error::PermissionDenied { .. }) if self.store.head(&path).await.is_ok() => {}
+            Err(error) => return Err(self.unavailable("write", file, &error)),
         }
+        // A request that is sent again after its answer was lost finds its own file.
+        Ok(self.find(file, None).await? == Some(content))
     }
 
     /// By name.
