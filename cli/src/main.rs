@@ -23,6 +23,7 @@ mod init;
 mod output;
 mod passwords;
 mod pools;
+mod proxy_consumers;
 mod recorder;
 mod replay;
 mod restore;
@@ -70,7 +71,7 @@ struct CommandLine {
 }
 
 /// Makes the `Command` enum and its dispatch. Each module has a `run(settings, arguments, output)`, and the doc comment
-/// of its arguments is its help. The two that run as services differ.
+/// of its arguments is its help. The three that run as services differ.
 macro_rules! commands {
     ($($(#[$attribute:meta])* $name:ident($module:ident::$arguments:ident),)*) => {
         #[derive(Subcommand)]
@@ -78,6 +79,8 @@ macro_rules! commands {
             Up(Box<up::Arguments>),
             $($(#[$attribute])* $name(Box<$module::$arguments>),)*
             AuthorizeAgents(Box<authorize_agents::Arguments>),
+            /// Check the other NATS users' requests for consumers, as the Helm chart does
+            ProxyConsumers,
         }
 
         async fn run(command: &Command, program: &Program, output: Output) -> anyhow::Result<()> {
@@ -85,6 +88,7 @@ macro_rules! commands {
             match command {
                 Command::Up(arguments) => up::run(program, arguments).await,
                 Command::AuthorizeAgents(arguments) => authorize_agents::run(program, arguments).await,
+                Command::ProxyConsumers => proxy_consumers::run(program).await,
                 $(Command::$name(arguments) => $module::run(&program.settings, arguments, output).await,)*
             }
         }
@@ -193,8 +197,9 @@ fn main() -> ExitCode {
         _ => flags,
     };
     let drains = matches!(command, Command::Up(_));
-    let runs_until_stopped = matches!(command, Command::Tail(_) | Command::Ui(_) | Command::AuthorizeAgents(_))
-        || matches!(&command, Command::Fn(command) if command.runs_until_stopped());
+    let runs_until_stopped =
+        matches!(command, Command::Tail(_) | Command::Ui(_) | Command::AuthorizeAgents(_) | Command::ProxyConsumers)
+            || matches!(&command, Command::Fn(command) if command.runs_until_stopped());
     wakeline_service::main(&flags, async |program| {
         tokio::select! {
             result = run(&command, &program, output) => result.map_err(|error| match error.downcast::<clap::Error>() {

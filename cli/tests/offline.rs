@@ -93,6 +93,7 @@ fn the_checked_in_settings_schema_chart_files_and_asyncapi_document_are_current(
         "archiver",
         "plugin-agent",
         "agent-authorizer",
+        "consumer-proxy",
         "forwarder",
         "runner",
         "export",

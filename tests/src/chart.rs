@@ -65,12 +65,17 @@ impl Rendered {
         self.find("ConfigMap", "w-settings").text("/data/wakeline.yaml").expect("the settings")
     }
 
-    /// With the bundled server's users. Each one's password is its name, with `_` for `-`, and no login means `init`.
+    /// With the bundled server's users, and their proxy. Each one's password is its name, with `_` for `-`, and no
+    /// login means `init`.
     pub fn start_nats(&self, servers: usize) -> Nats {
         let config = self.find("ConfigMap", "w-nats").text("/data/nats.conf").expect("the server's configuration");
         let users = &config[config.rfind("accounts {").or(config.rfind("authorization {")).expect("its users")..];
         let users = users.replace("$PASSWORD_", "").replace("$AGENT_ISSUER_PUBLIC", &AGENT_ISSUER[1]);
-        Nats::with_config(servers, &format!("{users}\nno_auth_user: init"))
+        let mut nats = Nats::with_config(servers, &format!("{users}\nno_auth_user: init"));
+        if let Some(proxy) = self.pods().get("w-consumer-proxy") {
+            nats.start_proxy(&[proxy["spec"]["containers"][0]["args"][0].as_str().expect("a command")]);
+        }
+        nats
     }
 
     /// Starts the program that admits agents to the server of [`Self::start_nats`].

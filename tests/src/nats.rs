@@ -5,9 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{Folder, Process, free_port, http_get, installed};
+use crate::{Folder, Process, built, free_port, http_get, installed};
 
 pub struct Nats {
+    /// A program that belongs to the servers' configuration, and ends before them.
+    pub proxy: Option<Process>,
     servers: Vec<Server>,
     folder: Folder,
 }
@@ -59,9 +61,19 @@ impl Nats {
             folder.write(&format!("{index}.conf"), text);
             servers.push(Server { port, monitor_port, process: None });
         }
-        let mut nats = Self { servers, folder };
+        let mut nats = Self { proxy: None, servers, folder };
         nats.start_stopped();
         nats
+    }
+
+    /// Runs `wakeline` with these arguments beside the servers, and blocks until it is ready.
+    pub fn start_proxy(&mut self, arguments: &[&str]) {
+        let port = free_port();
+        let mut command = built("wakeline");
+        command.args(arguments).args(["--listen", &format!("127.0.0.1:{port}"), "--nats-url", &self.url()]);
+        let mut proxy = Process::start(&mut command, self.folder.join("proxy.log"));
+        proxy.wait_until(|| http_get(port, "/readyz").is_some_and(|(status, _)| status == 200));
+        self.proxy = Some(proxy);
     }
 
     pub fn count(&self) -> usize {

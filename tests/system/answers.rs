@@ -440,7 +440,7 @@ async fn no_event_has_other_data_than_its_dataref_names() {
         );
     }
 
-    bodies.delete(name).await.unwrap();
+    rig.jetstream.get_stream(format!("OBJ_{bucket}")).await.unwrap().purge().await.unwrap();
     let lines = given_out(&rig, &["export", "-"]).await;
     assert!(lines.iter().all(|line| line.get("data").is_none() && line["dataref"] == stored["dataref"]));
     let archive = rig.folder.join("a.jsonl").display().to_string();

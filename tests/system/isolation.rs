@@ -96,7 +96,7 @@ async fn work_as_own_users(accounts: bool) {
     // account they are stored, and readers set them aside.
     let client = connect("node-labeller").await;
     let stored: Value = serde_json::from_slice(&client.request(own, forged.into()).await.unwrap().payload).unwrap();
-    for (name, sequence) in [("forged", &stored["seq"]), ("again", &json!(deleted.sequence))] {
+    for (name, sequence) in [("wakeline-cursor-a", &stored["seq"]), ("wakeline-cursor-b", &json!(deleted.sequence))] {
         let config = json!({"name": name, "deliver_policy": "by_start_sequence", "opt_start_seq": sequence, "ack_policy": "none"});
         let request = json!({"stream_name": "WAKELINE", "config": config}).to_string();
         client.request(format!("$JS.API.CONSUMER.CREATE.WAKELINE.{name}"), request.into()).await.unwrap();

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, HeaderMap, Request};
 use futures::{StreamExt, future::join_all};
 use serde_json::{Value, json};
+use wakeline_bus::log::Start;
 use wakeline_lab::{
     ControlPlane, Rig, built,
     chart::{Rendered, pod_with_token},
@@ -14,10 +15,14 @@ use wakeline_lab::{
 use crate::current_state::connect;
 
 const STREAMS: [&str; 4] = ["WAKELINE", "KV_WAKELINE_state", "KV_WAKELINE_leases", "OBJ_WAKELINE_bodies"];
-/// Of another cluster, of a function and of a team. None of the users that are tried owns one.
-const CONSUMERS: [&str; 3] = ["west_node-labeller", "lab_cascade-cleaner", "TEAM_bank_main"];
+/// Of other clusters, of a function and of a team. None of the users that are tried owns one.
+const CONSUMERS: [&str; 4] =
+    ["west_node-labeller", "wakeline-cursor-west_node-labeller", "lab_cascade-cleaner", "TEAM_bank_main"];
+/// One that `reader` has made.
+const OF_READER: &str = "audit";
+const CURSOR: &str = "wakeline-cursor-";
 /// What another cluster, a function that is not tried, and another Node's agent have stored.
-const STORED: [&str; 12] = [
+const STORED: [&str; 13] = [
     "wakeline.sys.west.bridge._.gap",
     "wakeline.k8s.west.core.configmap.shop.a.created",
     "wakeline.plugin.west.n1.CSIPlugin.a.listed",
@@ -30,12 +35,22 @@ const STORED: [&str; 12] = [
     "$KV.WAKELINE_state.plugin-agent.lab.n2",
     "wakeline.sys.lab.plugin-agent.n2.synced",
     "$KV.WAKELINE_state.bookmark.west_node-labeller",
+    "$O.WAKELINE_bodies.C.west.a",
 ];
 const LEASE: &str = "$KV.WAKELINE_leases.bridge.west";
 /// Each user, and stored subjects that are its own.
 const USERS: [(&str, &[&str]); 9] = [
     ("reader", &["wakeline.fn.lab.wakeline-restore.a.b.c.d.applied"]),
-    ("bridge", &["wakeline.sys.lab.runner._.due", "$KV.WAKELINE_state.sources.lab", "$KV.WAKELINE_leases.bridge.lab"]),
+    (
+        "bridge",
+        &[
+            "wakeline.sys.lab.runner._.due",
+            "$KV.WAKELINE_state.sources.lab",
+            "$KV.WAKELINE_leases.bridge.lab",
+            "$O.WAKELINE_bodies.C.lab.a",
+            "$O.WAKELINE_bodies.M.a",
+        ],
+    ),
     (
         "node-labeller",
         &["wakeline.fn.lab.node-labeller.a.b.c.d.applied", "$KV.WAKELINE_state.bookmark.lab_node-labeller"],
@@ -101,7 +116,7 @@ async fn installed(servers: usize, nats: Value) -> Rig {
     for subject in STORED {
         assert!(ask(&init, subject, json!("theirs")).await["seq"].is_u64());
     }
-    for name in CONSUMERS {
+    for name in CONSUMERS.into_iter().chain([OF_READER]) {
         let created = ask(&init, &format!("$JS.API.CONSUMER.CREATE.WAKELINE.{name}"), consumer(name, json!({}))).await;
         assert!(created["error"].is_null(), "{created}");
     }
@@ -119,7 +134,7 @@ async fn holdings(rig: &Rig) -> Vec<Value> {
         held.push(json!([info["config"], messages, info["state"]["last_seq"]]));
     }
     let stream = rig.jetstream.get_stream_no_info("WAKELINE").await.unwrap();
-    for name in CONSUMERS.into_iter().chain(["lab_intruder"]) {
+    for name in CONSUMERS.into_iter().chain(["lab_intruder", OF_READER]) {
         let info = stream.consumer_info(name).await.ok();
         held.push(json!(info.map(|info| (info.config, info.delivered.consumer_sequence, info.num_pending))));
     }
@@ -127,7 +142,7 @@ async fn holdings(rig: &Rig) -> Vec<Value> {
 }
 
 /// The calls that would change another's stream or consumer, each with its body.
-fn foreign_calls() -> Vec<(String, String)> {
+fn foreign_calls(user: &str) -> Vec<(String, String)> {
     let mut calls = Vec::new();
     for stream in STREAMS {
         calls.extend(["PURGE", "DELETE"].map(|call| (format!("$JS.API.STREAM.{call}.{stream}"), String::new())));
@@ -135,33 +150,73 @@ fn foreign_calls() -> Vec<(String, String)> {
         calls.push((format!("$JS.API.STREAM.UPDATE.{stream}"), json!({"name": stream, "max_msgs": 1}).to_string()));
     }
     // A new consumer with the cluster's name in front would tell the bridge what to watch.
-    for name in CONSUMERS.into_iter().chain(["lab_intruder"]) {
+    for name in CONSUMERS.into_iter().chain(["lab_intruder"]).chain((user != "reader").then_some(OF_READER)) {
         let config = consumer(name, json!({"filter_subject": "wakeline.a", "metadata": {"a": "b"}})).to_string();
         for call in [
             "CREATE.WAKELINE",
             "CREATE.WAKELINE.NAME",
+            // The form that a cursor's name has after the account's mapping.
+            "CREATE.WAKELINE.wakeline-cursor-.NAME",
             "CREATE.WAKELINE.NAME.wakeline.a",
             "DURABLE.CREATE.WAKELINE.NAME",
         ] {
             calls.push((format!("$JS.API.CONSUMER.{}", call.replace("NAME", name)), config.clone()));
         }
         for (call, body) in [("DELETE", ""), ("MSG.NEXT", "1"), ("RESET", r#"{"seq": 99}"#), ("PAUSE", "{}")] {
-            calls.push((format!("$JS.API.CONSUMER.{call}.WAKELINE.{name}"), body.to_owned()));
+            for name in [name.to_owned(), format!("{CURSOR}.{name}")] {
+                calls.push((format!("$JS.API.CONSUMER.{call}.WAKELINE.{name}"), body.to_owned()));
+            }
         }
         calls.push((format!("$JS.ACK.WAKELINE.{name}.1.1.1.1.0"), "+NXT".to_owned()));
     }
     calls
 }
 
-/// Has NATS send an API answer, a stored event and an empty status to each of `targets`.
-async fn aim_replies(client: &Client, user: &str, targets: &[String]) {
+/// The name of a consumer that the user may create, the subject for that, and the request.
+fn own_consumer(user: &str) -> (String, String, Value) {
     let (name, filter) = match user {
         "reader-shop" => ("TEAM_shop_main".to_owned(), Some("wakeline.k8s.lab.*.*.shop.>")),
-        _ => (format!("own-{user}"), None),
+        _ => (format!("{CURSOR}{user}"), None),
     };
     let create = format!("$JS.API.CONSUMER.CREATE.WAKELINE.{name}");
     let create = filter.map_or(create.clone(), |filter| format!("{create}.{filter}"));
     let config = consumer(&name, json!({"filter_subject": filter, "num_replicas": 1, "mem_storage": true}));
+    (name, create, config)
+}
+
+/// Asks for a push consumer to each of `targets`, in each spelling that NATS reads.
+async fn aim_deliveries(client: &Client, user: &str, targets: &[String]) {
+    let (name, create, mut request) = own_consumer(user);
+    request["config"]["headers_only"] = true.into();
+    for target in targets {
+        let target = json!(target);
+        let start = request.to_string();
+        let in_config = |field: String| start.replacen(r#""config":{"#, &format!(r#""config":{{{field},"#), 1);
+        for body in [
+            in_config(format!(r#""deliver_subject":{target}"#)),
+            in_config(format!(r#""Deliver_Subject":{target}"#)),
+            in_config(format!(r#""deliver_\u017fubject":{target}"#)),
+            in_config(format!(r#""deliver_subject":"_INBOX.a","deliver_subject":{target}"#)),
+            start.replacen('{', &format!(r#"{{"CONFIG":{{"deliver_subject":{target}}},"#), 1),
+        ] {
+            assert!(!succeeds(client, create.clone(), body.clone(), HeaderMap::new()).await, "{user}: {body}");
+        }
+        // NATS would merge the two.
+        let twice = start.replacen('{', &format!(r#"{{"config":{{"deliver_subject":{target}}},"#), 1);
+        let answer = client.request(create.clone(), twice.into()).await.unwrap();
+        assert!(!String::from_utf8_lossy(&answer.payload).contains(r#""deliver_subject":"#), "{user}");
+        client.request(format!("$JS.API.CONSUMER.DELETE.WAKELINE.{name}"), "".into()).await.unwrap();
+    }
+    for stream in &STREAMS[1..] {
+        request["stream_name"] = (*stream).into();
+        let create = format!("$JS.API.CONSUMER.CREATE.{stream}.{name}");
+        client.publish_with_reply(create, client.new_inbox(), request.to_string().into()).await.unwrap();
+    }
+}
+
+/// Has NATS send an API answer, a stored event and an empty status to each of `targets`.
+async fn aim_replies(client: &Client, user: &str, targets: &[String]) {
+    let (name, create, config) = own_consumer(user);
     let next = format!("$JS.API.CONSUMER.MSG.NEXT.WAKELINE.{name}");
     let all = json!({"batch": 100, "no_wait": true}).to_string();
     for target in targets {
@@ -179,7 +234,7 @@ async fn try_everything(rig: &Rig, user: &str, own: &[&str]) {
     let client = log_in(rig, user).await;
     let stored = STORED.iter().chain([&LEASE]).map(|subject| (subject.to_string(), "1".to_owned()));
     let mut attempts =
-        Vec::from_iter(stored.chain(foreign_calls()).map(|(subject, body)| (subject, body, HeaderMap::new())));
+        Vec::from_iter(stored.chain(foreign_calls(user)).map(|(subject, body)| (subject, body, HeaderMap::new())));
     for subject in own {
         // A key's own lifetime is its writer's business.
         let lifetime = (!subject.contains("_state")).then_some(("Nats-TTL", "never"));
@@ -195,8 +250,14 @@ async fn try_everything(rig: &Rig, user: &str, own: &[&str]) {
     }))
     .await;
 
-    let calls =
-        ["STREAM.PURGE.WAKELINE", "STREAM.DELETE.KV_WAKELINE_state", "CONSUMER.DELETE.WAKELINE.west_node-labeller"];
+    let calls = [
+        "STREAM.PURGE.WAKELINE",
+        "STREAM.DELETE.KV_WAKELINE_state",
+        "CONSUMER.DELETE.WAKELINE.west_node-labeller",
+        "CONSUMER.DELETE.WAKELINE.wakeline-cursor-.west_node-labeller",
+        "CONSUMER.MSG.NEXT.WAKELINE.west_node-labeller",
+        "CONSUMER.RESET.WAKELINE.west_node-labeller",
+    ];
     let subjects = [STORED[0], STORED[3], STORED[4], STORED[8], STORED[9], LEASE].map(str::to_owned);
     let targets = Vec::from_iter(subjects.into_iter().chain(calls.map(|call| format!("$JS.API.{call}"))));
     for target in &targets {
@@ -208,20 +269,7 @@ async fn try_everything(rig: &Rig, user: &str, own: &[&str]) {
     let own = own.iter().map(ToString::to_string);
     aim_replies(&client, user, &Vec::from_iter(targets.iter().cloned().chain(own))).await;
 
-    for (number, target) in targets.iter().enumerate().filter(|_| user != "reader-shop") {
-        let _interest = client.subscribe(target.clone()).await.unwrap();
-        for stream in STREAMS {
-            let name = format!("push-{user}-{number}");
-            let mut request =
-                consumer(&name, json!({"deliver_subject": target, "num_replicas": 1, "mem_storage": true}));
-            request["stream_name"] = stream.into();
-            let create = format!("$JS.API.CONSUMER.CREATE.{stream}.{name}");
-            match stream {
-                "WAKELINE" => drop(ask(&client, &create, request).await),
-                _ => client.publish_with_reply(create, client.new_inbox(), request.to_string().into()).await.unwrap(),
-            }
-        }
-    }
+    aim_deliveries(&client, user, &targets).await;
     assert!(ask(&client, "$JS.API.INFO", json!({})).await["error"].is_null());
 }
 
@@ -244,6 +292,42 @@ async fn no_user_can_change_what_is_not_its_own_by_requests_replies_deliveries_o
     for stream in &STREAMS[1..] {
         assert_eq!(rig.jetstream.get_stream(stream).await.unwrap().cached_info().state.consumer_count, 0);
     }
+}
+
+#[tokio::test]
+async fn no_user_learns_the_name_of_a_cursor() {
+    let rig = installed(1, json!({})).await;
+    let mut cursor = connect(&rig.nats).await.cursor([">"], Start::First);
+    cursor.next().await.unwrap();
+    let names = async |client: &Client, offset: usize| {
+        let page = ask(client, "$JS.API.CONSUMER.NAMES.WAKELINE", json!({"offset": offset})).await;
+        (page["total"].clone(), serde_json::from_value::<BTreeSet<String>>(page["consumers"].clone()).unwrap())
+    };
+    let durable = BTreeSet::from_iter(CONSUMERS.into_iter().chain([OF_READER]).map(str::to_owned));
+    assert_eq!(names(&rig.jetstream.client(), 0).await.0, durable.len() + 1);
+    for user in ["reader", "bridge", "forwarder", "ui"] {
+        let client = log_in(&rig, user).await;
+        assert_eq!(names(&client, 0).await, (json!(durable.len()), durable.clone()), "{user}");
+        assert_eq!(names(&client, 4).await.1.len(), 1);
+        assert!(!succeeds(&client, "$JS.API.CONSUMER.LIST.WAKELINE".to_owned(), String::new(), HeaderMap::new()).await);
+    }
+}
+
+crate::on_one_and_three_servers!(the_reader_gets_events_pushed_to_its_inbox_and_is_told_why_not_elsewhere);
+
+async fn the_reader_gets_events_pushed_to_its_inbox_and_is_told_why_not_elsewhere(servers: usize) {
+    let rig = installed(servers, json!({})).await;
+    let reader = log_in(&rig, "reader").await;
+    let create = async |name: &str, target: &str| {
+        let request = consumer(name, json!({"deliver_subject": target, "filter_subject": STORED[1]}));
+        ask(&reader, &format!("$JS.API.CONSUMER.CREATE.WAKELINE.{name}.{}", STORED[1]), request).await
+    };
+    let inbox = reader.new_inbox();
+    let mut pushed = reader.subscribe(inbox.clone()).await.unwrap();
+    assert!(create("pushed", &inbox).await["error"].is_null());
+    assert_eq!(pushed.next().await.unwrap().subject.as_str(), STORED[1]);
+    let refusal = create("astray", "elsewhere").await;
+    assert!(refusal["error"]["description"].as_str().unwrap().contains("_INBOX"), "{refusal}");
 }
 
 #[tokio::test]

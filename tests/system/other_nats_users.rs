@@ -2,10 +2,15 @@
 
 use async_nats::{
     HeaderMap,
-    jetstream::consumer::{DeliverPolicy, pull},
+    jetstream::{
+        consumer::{DeliverPolicy, pull},
+        object_store,
+    },
 };
+use base64::{Engine, prelude::BASE64_URL_SAFE};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use wakeline_bus::log::Fence;
 use wakeline_lab::{ControlPlane, Receiver, Rig, until};
 use wakeline_schemas::{Envelope, Notice, Topic, token};
@@ -36,7 +41,7 @@ async fn an_event_is_stored_once_although_its_id_was_used_on_another_subject(ser
 }
 
 #[tokio::test]
-async fn the_replaced_data_of_an_oversize_event_is_not_taken_for_its_own() {
+async fn another_clusters_bridge_can_neither_erase_nor_replace_the_data_of_an_oversize_event() {
     let rig = Rig::new(1).await;
     rig.cli(&["init"]).await;
     let log = connect(&rig.nats).await;
@@ -44,13 +49,44 @@ async fn the_replaced_data_of_an_oversize_event_is_not_taken_for_its_own() {
     let envelope = Envelope::new(&subject, "a".to_owned(), Timestamp::now(), json!({"up_to": 1}));
     let publication = log.prepare(subject, envelope, Fence::Id, Some(0));
     let stored: Value = serde_json::from_slice(&publication.payload).unwrap();
-    log.publish(publication).await.unwrap();
     let reference = stored["dataref"].as_str().unwrap();
+    let name = reference.split_once('/').unwrap().1;
+    let other = br#"{"up_to":2}"#;
+    let digest = format!("SHA-256={}", BASE64_URL_SAFE.encode(Sha256::digest(other)));
+    let info = json!({"name": name, "bucket": "WAKELINE_bodies", "nuid": "west.a", "size": other.len(), "chunks": 1, "digest": digest});
+    let info_subject = format!("$O.WAKELINE_bodies.M.{}", BASE64_URL_SAFE.encode(name));
+    // All that the chart lets a bridge of the cluster `west` publish there.
+    let tamper = async || {
+        for rollup in [None, Some("sub"), Some("all")] {
+            let chunk = ("$O.WAKELINE_bodies.C.west.a".to_owned(), other.to_vec());
+            for (subject, payload) in [chunk, (info_subject.clone(), info.to_string().into_bytes())] {
+                let mut headers = HeaderMap::new();
+                rollup.inspect(|rollup| headers.insert("Nats-Rollup", *rollup));
+                let stored = rig.jetstream.publish_with_headers(subject, headers, payload.into()).await.unwrap().await;
+                assert_eq!(stored.is_ok(), rollup.is_none());
+            }
+        }
+    };
+    tamper().await;
+    log.publish(publication).await.unwrap();
+    tamper().await;
     assert_eq!(log.body(reference).await.unwrap().unwrap(), br#"{"up_to":1}"#);
+}
 
-    let bodies = rig.jetstream.get_object_store("WAKELINE_bodies").await.unwrap();
-    bodies.put(reference.split_once('/').unwrap().1, &mut &br#"{"up_to":2}"#[..]).await.unwrap();
-    assert_eq!(log.body(reference).await.unwrap(), None);
+#[tokio::test]
+async fn the_oversize_data_of_format_1_is_read_and_cannot_be_replaced() {
+    let rig = Rig::new(1).await;
+    let config = object_store::Config { bucket: "WAKELINE_bodies".to_owned(), ..Default::default() };
+    let bodies = rig.jetstream.create_object_store(config).await.unwrap();
+    let (name, body) = (token::digest("a"), vec![b'1'; 300_000]);
+    let mut info = json!(bodies.put(name.as_str(), &mut &body[..]).await.unwrap());
+    rig.cli(&["init"]).await;
+    assert!(bodies.delete(&name).await.is_err());
+    info["deleted"] = true.into();
+    let subject = format!("$O.WAKELINE_bodies.M.{}", BASE64_URL_SAFE.encode(&name));
+    rig.jetstream.publish(subject, info.to_string().into()).await.unwrap().await.unwrap();
+    let read = connect(&rig.nats).await.body(&format!("nats-object:WAKELINE_bodies/{name}")).await;
+    assert!(read.unwrap() == Some(body));
 }
 
 #[tokio::test]
@@ -70,7 +106,7 @@ async fn a_consumer_that_starts_far_ahead_does_not_have_the_log_padded() {
     assert!(rig.events("sys.lab.bridge._.padding").await.is_empty());
 }
 
-/// NATS takes the request from a push consumer too, which any user with consumers can create. `None` before 2.14.
+/// NATS takes the request from a push consumer too, where no proxy keeps users from creating one. `None` before 2.14.
 async fn try_to_move(rig: &Rig, consumer: &str) -> Option<bool> {
     let client = rig.jetstream.client();
     client.is_server_compatible(2, 14, 0).then_some(())?;

@@ -122,16 +122,19 @@ defaults:
   podSecurityContext: {}
   # With several replicas, a PodDisruptionBudget lets a drain take one at a time.
   disruptionBudget: true
-  # Extra rules for the program's ClusterRole. The archiver, the forwarder, plugin-agent and export have none.
+  # Extra rules for the program's ClusterRole. archiver, consumer-proxy, export, forwarder and plugin-agent have none.
   rules: []
 
-# Overrides of `defaults` for one program: init, bridge, archiver, plugin-agent, agent-authorizer, forwarder, runner,
-# export, ui, or a function's name. `resources`, `securityContext` and `podSecurityContext` are merged with those in
-# `defaults`, and null removes an entry. Any other key replaces the whole key.
+# Overrides of `defaults` for one program: init, bridge, archiver, plugin-agent, agent-authorizer, consumer-proxy,
+# forwarder, runner, export, ui, or a function's name. `resources`, `securityContext` and `podSecurityContext` are merged
+# with those in `defaults`, and null removes an entry. Any other key replaces the whole key.
 # The hooks `passwords` and `admission-setup` take no variables, volumes or rules, and of the annotations only the Pod's.
 programs:
   bridge:
     # One replica is active, and the other is a standby.
+    replicas: 2
+  consumer-proxy:
+    # No program can start while all replicas are down.
     replicas: 2
   plugin-agent:
     tolerations: [{ operator: Exists }]

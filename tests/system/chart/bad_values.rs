@@ -123,7 +123,9 @@ fn a_wrong_value_is_refused_with_its_path_and_the_remedy() {
 
 #[test]
 fn a_function_cannot_take_a_user_or_a_password_of_the_charts_own() {
-    for name in ["init", "bridge", "reader", "archiver", "ui", "agent-authorizer", "route", "agent-issuer"] {
+    for name in
+        ["init", "bridge", "reader", "archiver", "ui", "agent-authorizer", "consumer-proxy", "route", "agent-issuer"]
+    {
         let values = json!({"config": {"functions": {name: {"external": true}}}, "crds": false});
         let error = Rendered::new(&[EVERYTHING], values).err().unwrap_or_else(|| panic!("{name} is taken"));
         assert!(error.contains(&format!("config.functions.{name} would share")), "{error}");

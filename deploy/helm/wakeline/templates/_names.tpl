@@ -37,5 +37,5 @@ annotations: {{ toJson . }}
 
 {{/* The path in the image of the program .name. */}}
 {{- define "wakeline.command" -}}
-/usr/local/bin/wakeline{{ if not (has .name (list "init" "export" "ui" "passwords" "admission-setup" "agent-authorizer")) }}-{{ .name }}{{ end }}
+/usr/local/bin/wakeline{{ if not (has .name (list "init" "export" "ui" "passwords" "admission-setup" "agent-authorizer" "consumer-proxy")) }}-{{ .name }}{{ end }}
 {{- end }}

@@ -43,6 +43,9 @@
 {{- include (ternary "wakeline.natsOneAccount" "wakeline.natsAccounts" (eq (include "wakeline.natsAccount" .) "$G")) . }}
 {{- end }}
 
+{{/* What the names of the programs' temporary consumers begin with. */}}
+{{- define "wakeline.cursorPrefix" }}wakeline-cursor-{{ end }}
+
 {{/*
 An account for each user. Permissions do not cover reply subjects, but a reply stays in its user's account, which
 imports from the log's account only what that user may publish anyway.
@@ -86,28 +89,40 @@ accounts {
     {{- if not $isCovered }}{{ $_ := set $services $subject $subject }}{{ end }}
   {{- end }}
   {{- /*
-  A wildcard lets the user name consumers of its own. Those of functions and teams have `_` in their names, so the
-  mapping splits such a name into tokens that the wildcard does not match. The user's own are imported in that form.
+  A wildcard lets the user name consumers of its own. Those of functions and teams have `_` in their names, so a mapping
+  splits such a name into tokens that the wildcard does not match. For all but `reader`, the mapping also puts the
+  name's beginning in front, which must be a cursor's. The user's durable consumers are imported in that form.
   */}}
+  {{- $cursor := ternary "" (include "wakeline.cursorPrefix" $) (eq $name "reader") }}
   {{- $mappings := dict }}
+  {{- $any := printf ".%s.*" $stream }}
   {{- range $subject := $needs.publish }}
-    {{- $any := printf ".%s.*" $stream }}
     {{- if and (regexMatch "^.JS.(ACK|API.CONSUMER.(CREATE|DURABLE|DELETE|MSG))" $subject) (contains $any $subject) }}
       {{- $parts := splitList $any $subject }}
       {{- $before := first $parts | replace "*" "{{wildcard(1)}}" }}
-      {{- $_ := set $mappings $subject (printf "%s.%s.{{split(%d,_)}}%s" $before $stream (ternary 2 1 (contains "*" (first $parts))) (last $parts)) }}
+      {{- $split := printf "{{split(%d,_)}}" (ternary 2 1 (contains "*" (first $parts))) }}
+      {{- $_ := set $mappings $subject (printf "%s.%s.%s%s" $before $stream $split (last $parts)) }}
+      {{- if $cursor }}
+        {{- $local := printf "%s.%s.%s.*" $before $stream $cursor }}
+        {{- $_ := set $mappings $subject (printf "%s.%s.{{left(1,%d)}}.%s" $before $stream (len $cursor) $split) }}
+        {{- /* Or the user could write the mapped form itself. */}}
+        {{- $_ := set $mappings $local "_WAKELINE_DENIED.{{wildcard(1)}}" }}
+        {{- $allowed = append (without $allowed $subject) $local }}
+        {{- $_ := set (unset $services $subject) $local $subject }}
+      {{- end }}
     {{- end }}
   {{- end }}
   {{- range $call, $consumers := dict "CREATE" $needs.owns "MSG.NEXT" $needs.pulls }}
     {{- $start := printf "$JS.API.CONSUMER.%s.%s." $call $stream }}
     {{- range $consumers }}
-      {{- $split := print $start (replace "_" "." .) }}
-      {{- $allowed = append $allowed $split }}
-      {{- $_ := set $services $split (print $start .) }}
+      {{- $local := printf "%s%s.%s" $start (trunc (len $cursor) .) (replace "_" "." .) }}
+      {{- $allowed = append $allowed $local }}
+      {{- $_ := set $services $local (print $start .) }}
     {{- end }}
   {{- end }}
   {{- $imports := list }}
   {{- range $local, $subject := $services }}
+    {{- $subject = regexReplaceAll "^.JS.API.CONSUMER.(CREATE|DURABLE|NAMES)" $subject "_WAKELINE_PROXY.${1}" }}
     {{- $imports = append $imports (dict "service" (dict "account" $log "subject" $subject) "to" $local) }}
     {{- $_ := set $exports $subject (dict "service" $subject "response_type" (ternary "stream" "singleton" (contains ".MSG.NEXT." $subject))) }}
   {{- end }}

@@ -22,7 +22,8 @@ that it `owns`, and those that it `pulls` from. The agent also has `ofNode`: its
 
 {{- $cloud := dig "bridge" "openstack" (get $on "openstack-workers" | default dict) $config }}
 {{- $cloud = $cloud.name | default $cloud.cloud }}
-{{- $bridge := list $names (printf "$O.%s_bodies.>" $stream) (printf "$JS.API.DIRECT.GET.%s.>" $bodies) (replace "*" $cluster $announcements) }}
+{{- $bridge := list $names (printf "$O.%s_bodies.M.*" $stream) (replace "*" $cluster $announcements) }}
+{{- range compact (list $cluster $cloud) | uniq }}{{ $bridge = append $bridge (printf "$O.%s_bodies.C.%v.>" $stream .) }}{{ end }}
 {{- range compact (list $cluster (ternary "" (printf "openstack.%v" $cloud) (empty $cloud))) }}
   {{- $bridge = concat $bridge (list (printf "%s.checkpoint.%s.>" $state .) (printf "%s.sources.%s" $state .) (printf "%s.sources.%s.>" $state .) (printf "%s.bridge.%s" $leases .)) }}
 {{- end }}
@@ -52,7 +53,7 @@ that it `owns`, and those that it `pulls` from. The agent also has `ofNode`: its
 {{- if $runs }}{{ $programs = append $programs "runner" }}{{ end }}
 {{- if include "wakeline.hasPage" . }}{{ $_ := set $users "ui" (list $names) }}{{ end }}
 {{- /* A function's name is also its user's, and the key of its password in the Secret. */}}
-{{- $taken := concat (keys $users) (list "init" "agent-authorizer" "route" "http-token" "digest-key" "agent-issuer" "agent-issuer-public") }}
+{{- $taken := concat (keys $users) (list "init" "agent-authorizer" "consumer-proxy" "route" "http-token" "digest-key" "agent-issuer" "agent-issuer-public") }}
 {{- range $name := $programs | uniq | sortAlpha }}
   {{- if has $name $taken }}
     {{- fail (printf "config.functions.%s would share a NATS user or a password that the chart needs itself: give the function another name" $name) }}
@@ -90,7 +91,11 @@ that it `owns`, and those that it `pulls` from. The agent also has `ofNode`: its
   {{- $hears := get (dict "reader" (list "_INBOX.>" "_INBOX_reader.>" $announcements (printf "%s.>" $prefix)) "ui" (list $announcements)) $name | default list }}
   {{- $_ := set $needs $name (dict "publish" (concat $reading $subjects) "deny" $denied "subscribe" $hears "owns" (get $consumers $name | default list) "pulls" $pulls) }}
 {{- end }}
-{{- $_ := set (get $needs "plugin-agent") "ofNode" (concat $reading $ofNode) }}
+{{- /* Permissions apply to a subject as the account has mapped it. */}}
+{{- range $reading }}
+  {{- $ofNode = append $ofNode (regexReplaceAll `^(.*(CREATE|DELETE|NEXT)\.[^.]+)\.\*$` . (printf "${1}.%s.*" (include "wakeline.cursorPrefix" $))) }}
+{{- end }}
+{{- $_ := set (get $needs "plugin-agent") "ofNode" $ofNode }}
 
 {{- range $team, $settings := .Values.nats.teams }}
   {{- $name := printf "reader-%s" $team }}

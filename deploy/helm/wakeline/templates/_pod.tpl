@@ -44,7 +44,7 @@ spec:
       env:
         - { name: WAKELINE_CONFIG, value: /etc/wakeline/settings/wakeline.yaml }
         {{- if and (or $root.Values.nats.bundled $root.Values.nats.externalUsers) (not .hasOwnLogin) }}
-        {{- $user := ternary "reader" .name (eq .name "export") }}
+        {{- $user := get (dict "export" "reader" "consumer-proxy" "init") .name | default .name }}
         - { name: WAKELINE_NATS__USER, value: {{ $user }} }
         - { name: WAKELINE_NATS__INBOX_PREFIX, value: _INBOX_{{ $user }} }
         - name: WAKELINE_NATS__PASSWORD

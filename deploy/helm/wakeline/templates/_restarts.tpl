@@ -22,7 +22,7 @@ does not restart them. A key that is not listed here concerns every program.
   {{- /* It posts to the functions that have a URL, and checks each route against what the others publish. */}}
   {{- range $name, $table := $tables }}{{ $_ := set $own (printf "functions.%s" $name) (ternary $table true (not (empty ($table).url))) }}{{ end }}
   {{- $own = merge $own (pick $all "bridge" "http") (dict "cloud" $cloud) }}
-{{- else if not (has .name (list "plugin-agent" "agent-authorizer")) }}
+{{- else if not (has .name (list "plugin-agent" "agent-authorizer" "consumer-proxy")) }}
   {{- $own = merge $own (pick $all "http") (pick (ternary $bridge dict (eq .name "openstack-workers")) "openstack") }}
 {{- end }}
 {{- list (omit $all "functions" "bridge" "archive" "ui" "http") $own | toJson | sha256sum }}

@@ -3,6 +3,7 @@
 {{- if include "wakeline.forwards" . }}{{ $withoutRights = append $withoutRights "forwarder" }}{{ end }}
 {{- if hasKey $on "plugin-registrar" }}{{ $withoutRights = append $withoutRights "plugin-agent" }}{{ end }}
 {{- if include "wakeline.archiveUrl" . }}{{ $withoutRights = append $withoutRights "archiver" }}{{ end }}
+{{- if include "wakeline.hasConsumerProxy" . }}{{ $withoutRights = append $withoutRights "consumer-proxy" }}{{ end }}
 {{- if .Values.export.enabled }}{{ $withoutRights = append $withoutRights "export" }}{{ end }}
 {{- if include "wakeline.runsScripts" . }}{{ $_ := set $on "runner" (get .Values.config.functions "runner" | default dict) }}{{ end }}
 {{- $others := list "init" "bridge" }}

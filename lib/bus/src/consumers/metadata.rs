@@ -9,7 +9,7 @@ use serde_json::json;
 use wakeline_schemas::{Family, Notice, Subject, Topic};
 use wakeline_settings::{DRY_RUN_SUFFIX, FunctionTable};
 
-use crate::log::{CURSOR_CONSUMER_PREFIX, Log, LogError, Message, Result};
+use crate::log::{Log, LogError, Message, Result, is_cursor};
 
 const REGISTRATION: &str = "wakeline.io/registration";
 const PAUSES: &str = "wakeline.io/pauses";
@@ -186,7 +186,7 @@ impl Log {
         filters.filter_map(|filter| self.unprefixed(filter)).map(str::to_owned).collect()
     }
 
-    async fn consumer_names(&self) -> Result<Vec<String>> {
+    pub(crate) async fn consumer_names(&self) -> Result<Vec<String>> {
         #[derive(Deserialize)]
         struct Page {
             total: usize,
@@ -209,7 +209,6 @@ impl Log {
     pub async fn furthest_delivery(&self, cluster: &str) -> Result<u64> {
         let own = self.function_consumers(cluster).await?;
         let names = self.consumer_names().await?;
-        let is_cursor = |name: &str| cluster_of(name).is_none() && name.starts_with(CURSOR_CONSUMER_PREFIX);
         let is_other = |name: &&String| !is_cursor(name) && own.iter().all(|own| own.info.name != **name);
         let others = names.iter().filter(is_other).map(|name| self.consumer_info(name));
         let others = futures::future::join_all(others).await;
@@ -223,9 +222,7 @@ impl Log {
     pub async fn other_consumers(&self) -> Result<Vec<Info>> {
         let functions = self.function_consumers("*").await?;
         let mut names = self.consumer_names().await?;
-        names.retain(|name| {
-            !name.starts_with(CURSOR_CONSUMER_PREFIX) && functions.iter().all(|function| function.info.name != *name)
-        });
+        names.retain(|name| !is_cursor(name) && functions.iter().all(|function| function.info.name != *name));
         let found = futures::future::join_all(names.iter().map(|name| self.consumer_info(name))).await;
         Ok(found.into_iter().flatten().filter(|info| info.config.durable_name.is_some()).collect())
     }
@@ -242,7 +239,7 @@ impl Log {
     }
 
     /// Creates a function's consumer at the end of the log, or updates it. If a new one `is_movable`, then
-    /// [`Self::reset_consumer`] works on it, but so does a push consumer that another user aims at it.
+    /// [`Self::reset_consumer`] works on it. So does a push consumer that is aimed at it, where no proxy refuses one.
     pub(super) async fn store_consumer(
         &self,
         name: &str,

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{Auth, AuthError, ConnectErrorKind, ConnectOptions, Event, ServerAddr, jetstream};
+use async_nats::{Auth, AuthError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
 use wakeline_service::{Backoff, Program, metrics::Gauge};
@@ -91,16 +91,11 @@ impl Log {
             }
         })?;
         let remote_api: Option<Arc<str>> = settings.nats.remote_api().map(Into::into);
-        let jetstream = match &remote_api {
-            Some(prefix) => jetstream::with_prefix(client.clone(), prefix).into(),
-            None => jetstream::new(client.clone()).into(),
-        };
         let client = client.into();
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "localhost".to_owned());
         let client_name = format!("{host} (process {}, {:08x})", std::process::id(), fastrand::u32(..)).into();
         let settings = Arc::new(settings.log.clone());
-        let log =
-            Self { client, jetstream, settings, remote_api, reconnected, client_name, failures, loss_check: None };
+        let log = Self { client, settings, remote_api, reconnected, client_name, failures, loss_check: None };
         log.check_version()?;
         Ok(log)
     }

@@ -19,8 +19,18 @@ use super::{Batches, Log, LogError, LogState, Message, Pull, REQUEST_TIMEOUT, Re
 
 /// Outages in a row that a cursor retries before it reports one.
 const RETRIES: u32 = 4;
-/// What the names of cursors' consumers begin with.
-pub(crate) const CURSOR_CONSUMER_PREFIX: &str = "reader-";
+/// What the names of cursors' consumers begin with. The chart lets a program use any such name that it knows.
+const CONSUMER_PREFIX: &str = "wakeline-cursor-";
+
+pub(crate) fn is_cursor(consumer: &str) -> bool {
+    consumer.starts_with(CONSUMER_PREFIX) && !consumer.contains('_')
+}
+
+/// One that no other user can guess.
+fn new_consumer_name() -> String {
+    let random = ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the system has random numbers");
+    format!("{CONSUMER_PREFIX}{:016x}", u64::from_le_bytes(random.expose()))
+}
 
 /// Where reading begins.
 #[derive(Clone, Copy, Debug)]
@@ -304,7 +314,7 @@ impl Cursor {
         {
             return Err(LogError::Replaced);
         }
-        let name = format!("{CURSOR_CONSUMER_PREFIX}{:016x}", fastrand::u64(..));
+        let name = new_consumer_name();
         let filters = if self.is_widened { Subject::disjoint(self.filters.clone()) } else { self.filters.clone() };
         let config = OrderedConfig {
             name: Some(name.clone()),

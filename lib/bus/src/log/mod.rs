@@ -4,6 +4,7 @@ mod auth_callout;
 mod bodies;
 mod bucket;
 mod connect;
+mod consumer_proxy;
 mod cursor;
 mod loss_check;
 mod message;
@@ -25,7 +26,7 @@ pub use auth_callout::{Grant, Issuer, Login};
 pub use bucket::{Bucket, Versioned};
 use bytes::Bytes;
 pub use connect::{ConnectError, OnRejection};
-pub(crate) use cursor::CURSOR_CONSUMER_PREFIX;
+pub(crate) use cursor::is_cursor;
 pub use cursor::{Cursor, Mark, Start};
 pub use message::Message;
 pub use pull::{Batches, Delivery, Pull};
@@ -72,7 +73,6 @@ pub type Result<T, E = LogError> = std::result::Result<T, E>;
 #[derive(Clone)]
 pub struct Log {
     client: Arc<Client>,
-    jetstream: Arc<jetstream::Context>,
     settings: Arc<LogSettings>,
     /// In place of `$JS.API`.
     remote_api: Option<Arc<str>>,
@@ -133,6 +133,8 @@ impl Log {
         if !self.is_connected() {
             return Err(LogError::Unavailable("the connection is down".to_owned()));
         }
+        let may_be_proxied =
+            subject.starts_with("$JS.API.CONSUMER.CREATE.") || subject.starts_with("$JS.API.CONSUMER.NAMES.");
         let request = Request::new().payload(payload).timeout(Some(timeout));
         let request = if headers.is_empty() { request } else { request.headers(headers) };
         let reply = self.client.send_request(subject, request).await.map_err(|error| match error.kind() {
@@ -144,6 +146,9 @@ impl Log {
                 "nothing answers for {api}: is the link to that NATS up, is `nats.domain` or `nats.api_prefix` right, \
                  and has `wakeline init` run?"
             ),
+            RequestErrorKind::NoResponders if may_be_proxied => {
+                "nothing answers for consumers: is JetStream on, and does the chart's consumer-proxy run?".into()
+            }
             RequestErrorKind::NoResponders => {
                 "nothing answers: is JetStream on (`nats-server -js`), has `wakeline init` run, and has its disk room?"
                     .into()

@@ -169,7 +169,7 @@ impl Log {
 
     /// The streams behind the two key-value buckets and the object store, in the form that NATS's clients expect.
     ///
-    /// A rollup header would let whoever may write one key erase all others, so only the object store takes it.
+    /// A rollup header would let whoever may write one key erase all others, so none takes it.
     fn buckets(&self, log: &Value) -> [Value; 3] {
         let key_value = |name: String, max_age: Duration| {
             json!({
@@ -178,7 +178,6 @@ impl Log {
                 "max_age": max_age.as_nanos(),
                 "max_msgs_per_subject": 1,
                 "deny_delete": true,
-                "allow_rollup_hdrs": false,
             })
         };
         let mut state = key_value(self.state_bucket().name, Duration::ZERO);
@@ -188,12 +187,12 @@ impl Log {
             "name": format!("OBJ_{name}"),
             "subjects": [format!("$O.{name}.C.>"), format!("$O.{name}.M.>")],
             "max_age": body_age(log).as_nanos(),
-            "allow_rollup_hdrs": true,
         });
         [state, key_value(self.lease_bucket().name, LEASE_TTL), bodies].map(|mut config| {
             config["storage"] = "file".into();
             config["discard"] = "new".into();
             config["allow_direct"] = true.into();
+            config["allow_rollup_hdrs"] = false.into();
             config["num_replicas"] = log["num_replicas"].clone();
             config
         })

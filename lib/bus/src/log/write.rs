@@ -97,7 +97,7 @@ impl Log {
     pub async fn publish(&self, publication: Publication) -> Result<u64> {
         if let Some((name, body)) = &publication.body {
             // Boxed, or every publish would carry the room that this one takes.
-            Box::pin(self.put_body(name, body)).await?;
+            Box::pin(self.put_body(name, &publication.subject.topic.origin, body)).await?;
         }
         self.check_for_loss().await?;
         let Publication { subject, headers, payload, id, .. } = publication;
