@@ -160,13 +160,21 @@ impl Active {
         self.handler.forget_old_writes();
     }
 
-    pub async fn reconcile(&self, topic: &Topic, Work { cause, object }: Work, context: &Context) -> Result<Verdict> {
-        let event = match (context.host.reader().latest(topic).await?, object) {
+    pub async fn reconcile(&self, topic: &Topic, work: Work, context: &Context) -> Result<Verdict> {
+        let cause = work.cause;
+        let seen = self.decider.queued_through.fetch_max(cause.unwrap_or_default(), Ordering::Relaxed);
+        let mut latest = None;
+        if let Some(message) = work.new_event(seen) {
+            latest = context.consumer.log.open_or_set_aside(message).await?;
+        }
+        if latest.is_none() {
+            latest = context.host.reader().latest(topic).await?;
+        }
+        let event = match (latest, work.object) {
             (Some(event), _) => event,
             (None, Some(object)) => absent(&topic.origin, &object, context.consumer.log.state().await?.last_sequence),
             (None, None) => return Ok(Verdict::Done),
         };
-        self.decider.queued_through.fetch_max(cause.unwrap_or_default(), Ordering::Relaxed);
         self.runs.lock().insert(topic.clone(), Run { cause, requeue: None });
         let verdict = self.reconciler.handle(&event).await;
         Ok(match (verdict, self.runs.lock().remove(topic).and_then(|run| run.requeue)) {

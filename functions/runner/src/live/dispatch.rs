@@ -159,7 +159,10 @@ fn enqueue(
         return false;
     }
     function.enqueue(|queue| {
-        all.into_iter().for_each(|(topic, object)| queue.add(topic, Work { cause: Some(message.sequence), object }));
+        for (topic, object) in all {
+            let delivered = (topic == subject.topic).then(|| Arc::new(message.clone()));
+            queue.add(topic, Work { cause: Some(message.sequence), object, delivered });
+        }
         // After a start, only a sweep shows who reads the object.
         queue.sweep_at((!is_whole).then_some(AT_ONCE));
     });

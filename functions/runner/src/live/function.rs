@@ -308,7 +308,7 @@ impl Function {
         let queue = &mut self.state.lock().queue;
         match objects {
             Ok(objects) => {
-                objects.into_iter().for_each(|(topic, object)| queue.add(topic, Work { cause: None, object }));
+                objects.into_iter().for_each(|(topic, object)| queue.add(topic, Work { object, ..Work::default() }));
                 queue.end_sweep(active.decider.access.schedule.next_after(now));
             }
             Err(error) => {

@@ -1,13 +1,20 @@
 //! The watched objects of one function that wait to be reconciled, now or at a time.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use hashlink::LinkedHashMap;
 use jiff::Timestamp;
+use wakeline_bus::log::Message;
 use wakeline_schemas::{ObjectRef, Topic};
 
 /// When a queue with work pending is due. It stays the same, so that it is saved only once.
 pub const AT_ONCE: Timestamp = Timestamp::UNIX_EPOCH;
+/// In a longer queue, objects wait without their events, and so do large ones.
+const MOST_EVENTS_HELD: usize = 256;
+const LARGEST_EVENT_HELD: usize = 16 << 10;
 
 #[derive(Clone, Default)]
 pub struct Work {
@@ -15,6 +22,16 @@ pub struct Work {
     pub cause: Option<u64>,
     /// The watched object, where the log may have no event of it.
     pub object: Option<ObjectRef>,
+    /// The object's own event, if that is what asked last. It can save a read.
+    pub delivered: Option<Arc<Message>>,
+}
+
+impl Work {
+    /// The delivered event, if it is later than `seen`: then each that follows is still to come. An earlier one may have
+    /// come a second time, or after a sweep.
+    pub fn new_event(&self, seen: u64) -> Option<&Message> {
+        self.delivered.as_deref().filter(|message| Some(message.sequence) == self.cause && message.sequence > seen)
+    }
 }
 
 #[derive(Default)]
@@ -38,7 +55,11 @@ impl Queue {
     /// An object that is running is reconciled again afterwards.
     pub fn add(&mut self, topic: Topic, work: Work) {
         let queued = self.ready.remove(&topic).unwrap_or_default();
-        self.ready.insert(topic, Work { cause: work.cause.max(queued.cause), object: work.object.or(queued.object) });
+        let delivered = work
+            .delivered
+            .filter(|message| self.ready.len() < MOST_EVENTS_HELD && message.payload.len() <= LARGEST_EVENT_HELD);
+        let work = Work { cause: work.cause.max(queued.cause), object: work.object.or(queued.object), delivered };
+        self.ready.insert(topic, work);
     }
 
     pub fn sweep_at(&mut self, time: Option<Timestamp>) {
@@ -90,7 +111,7 @@ impl Queue {
         self.cancel_timer(&topic);
         if let Some(time) = again_at {
             self.timers.insert((time, topic.clone()));
-            self.timer_of.insert(topic, (time, Work { cause: None, object }));
+            self.timer_of.insert(topic, (time, Work { object, ..Work::default() }));
         }
     }
 
@@ -104,6 +125,23 @@ impl Queue {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_an_objects_newest_event_spares_the_read() {
+        let topic = Topic::system("a", "b", "c");
+        let own = |sequence| {
+            let (subject, headers, payload) = Default::default();
+            let message = Message { sequence, subject, time: AT_ONCE, headers, payload };
+            Work { cause: Some(sequence), object: None, delivered: Some(message.into()) }
+        };
+        let used = |added: &[Work], seen| {
+            let mut queue = Queue::default();
+            added.iter().for_each(|work| queue.add(topic.clone(), work.clone()));
+            queue.start(AT_ONCE, 1).unwrap().1.new_event(seen).map(|message| message.sequence)
+        };
+        assert_eq!(used(&[own(5), own(7)], 6), Some(7));
+        assert_eq!([used(&[own(7)], 7), used(&[own(7), own(5)], 0), used(&[own(7), Work::default()], 0)], [None; 3]);
+    }
 
     #[test]
     fn an_object_that_changes_while_it_runs_is_reconciled_again_and_stays_due_until_then() {

@@ -78,11 +78,7 @@ impl StatusWriter {
             }
             None => ("True", "Running".to_owned(), String::new()),
         };
-        let last = self.written.conditions.first().filter(|last| last.status == status);
-        let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
-        let last_transition_time = last.map_or(now, |last| last.last_transition_time);
-        let ready =
-            Condition { r#type: "Ready".to_owned(), status: status.to_owned(), reason, message, last_transition_time };
+        let ready = Condition::new("Ready", status, [&reason, &message], &self.written.conditions, Timestamp::now());
         let observed_generation = self.resource["metadata"]["generation"].as_i64().unwrap_or_default();
         let status = FunctionStatus { observed_generation, conditions: vec![ready] };
         if status != self.written {
