@@ -72,8 +72,8 @@ impl Rendered {
         let users = &config[config.rfind("accounts {").or(config.rfind("authorization {")).expect("its users")..];
         let users = users.replace("$PASSWORD_", "").replace("$AGENT_ISSUER_PUBLIC", &AGENT_ISSUER[1]);
         let mut nats = Nats::with_config(servers, &format!("{users}\nno_auth_user: init"));
-        if let Some(proxy) = self.pods().get("w-consumer-proxy") {
-            nats.start_proxy(&[proxy["spec"]["containers"][0]["args"][0].as_str().expect("a command")]);
+        if self.pods().contains_key("w-consumer-proxy") {
+            nats.start_proxy();
         }
         nats
     }

@@ -8,8 +8,7 @@ use std::{
 use crate::{Folder, Process, built, free_port, http_get, installed};
 
 pub struct Nats {
-    /// A program that belongs to the servers' configuration, and ends before them.
-    pub proxy: Option<Process>,
+    proxy: Option<Process>,
     servers: Vec<Server>,
     folder: Folder,
 }
@@ -66,14 +65,18 @@ impl Nats {
         nats
     }
 
-    /// Runs `wakeline` with these arguments beside the servers, and blocks until it is ready.
-    pub fn start_proxy(&mut self, arguments: &[&str]) {
+    /// Starts the consumer proxy, which the chart's accounts need, and blocks until it is ready.
+    pub fn start_proxy(&mut self) {
         let port = free_port();
         let mut command = built("wakeline");
-        command.args(arguments).args(["--listen", &format!("127.0.0.1:{port}"), "--nats-url", &self.url()]);
+        command.args(["proxy-consumers", "--listen", &format!("127.0.0.1:{port}"), "--nats-url", &self.url()]);
         let mut proxy = Process::start(&mut command, self.folder.join("proxy.log"));
         proxy.wait_until(|| http_get(port, "/readyz").is_some_and(|(status, _)| status == 200));
         self.proxy = Some(proxy);
+    }
+
+    pub fn stop_proxy(&mut self) {
+        self.proxy = None;
     }
 
     pub fn count(&self) -> usize {

@@ -62,6 +62,8 @@ impl Node {
     fn packing(&self, name: &str) -> Command {
         let mut command = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/images"));
         command.arg(self.folder.join("images")).env("NAME", name);
+        // The tests name the other images, whatever Wakeline's version is.
+        command.envs((name != "wakeline").then_some(("TAG", "0.1.0")));
         command
     }
 

@@ -23,6 +23,8 @@ pub enum Answer {
     Status(u16),
     /// With this `Retry-After`.
     Later(u16, String),
+    /// 200, with this body.
+    Json(Value),
     Never,
 }
 
@@ -66,12 +68,13 @@ impl Receiver {
             };
             state.requests.push(Received { headers, body, time: Instant::now(), answer: answer.clone() });
             async move {
-                let (status, wait) = match answer {
-                    Answer::Status(status) => (status, None),
-                    Answer::Later(status, wait) => (status, Some([(header::RETRY_AFTER, wait)])),
+                let (status, wait, body) = match answer {
+                    Answer::Status(status) => (status, None, String::new()),
+                    Answer::Later(status, wait) => (status, Some([(header::RETRY_AFTER, wait)]), String::new()),
+                    Answer::Json(body) => (200, None, body.to_string()),
                     Answer::Never => std::future::pending().await,
                 };
-                (StatusCode::from_u16(status).expect("a status"), wait, ())
+                (StatusCode::from_u16(status).expect("a status"), wait, body)
             }
         };
         tokio::spawn(axum::serve(listener, Router::new().fallback(note)).into_future());

@@ -27,18 +27,18 @@ async fn work_as_own_users(accounts: bool) {
     let config = json!({"cluster": "lab", "bridge": bridge, "functions": functions});
     let rendered = Rendered::new(&[], json!({"config": config, "nats": {"accounts": accounts}})).unwrap();
     let rig = Rig::with(plane, rendered.start_nats(1)).await;
-    let rig = Rig { namespace: "shop".to_owned(), ..rig };
+    let mut rig = Rig { namespace: "shop".to_owned(), ..rig };
     rig.api.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}})).await;
     let settings = rig.folder.write("w.yaml", rendered.settings());
-    let as_user = |program: &str, user: &str| {
+    let as_user = |rig: &Rig, program: &str, user: &str| {
         let mut command = rig.command(program);
         command.env("WAKELINE_CONFIG", &settings).env("WAKELINE_NATS__INBOX_PREFIX", format!("_INBOX_{user}"));
         command.env("WAKELINE_NATS__USER", user).env("WAKELINE_NATS__PASSWORD", user.replace('-', "_"));
         command
     };
-    wakeline_lab::run(as_user("wakeline", "init").arg("init")).unwrap();
+    wakeline_lab::run(as_user(&rig, "wakeline", "init").arg("init")).unwrap();
     let running = ["bridge", "cascade-cleaner", "forwarder"]
-        .map(|name| rig.spawn(&mut as_user(&format!("wakeline-{name}"), name)));
+        .map(|name| rig.spawn(&mut as_user(&rig, &format!("wakeline-{name}"), name)));
     rig.wait_for(14, "sys.lab.bridge.*.synced").await;
     let [app, service, ..] = apps::whole(&rig, "web").await;
     rig.config_map("large", &"\u{1}".repeat(300_000)).await;
@@ -51,9 +51,18 @@ async fn work_as_own_users(accounts: bool) {
     rig.idle("lab_cascade-cleaner").await;
     rig.idle("lab_forwarder_all").await;
     for arguments in [&["status"][..], &["history", "cm/large"], &["export", "-"]] {
-        wakeline_lab::run(as_user("wakeline", "reader").args(arguments)).unwrap();
+        wakeline_lab::run(as_user(&rig, "wakeline", "reader").args(arguments)).unwrap();
     }
     assert!(running.iter().all(|program| !program.output().contains("Violation")));
+    if accounts {
+        rig.nats.stop_proxy();
+        let refusal = wakeline_lab::run(as_user(&rig, "wakeline", "reader").arg("status")).unwrap_err();
+        assert!(refusal.contains("does the chart's consumer-proxy run?"), "{refusal}");
+        let before = receiver.count();
+        rig.config_map("meanwhile", "").await;
+        until("events flow without the proxy", async || receiver.count() > before).await;
+        rig.nats.start_proxy();
+    }
     drop(running);
 
     let deleted = rig.events("k8s.lab.apps.deployment.shop.web.deleted").await.remove(0);

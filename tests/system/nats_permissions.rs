@@ -295,7 +295,7 @@ async fn no_user_can_change_what_is_not_its_own_by_requests_replies_deliveries_o
 }
 
 #[tokio::test]
-async fn no_user_learns_the_name_of_a_cursor() {
+async fn no_user_learns_the_name_of_a_cursor_or_can_change_its_filters() {
     let rig = installed(1, json!({})).await;
     let mut cursor = connect(&rig.nats).await.cursor([">"], Start::First);
     cursor.next().await.unwrap();
@@ -311,6 +311,14 @@ async fn no_user_learns_the_name_of_a_cursor() {
         assert_eq!(names(&client, 4).await.1.len(), 1);
         assert!(!succeeds(&client, "$JS.API.CONSUMER.LIST.WAKELINE".to_owned(), String::new(), HeaderMap::new()).await);
     }
+
+    let name = names(&rig.jetstream.client(), 0).await.1.difference(&durable).next().unwrap().clone();
+    let create = format!("$JS.API.CONSUMER.CREATE.WAKELINE.{name}");
+    let mut config = ask(&rig.jetstream.client(), &create.replace("CREATE", "INFO"), json!({})).await["config"].take();
+    config["filter_subjects"] = json!(["wakeline.none"]);
+    let update = json!({"stream_name": "WAKELINE", "config": config, "action": "update"});
+    assert!(ask(&log_in(&rig, "bridge").await, &create, update.clone()).await["error"].is_object());
+    assert!(ask(&rig.jetstream.client(), &create, update).await["error"].is_null());
 }
 
 crate::on_one_and_three_servers!(the_reader_gets_events_pushed_to_its_inbox_and_is_told_why_not_elsewhere);

@@ -70,7 +70,7 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
 
     run_helm(&node, &["rollback", "w"], None).await;
     node.api.once("the rollback has taken the label away", &spot, |node| node.label("new").is_none()).await;
-    assert!(others.len() == 9 && uids_of_others().await == others, "{others:?}");
+    assert!(others.len() == 11 && uids_of_others().await == others, "{others:?}");
 
     assert!(passwords["data"]["digest-key"].is_string());
     assert!(node.api.list("/apis/rbac.authorization.k8s.io/v1/clusterroles").await.iter().all(|role| !is_hook(role)));

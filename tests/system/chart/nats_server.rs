@@ -139,6 +139,7 @@ async fn three_servers_speak_only_tls_and_take_a_renamed_route_and_a_new_certifi
             .await
     };
     init(&old).await;
+    let _proxy = rig.spawn(as_user(&old, "wakeline", "init").arg("proxy-consumers"));
     let _bridge = rig.spawn(&mut as_user(&old, BRIDGE, "bridge"));
     for server in &servers {
         let state: Value = serde_json::from_str(&http_get(server.ports[1], "/varz").unwrap().1).unwrap();

@@ -14,7 +14,7 @@ pub async fn prepare(node: &Node, programs: &[&str]) {
     node.load_image("wakeline", &Vec::from_iter(names.map(|name| PathBuf::from(built(&name).get_program()))));
     // What the chart uses of NATS's Alpine image.
     let mut nats = vec![installed("nats-server").get_program().into()];
-    for name in ["sh", "sleep", "sha256sum", "ls", "mkdir", "rmdir", "mv", "ln"] {
+    for name in ["sh", "sleep", "sha256sum", "mkdir", "rm", "mv", "ln"] {
         symlink(installed("busybox").get_program(), node.folder.join(name)).unwrap();
         nats.push(node.folder.join(name));
     }

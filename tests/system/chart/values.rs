@@ -70,7 +70,7 @@ fn every_pod_runs_its_program_from_the_one_image_with_the_common_labels() {
     rendered.find("ConfigMap", "w-b");
 
     let pods = rendered.pods();
-    assert_eq!(pods.len(), 18);
+    assert_eq!(pods.len(), 19);
     for (name, pod) in &pods {
         assert!(pod["metadata"]["labels"]["team"] == "a" && pod["metadata"]["labels"]["tier"] == "b", "{name}");
         assert_eq!(pod["spec"]["nodeSelector"]["kubernetes.io/os"], "linux", "{name}");
@@ -112,7 +112,7 @@ fn nats_takes_the_usual_pod_settings_and_an_override_keeps_the_other_resources()
     assert!(bridge["securityContext"]["runAsUser"] == 7 && bridge["securityContext"]["readOnlyRootFilesystem"] == true);
 
     let budgets = rendered.of_kinds(&["PodDisruptionBudget"]);
-    assert_eq!(Vec::from_iter(budgets.iter().map(|budget| budget.name())), ["w-bridge", "w-nats"]);
+    assert_eq!(Vec::from_iter(budgets.iter().map(|budget| budget.name())), ["w-bridge", "w-consumer-proxy", "w-nats"]);
     for budget in budgets {
         assert_eq!(budget["spec"]["selector"]["matchLabels"], pods[budget.name()]["metadata"]["labels"]);
     }
@@ -129,7 +129,7 @@ fn on_openshift_only_the_agent_names_a_user() {
     let detected = ["--api-versions", "security.openshift.io/v1"];
     assert_eq!(with_ids(json!({}), &detected), ["w-plugin-agent"]);
     assert_eq!(with_ids(json!({"openshift": true}), &[]), ["w-plugin-agent"]);
-    assert_eq!(with_ids(json!({"openshift": false}), &detected).len(), 18);
+    assert_eq!(with_ids(json!({"openshift": false}), &detected).len(), 19);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Stands between the chart's users and the two calls of NATS's consumer API that no permission can make safe.
 //!
 //! A push consumer delivers to any subject that its request names, also to those on which another consumer takes
-//! commands. And the list of consumers gives away the cursors' names, which are all that protects them.
+//! commands. And the list of consumers gives away the names of the programs' cursors.
 
 use std::time::Duration;
 
@@ -41,7 +41,7 @@ impl Log {
         if call.starts_with("NAMES.") {
             return self.names_without_cursors(request).await;
         }
-        let checked = checked_creation(request).map_err(|problem| {
+        let checked = checked_creation(call, request).map_err(|problem| {
             tracing::warn!("refused a consumer: {problem}");
             LogError::Refused(problem.to_owned())
         })?;
@@ -61,8 +61,9 @@ impl Log {
 
 /// The request, written anew. NATS reads keys in any letter case and merges repeated ones, so it would find fields in
 /// the original that are not seen here.
-fn checked_creation(request: &[u8]) -> Result<Bytes, &'static str> {
-    let request: Map<String, Value> = serde_json::from_slice(request).map_err(|_| "the request is no JSON object")?;
+fn checked_creation(call: &str, request: &[u8]) -> Result<Bytes, &'static str> {
+    let mut request: Map<String, Value> =
+        serde_json::from_slice(request).map_err(|_| "the request is no JSON object")?;
     let config = request.get("config").and_then(Value::as_object).ok_or("the request has no `config`")?;
     let is_plain = |key: &String| key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
     if !request.keys().chain(config.keys()).all(is_plain) {
@@ -74,6 +75,10 @@ fn checked_creation(request: &[u8]) -> Result<Bytes, &'static str> {
     let target = config.get("deliver_subject").and_then(Value::as_str).unwrap_or_default();
     if !(target.is_empty() || target.starts_with("_INBOX")) {
         return Err("a push consumer may deliver only to an inbox: begin `deliver_subject` with `_INBOX.`");
+    }
+    // With other filters, a cursor would skip events and not know it.
+    if call.split('.').any(is_cursor) {
+        request.insert("action".to_owned(), "create".into());
     }
     Ok(json!(request).to_string().into())
 }

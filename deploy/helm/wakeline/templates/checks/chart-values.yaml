@@ -113,7 +113,7 @@
 
 {{- /* Kubernetes appends to the names of these, and a label must hold the result. */}}
 {{- $room := 63 }}
-{{- range $suffix, $isUsed := dict "-admission-setup-secret" (include "wakeline.admissionPort" .) "-export-0123456789" $values.export.enabled "-nats-0123456789" $values.nats.bundled "-init-01234567" true }}
+{{- range $suffix, $isUsed := dict "-admission-setup-secret" (include "wakeline.admissionPort" .) "-export-0123456789" $values.export.enabled "-nats-0123456789" $values.nats.bundled "-toleration-patcher" (eq $values.scaling.mode "knative") "-init-01234567" true }}
   {{- if $isUsed }}{{ $room = min $room (sub 63 (len $suffix)) }}{{ end }}
 {{- end }}
 {{- if or (gt (len .Release.Name) $room) (not (regexMatch `^[a-z][-a-z0-9]*$` .Release.Name)) }}
