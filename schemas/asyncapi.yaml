@@ -611,7 +611,9 @@ components:
           - $ref: "#/components/schemas/Object"
           description: The object, without `managedFields` and the last-applied annotation.
         omitted:
-          description: JSON Pointers to the fields that `object` lacks because they nest too deep.
+          description: >-
+            JSON Pointers to the fields that `object` lacks, as when only its metadata is
+            published. `/` stands for all.
           items:
             type: string
           type: array
@@ -673,7 +675,7 @@ components:
           description: Such as `server`, `port` or `floatingip`.
           type: string
         service:
-          description: "`compute`, `network`, `volume`, `image` or `identity`."
+          description: "`compute`, `network`, `volume`, `image` or `identity`, or `unknown` for a message that cannot be read."
           type: string
       required:
       - service

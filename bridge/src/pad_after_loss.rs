@@ -22,7 +22,10 @@ pub async fn pad(log: &Log, cluster: &str) -> Result<()> {
             return Ok(());
         }
         tracing::warn!("consumers are {} events ahead of the log, which has lost its end; padding it", up_to - last);
-        let padding = (last..up_to).map(|_| log.publish(log.notice(&topic, Notice::Padding, None, Padding { up_to })));
+        // The bridge's latest notice says which cluster the name stands for.
+        let uid = log.cluster_uid(cluster).await?;
+        let padding =
+            (last..up_to).map(|_| log.publish(log.notice(&topic, Notice::Padding, uid.as_deref(), Padding { up_to })));
         futures::stream::iter(padding).buffer_unordered(AT_ONCE).try_for_each(|_| std::future::ready(Ok(()))).await?;
     }
 }

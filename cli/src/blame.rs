@@ -5,6 +5,7 @@ use anyhow::ensure;
 use jiff::Timestamp;
 use serde_json::json;
 use wakeline_history::{FieldOrigin, describe};
+use wakeline_schemas::Family;
 use wakeline_settings::Settings;
 
 use crate::{
@@ -36,10 +37,15 @@ pub async fn run(
     let history = objects.source.open_for(&objects.scope, settings).await?;
     let topics = objects.topics(&history, settings).await?;
     for topic in &topics {
+        ensure!(topic.family == Family::K8s, "only Kubernetes objects have fields to blame: use `wakeline history`");
         let mut blame = history.blame(topic, *until).await?;
         history.store.progress.finish_and_clear();
         ensure!(!blame.fields.is_empty() || until.is_some(), history.not_found(&history.select_topic(topic)));
         let Some(object) = &blame.object else {
+            // A selector finds each object that ever had the labels.
+            if objects.selector.is_some() {
+                continue;
+            }
             anyhow::bail!("the log has no such object at that time; `wakeline history` shows its life")
         };
         blame.fields.retain(|field| !no_status || field.path.split(['.', '[']).next() != Some("status"));

@@ -11,7 +11,7 @@ use wakeline_schemas::Data;
 use wakeline_settings::Settings;
 
 use crate::{
-    arguments::{ObjectFlags, parse_time},
+    arguments::{ObjectFlags, misuse, parse_time},
     output::{self, Output, field_diff},
 };
 
@@ -36,7 +36,7 @@ pub struct Arguments {
 
 pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let Arguments { earlier, later, objects, no_status } = arguments;
-    ensure!(earlier <= later, "FROM is after TO: swap them");
+    ensure!(earlier <= later, misuse("FROM is after TO: swap them"));
     let (history, selection) = objects.open(settings).await?;
     let [first, second] = history.snapshots(&selection, [*earlier, *later]).await?;
     history.store.progress.finish_and_clear();

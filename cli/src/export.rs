@@ -48,6 +48,9 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     store.progress = progress_bar();
     let after = Series::new(after.as_slice(), None).verify(&store.progress).await?.pop();
     let since = arguments.since.filter(|_| after.is_none());
+    if since != arguments.since {
+        output::note("--since is ignored, as this continues the folder's last archive.");
+    }
     let mut history = History::load(store, output::note).await?;
     // An archive has every cluster of the log. The one that was asked for must be among them.
     if arguments.flags.names_a_kubeconfig() {

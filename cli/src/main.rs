@@ -16,6 +16,7 @@ mod diff;
 mod env;
 mod events;
 mod export;
+mod function_status;
 mod functions;
 mod history;
 mod import;

@@ -19,7 +19,7 @@ use wakeline_settings::{FORWARDER, Settings};
 
 use self::resend::Destination;
 use crate::{
-    arguments::{EventFlags, Scope},
+    arguments::{EventFlags, Scope, misuse},
     functions,
     output::{self, Names, Output, count},
     scripts::{self, Params},
@@ -96,7 +96,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     if function.as_deref() == Some(FORWARDER) {
         return forwarder::run(settings, arguments, output).await;
     }
-    ensure!(destination.route.is_none() || destination.is_given(), "--route goes with `forwarder` or --to-url");
+    ensure!(destination.route.is_none() || destination.is_given(), misuse("--route goes with `forwarder` or --to-url"));
     let mut flags = flags.clone();
     if function.as_deref().is_some_and(is_script) && !destination.is_given() {
         // It says where the script is deployed, and is no filter.
@@ -111,7 +111,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     let filter = flags.filter()?;
     ensure!(
         !flags.has_filters(),
-        "a function is replayed over all that wakes it: filters go with --to-subject or --to-url"
+        misuse("a function is replayed over all that wakes it: filters go with --to-subject or --to-url")
     );
     let since = filter.since.context("--since is needed")?;
     let report = history.replay(function, &history.cluster(settings), since, filter.until).await?;

@@ -9,8 +9,8 @@ use wakeline_ui::{App, BuiltInStatuses};
 
 use crate::{
     arguments::Source,
+    function_status::function_statuses,
     output::{self, Output},
-    status::function_statuses,
 };
 
 /// Serve a read-only timeline page, by default at http://127.0.0.1:8420; --listen names another address

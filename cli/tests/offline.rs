@@ -167,9 +167,15 @@ fn an_unknown_function_or_key_suggests_the_nearest() {
 
 #[test]
 fn misuse_exits_with_2() {
-    for arguments in
-        [&["tial"][..], &["tail", "--since", "yesterday"], &["tail", "a/b/c"], &["dead-letters", "retry"], &[]]
-    {
+    for arguments in [
+        &["tial"][..],
+        &["tail", "--since", "yesterday"],
+        &["tail", "a/b/c"],
+        &["dead-letters", "retry"],
+        &["diff", "1h", "2h"],
+        &["fn", "test", "-p", "a=b"],
+        &[],
+    ] {
         assert_eq!(wakeline(arguments).0, Some(2), "{arguments:?}");
     }
 }
@@ -205,6 +211,7 @@ fn check_names_the_mistake_in_a_script_or_its_table() {
         ("catalogue = 'reload'\nparams = { secrets = 'False' }".to_owned(), "`secrets` must be true or false"),
         ("catalogue = 'drain'\nparams = { maxNodes = 'one' }".to_owned(), "`maxNodes` must be a number"),
         ("catalogue = 'ttl'\nparms = {}".to_owned(), "Did you mean `params`?"),
+        ("catalogue = 'ttl'\nsigning_key = { env = 'A' }".to_owned(), "goes with `endpoint`"),
         ("script = 'missing.js'".to_owned(), "missing.js"),
         ("source = 'export function reconcile() {}'".to_owned(), "it needs `export const meta"),
         (script("wacth: 'pods'"), "`meta.wacth`: unknown key: use `watch`"),

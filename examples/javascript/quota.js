@@ -6,6 +6,8 @@ export const meta = {
   writes: { resourcequotas: ["apply"] },
 };
 
+export const defaults = { pods: "20" };
+
 export function reconcile(namespace, ctx) {
   const team = namespace.metadata.labels?.team;
   if (!team) return;

@@ -85,7 +85,7 @@ declare namespace Wakeline {
     evict(pod: Resource, reason: string): void;
     /** Calls the function again at this time. */
     requeueAt(date: Date | number | string): void;
-    /** Publishes an event. `reconcile` publishes the same data for the same object only once. */
+    /** Publishes an event. `reconcile` publishes the same data for the same object once within the log's retention. */
     emit(topic: string, data?: unknown): void;
   }
 

@@ -5,7 +5,7 @@
 
 pub mod archive;
 mod audit;
-mod background;
+pub mod background;
 pub mod bucket;
 mod cluster_choice;
 pub mod describe;

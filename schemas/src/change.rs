@@ -62,7 +62,7 @@ pub struct ChangeData<O = Object> {
     /// JSON Pointers to the values of `object` that were blanked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub redacted: Vec<String>,
-    /// JSON Pointers to the fields that `object` lacks because they nest too deep.
+    /// JSON Pointers to the fields that `object` lacks, as when only its metadata is published. `/` stands for all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub omitted: Vec<String>,
 }

@@ -26,7 +26,7 @@ pub enum CloudChange {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CloudData {
-    /// `compute`, `network`, `volume`, `image` or `identity`.
+    /// `compute`, `network`, `volume`, `image` or `identity`, or `unknown` for a message that cannot be read.
     pub service: String,
     /// Such as `server`, `port` or `floatingip`.
     pub resource: String,

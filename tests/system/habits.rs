@@ -48,6 +48,13 @@ async fn the_defaults_say_what_changed_and_queries_take_kubectls_forms() {
         assert_eq!(names(&format!("{command} deploy/db deploy/web")).await, both);
     }
     let before = jiff::Timestamp::now().to_string();
+    done("label deploy/db team=shop");
+    apps::deployment(&rig, "later", 0).await;
+    done("label deploy/later team=shop");
+    rig.wait_for(1, "k8s.lab.apps.deployment.*.later.updated").await;
+    assert_eq!(names(&format!("blame deploy -l team=shop --until {before}")).await, both);
+    done("label deploy/db team-");
+    done("delete deploy/later");
     let long = "word ".repeat(100);
     rig.plane.kubectl(&["-n", namespace, "annotate", "role/web", &format!("note={long}")], "");
     rig.wait_for(1, "k8s.lab.*.role.*.web.updated").await;

@@ -119,6 +119,8 @@ async fn a_consumer_that_is_ahead_of_the_shortened_log_skips_nothing() {
     let events = rig.wait_for(2, CONFIG_MAPS).await;
     assert_eq!(summary(&events), ["created? a", "created later"]);
     assert_delivered(&receiver, &events).await;
+    let padding = rig.events("sys.lab.bridge._.padding").await;
+    assert!(!padding.is_empty() && padding.iter().all(|event| event["clusteruid"].is_string()));
 }
 
 /// A consumer's place also moves past messages that are not for it.

@@ -127,7 +127,7 @@ async fn registrar(rig: &Rig, table: &str) -> [Process; 2] {
 
 only_once! {
 #[tokio::test]
-#[ignore = "needs root, namespaces and `scripts/install-lab node`"]
+#[ignore = "needs root, namespaces and `scripts/install-lab tests`"]
 async fn real_kubelet_registers_rejects_loses_and_restarts() {
     let rig = Rig::on(Arc::new(ControlPlane::start().with_controllers()), 1).await;
     let mut kubelet = Kubelet::start(&rig.plane.kubeconfig());

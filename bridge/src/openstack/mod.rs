@@ -26,7 +26,11 @@ mod unreported_deletions;
 use async_trait::async_trait;
 use futures::{FutureExt, future::join_all};
 use tokio::sync::mpsc;
-use wakeline_bus::{log::Log, source_state::cloud_scope, writer::Writer};
+use wakeline_bus::{
+    log::Log,
+    source_state::{cloud_checkpoint_key, cloud_scope},
+    writer::Writer,
+};
 use wakeline_openstack::Cloud;
 use wakeline_service::retry;
 use wakeline_settings::{OpenstackSettings, Settings};
@@ -76,7 +80,7 @@ impl Shared<'_> {
     }
 
     pub fn checkpoint_key(&self, part: &str) -> String {
-        format!("checkpoint.{}.{part}", cloud_scope(self.settings.name()))
+        cloud_checkpoint_key(self.settings.name(), part)
     }
 }
 

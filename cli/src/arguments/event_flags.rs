@@ -6,7 +6,7 @@ use wakeline_history::{EventFilter, History, ObjectName, Query, parse_action, pa
 use wakeline_schemas::Family;
 use wakeline_settings::{EventCondition, ResourceName, Selector, Settings};
 
-use super::{ObjectArgument, Scope, Source, parse_time};
+use super::{ObjectArgument, Scope, Source, misuse, parse_time};
 
 /// What `tail`, `events`, `history` and `replay` have in common.
 #[derive(Clone, clap::Args)]
@@ -34,7 +34,10 @@ pub struct ChangeFlags {
 impl ChangeFlags {
     pub fn filter(&self) -> anyhow::Result<EventFilter> {
         let Self { since, until, actions, user, function, no_status } = self.clone();
-        ensure!(since.zip(until).is_none_or(|(since, until)| since <= until), "--since is after --until: swap them");
+        ensure!(
+            since.zip(until).is_none_or(|(since, until)| since <= until),
+            misuse("--since is after --until: swap them")
+        );
         Ok(EventFilter { since, until, actions, user, function, no_status, ..EventFilter::default() })
     }
 }

@@ -15,9 +15,10 @@ use wakeline_schemas::{GroupKind, Resource};
 use wakeline_settings::{RUNNER, ResourceName, Settings};
 
 use crate::{
-    PROGRAM, functions,
+    PROGRAM,
+    function_status::function_statuses,
+    functions,
     output::{self, Output, count},
-    status::function_statuses,
 };
 
 const READING: [&str; 3] = ["get", "list", "watch"];

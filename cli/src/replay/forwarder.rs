@@ -15,19 +15,22 @@ use wakeline_schemas::{Event, Target};
 use wakeline_settings::Settings;
 
 use super::Arguments;
-use crate::output::{self, Names, Output, count};
+use crate::{
+    arguments::misuse,
+    output::{self, Names, Output, count},
+};
 
 const MAX_SHOWN_CHARS: usize = 2000;
 
 /// Prints them, or with --to-url sends them there.
 pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let Arguments { differences, flags, destination, .. } = arguments;
-    ensure!(!differences, "deliveries leave no outcome to compare with: leave out --differences");
+    ensure!(!differences, misuse("deliveries leave no outcome to compare with: leave out --differences"));
     let forwarder = Forwarder::load(settings)?.filter(|forwarder| !forwarder.routes.is_empty());
     let forwarder =
         forwarder.context("the settings have no routes: give --config a file with [[functions.forwarder.routes]]")?;
     let url = destination.url()?;
-    ensure!(url.is_some() || !destination.is_given(), "a route's messages go over HTTP: use --to-url");
+    ensure!(url.is_some() || !destination.is_given(), misuse("a route's messages go over HTTP: use --to-url"));
     let chosen = destination.routes(Some(&forwarder))?;
     let mut routes = Vec::new();
     for &route in &chosen {

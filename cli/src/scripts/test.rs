@@ -13,7 +13,7 @@ use wakeline_settings::Settings;
 
 use super::{Params, record};
 use crate::{
-    arguments::{ObjectArgument, Scope, Source},
+    arguments::{ObjectArgument, Scope, Source, misuse},
     output::{self, Output, count},
 };
 
@@ -65,7 +65,7 @@ pub async fn run(settings: &Settings, arguments: &Arguments, output: Output) -> 
     if let Some(object) = &arguments.record {
         return record::run(settings, arguments, object).await;
     }
-    ensure!(arguments.params.to_map().is_empty(), "--param goes with --record: give a case its own `params`");
+    ensure!(arguments.params.to_map().is_empty(), misuse("--param goes with --record: give a case its own `params`"));
     let files = if path.is_dir() { tests_in(path)? } else { vec![path.clone()] };
     ensure!(
         !files.is_empty(),

@@ -132,12 +132,8 @@ pub fn halted(pool: &Pool, problem: &Problem, now: Timestamp) -> WorkerPoolStatu
 }
 
 fn condition(pool: &Pool, name: &str, holds: bool, why: &Problem, now: Timestamp) -> Condition {
-    let status = if holds { "True" } else { "False" }.to_owned();
-    let same = pool.status.conditions.iter().find(|old| old.r#type == name && old.status == status);
-    let last_transition_time =
-        same.map_or(Timestamp::from_second(now.as_second()).unwrap_or(now), |old| old.last_transition_time);
-    let Problem { reason, message } = why.clone();
-    Condition { r#type: name.to_owned(), status, reason, message, last_transition_time }
+    let status = if holds { "True" } else { "False" };
+    Condition::new(name, status, [&why.reason, &why.message], &pool.status.conditions, now)
 }
 
 pub fn step(pool: &Pool, status: &WorkerPoolStatus) -> Option<Step> {

@@ -120,14 +120,7 @@ fn status(spec: &Spec, seen: &Observation, phase: Phase, old: &Status, now: Time
         _ => "Kubernetes, which has no such type of plugin",
     };
     let condition = |kind: &str, status: &str, reason: &str, message: &str| {
-        let unchanged = old.conditions.iter().find(|old| old.r#type == kind && old.status == status);
-        Condition {
-            r#type: kind.to_owned(),
-            status: status.to_owned(),
-            reason: reason.to_owned(),
-            message: message.to_owned(),
-            last_transition_time: unchanged.map_or(now, |old| old.last_transition_time),
-        }
+        Condition::new(kind, status, [reason, message], &old.conditions, now)
     };
     let listed = match seen.listed {
         true => condition("Listed", "True", "Listed", &format!("It is in {place}.")),

@@ -127,6 +127,7 @@ impl Spec {
         let ScriptSettings { script: file, source, catalogue, endpoint, signing_key, meta, params, service_account } =
             table.parse()?;
         let code = match (file, source, catalogue, endpoint, meta) {
+            (.., None, _) if signing_key.is_some() => Err("`signing_key` goes with `endpoint`: remove it".to_owned()),
             (Some(file), None, None, None, None) => from_file(&folder.join(file)),
             (None, Some(source), None, None, None) => script(&format!("{}.js", table.name), source),
             (None, None, Some(name), None, None) => from_catalogue(&name),

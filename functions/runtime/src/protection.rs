@@ -1,4 +1,4 @@
-//! What no function deletes, whoever asks.
+//! What the cleaner and scripts never delete. Another Rust function calls [`protects`] itself.
 
 use wakeline_schemas::{GroupKind, Object};
 use wakeline_settings::NamespacePattern;

@@ -29,7 +29,7 @@ impl Destination {
         let cluster = Cluster::connect(&settings.kubernetes, PROGRAM).await?;
         ensure!(
             cluster.uid().await?.zip(origin).is_none_or(|(is, was)| is == was),
-            "it did not live in the cluster at {}: check the kubeconfig, or pass --other-cluster",
+            "it did not live in the cluster at {}: check the kubeconfig. To restore it there, pass --other-cluster to `restore`",
             cluster.url()
         );
         let catalog = Catalog::discover(&cluster).await?;

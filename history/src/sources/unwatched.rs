@@ -76,7 +76,7 @@ impl History {
             let fault = bridge.fault(watch, period.end < last.time + WATCH_LAG);
             let Some(reason) = reported.map(|span| span.reason.as_str()).or(fault) else { continue };
             let key = if topic.is_of_a_cloud() {
-                format!("checkpoint.{scope}.{}", watch.name())
+                source_state::cloud_checkpoint_key(&topic.origin, &watch.name())
             } else {
                 source_state::checkpoint_key(&topic.origin, &source_name(topic), namespace.as_deref())
             };

@@ -43,6 +43,11 @@ pub fn checkpoint_key(cluster: &str, resource: &str, namespace: Option<&str>) ->
     format!("checkpoint.{cluster}.{}.{}", token::escape(resource), token::escape(namespace.unwrap_or_default()))
 }
 
+/// The same for a part of a cloud, such as its servers.
+pub fn cloud_checkpoint_key(cloud: &str, part: &str) -> String {
+    format!("checkpoint.{}.{part}", cloud_scope(cloud))
+}
+
 /// The key of the address at which a cluster's bridge reaches its API server. It is null for a bridge inside the cluster.
 pub fn server_key(cluster: &str) -> String {
     format!("sources.{cluster}.server")

@@ -1,6 +1,6 @@
 //! The usual kinds of Kubernetes and Wakeline, so that routes and scripts can be checked without a cluster.
 
-use wakeline_schemas::Resource;
+use wakeline_schemas::{Resource, crds};
 
 /// A group, its kinds that have namespaces, and its kinds that have none. Short names follow a `/`.
 const KINDS: [(&str, &str, &str); 17] = [
@@ -57,7 +57,12 @@ pub fn resource(group: &str, names: &str, namespaced: bool) -> Resource {
     };
     Resource {
         group: group.to_owned(),
-        version: if group == "autoscaling" { "v2" } else { "v1" }.to_owned(),
+        version: match group {
+            "autoscaling" => "v2",
+            crds::GROUP => crds::VERSION,
+            _ => "v1",
+        }
+        .to_owned(),
         plural: plural(&singular),
         kind,
         singular,

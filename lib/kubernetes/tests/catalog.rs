@@ -47,3 +47,9 @@ fn an_ambiguous_or_misspelt_name_says_why() {
     assert!(resolve("deploymnts").unwrap_err().contains("did you mean `deployments.apps`?"));
     assert!(resolve("apps/v1").unwrap_err().contains("is not a resource"));
 }
+
+#[test]
+fn without_a_cluster_wakelines_own_kinds_have_the_version_of_their_crds() {
+    let own = wakeline_kubernetes::built_in::resources().filter(|resource| resource.group == "wakeline.io");
+    assert_eq!(Vec::from_iter(own.map(|resource| resource.version)), ["v1alpha1"; 4]);
+}

@@ -8,7 +8,7 @@ use smart_default::SmartDefault;
 
 use super::{Period, Secret, SettingsError, Size, data_folder};
 
-/// How to reach NATS. Each `_file` is read again at every connection, so it may rotate.
+/// How to reach NATS. Each `_file` is read again at every connection, so a credential may rotate.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NatsSettings {

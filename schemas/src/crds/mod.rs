@@ -33,6 +33,16 @@ pub struct Condition {
     pub last_transition_time: Timestamp,
 }
 
+impl Condition {
+    /// It keeps the time of its like in `old`, unless its status has changed.
+    pub fn new(r#type: &str, status: &str, [reason, message]: [&str; 2], old: &[Self], now: Timestamp) -> Self {
+        let same = old.iter().find(|old| old.r#type == r#type && old.status == status);
+        let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+        let [r#type, status, reason, message] = [r#type, status, reason, message].map(str::to_owned);
+        Self { r#type, status, reason, message, last_transition_time: same.map_or(now, |old| old.last_transition_time) }
+    }
+}
+
 /// The API server would write them into each object.
 fn without_defaults(schema: &mut schemars::Schema) {
     let fields = schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();

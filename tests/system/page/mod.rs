@@ -6,9 +6,10 @@ mod sharing;
 
 use std::{process::Stdio, time::Duration};
 
+use async_nats::jetstream::stream;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use wakeline_lab::{Folder, Process, Rig, browse, free_port};
+use wakeline_lab::{Folder, Process, Rig, browse, eventually, free_port};
 
 use crate::refused;
 
@@ -74,6 +75,28 @@ async fn the_page_checks_the_host_and_needs_a_token_beyond_loopback() {
     assert_eq!([status(get("localhost")).await, status(get("localhost").bearer_auth("MARKE")).await], [401, 401]);
     assert_eq!(status(get("example.com").basic_auth("anyone", Some("MARKER"))).await, 200);
     assert!(!guarded.output().contains("MARKER"));
+}
+
+#[tokio::test]
+async fn the_page_finishes_loading_a_log_that_has_dropped_most_of_its_sequences() {
+    let rig = Rig::new(1).await;
+    let subjects = vec!["wakeline.>".to_owned()];
+    let log =
+        stream::Config { name: "WAKELINE".to_owned(), subjects, first_sequence: Some(1 << 40), ..Default::default() };
+    rig.jetstream.create_stream(log).await.unwrap();
+    rig.configure(crate::WATCH_CONFIG_MAPS);
+    rig.config_map("a", "").await;
+    let _bridge = rig.start(crate::BRIDGE);
+    rig.synced("configmaps").await;
+    let port = free_port();
+    let _page = serve(&rig, &format!("127.0.0.1:{port}"), &[]).await;
+    let client = wakeline_service::http::client(&Default::default(), Duration::from_secs(20)).unwrap();
+    eventually("all is loaded", async || {
+        let answer = client.get(format!("http://127.0.0.1:{port}/api/events")).send().await.unwrap();
+        let text = answer.text().await.unwrap();
+        if text.contains(r#""isLoading":false"#) && text.contains(r#""ConfigMap""#) { Ok(()) } else { Err(text) }
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -16,6 +16,12 @@ async fn one_file_is_tested_rehearsed_replayed_and_run() {
     assert!(run(&mut command(&["fn", "new", "team"])).unwrap_err().contains("team.js exists"));
     assert_eq!(wakeline(&["fn", "test"]).matches("ok      team: ").count(), 2);
 
+    let elsewhere = wakeline_lab::Folder::default();
+    for arguments in [&["fn", "new", "mine", "--from", "ttl"][..], &["fn", "test"]] {
+        run(command(arguments).current_dir(&*elsewhere)).unwrap();
+    }
+    assert!(std::fs::read_to_string(elsewhere.join("mine.js")).unwrap().contains("janitor/ttl"));
+
     let web = apps::deployment(&rig, "web", 0).await;
     let dev = rig.spawn(&mut command(&["fn", "dev", "team.js", "-n", &rig.namespace]));
     dev.says("+     team: platform").await;

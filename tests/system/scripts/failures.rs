@@ -61,6 +61,11 @@ async fn each_kind_of_mistake_is_named_in_the_condition_while_another_function_w
         lab.has("ConfigMap", "shop", "s-out", "/data/a", round.to_string()).await;
     }
     assert!(lab.rig.cli(&["status"]).await.contains("shop.broken: Failing."));
+    let warnings =
+        lab.rig.api.list("/api/v1/namespaces/shop/events?fieldSelector=involvedObject.name=b,reason=Failed").await;
+    assert!(
+        warnings.iter().any(|event| event["type"] == "Warning" && event["message"].to_string().contains("broken.js:4"))
+    );
     let bomb = format!("['aaaaaaaa']{}.size() > 0", ".map(a, a+a+a+a+a+a+a+a)".repeat(12));
     let source = on_config_maps("broken", APPLY).replace("selector: 'for=broken'", &format!("when: {bomb:?}"));
     lab.rig.api.patch(&broken, json!({"spec": {"source": source}})).await;

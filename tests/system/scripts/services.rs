@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use wakeline_lab::{Receiver, apps, eventually, free_port, lab_folder};
+use wakeline_lab::{Answer, Received, Receiver, apps, eventually, free_port, lab_folder};
 
-use super::Installation;
+use super::{Installation, config_map_for, on_config_maps};
 use crate::forwarder::EXAMPLES;
 
 async fn with_endpoint(url: String) -> Installation {
@@ -15,6 +15,12 @@ async fn with_endpoint(url: String) -> Installation {
     let mut lab = Installation::with(json!({"owners": table}), json!({"runner": rules, "bridge": rules})).await;
     lab.rig.variables.push(("SIGNING_KEY", "right".to_owned()));
     lab
+}
+
+fn assert_signed(request: &Received) {
+    let (time, tag) = request.header("wakeline-signature").strip_prefix("t=").unwrap().split_once(",v1=").unwrap();
+    let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, b"right");
+    ring::hmac::verify(&key, &[time.as_bytes(), b".", &request.body].concat(), &hex::decode(tag).unwrap()).unwrap();
 }
 
 async fn says(lab: &Installation, text: &str) {
@@ -52,13 +58,50 @@ async fn a_service_gets_a_signed_event_and_one_that_fails_hangs_or_answers_nonse
     apps::deployment(&lab.rig, "web", 0).await;
     says(&lab, "its service's answer is not a plan").await;
     let request = receiver.requests().remove(0);
-    let (time, tag) = request.header("wakeline-signature").strip_prefix("t=").unwrap().split_once(",v1=").unwrap();
-    let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, b"right");
-    ring::hmac::verify(&key, &[time.as_bytes(), b".", &request.body].concat(), &hex::decode(tag).unwrap()).unwrap();
+    assert_signed(&request);
     serde_json::from_slice::<cloudevents::Event>(&request.body).unwrap();
     assert_eq!(request.json()["data"]["object"]["metadata"]["name"], Value::from("web"));
-    receiver.answer_by(|_| wakeline_lab::Answer::Status(500));
+    receiver.answer_by(|_| Answer::Status(500));
     says(&lab, "its service answered 500").await;
-    receiver.answer_by(|_| wakeline_lab::Answer::Never);
+    receiver.answer_by(|_| Answer::Never);
     says(&lab, "did not answer within 10 seconds").await;
+}
+
+#[tokio::test]
+async fn a_function_calls_the_service_of_its_namespace_and_prunes_nothing_while_that_fails() {
+    let receiver = Receiver::start().await;
+    let copy = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "copy"}, "data": {"a": "1"}});
+    receiver
+        .answer_by(move |_| Answer::Json(json!({"steps": [{"verb": "apply", "object": copy, "reason": "Copies."}]})));
+    let lab = Installation::new().await;
+    // No DNS knows the Service here, so its requests reach the receiver as a proxy's.
+    let _runner = lab.rig.spawn(lab.command("wakeline-runner", "runner").env("HTTP_PROXY", receiver.url()));
+    let function = lab.deploy("asks", &on_config_maps("asks", ""), &[]).await;
+    let kubectl =
+        |line: &str| lab.rig.plane.kubectl(&Vec::from_iter(["-n", "shop"].into_iter().chain(line.split(' '))), "");
+    kubectl("create secret generic signing --from-literal=key=right");
+    kubectl("create role signing --verb=get --resource=secrets --resource-name=signing");
+    kubectl("create rolebinding signing --role=signing --serviceaccount=shop:wakeline-function-asks");
+    let meta = json!({"watch": {"resource": "cm", "selector": "for=asks"}, "writes": {"cm": ["apply"]}});
+    let service = json!({"name": "decider", "port": 5000, "signingSecretName": "signing"});
+    lab.rig.api.patch(&function, json!({"spec": {"source": null, "service": service, "meta": meta}})).await;
+    let watched = config_map_for(&lab.rig, "asks", "a").await;
+    lab.has("ConfigMap", "shop", "copy", "/data/a", "1").await;
+    let request = receiver.requests().remove(0);
+    assert_signed(&request);
+    assert_eq!(request.header("host"), "decider.shop.svc:5000");
+    lab.becomes(&function, "Running").await;
+    assert!(kubectl("get functions").split_whitespace().collect::<String>().contains("asksTrueRunning"));
+
+    for (answer, problem) in [(Answer::Status(503), "answered 503"), (Answer::Json(json!([1])), "is not a plan")] {
+        receiver.answer_by(move |_| answer.clone());
+        lab.rig.api.patch(&watched, json!({"data": {"a": problem}})).await;
+        eventually(problem, async || {
+            Some(lab.becomes(&function, "Unavailable").await).filter(|said| !said.contains(problem)).map_or(Ok(()), Err)
+        })
+        .await;
+        assert!(lab.find("v1", "ConfigMap", "shop", "copy").await.is_some());
+    }
+    receiver.answer_by(|_| Answer::Json(json!({"steps": []})));
+    lab.has("ConfigMap", "shop", "copy", "/data", Value::Null).await;
 }

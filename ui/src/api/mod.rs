@@ -20,8 +20,8 @@ use axum::{
     routing::get,
 };
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore, oneshot};
-use wakeline_history::History;
+use tokio::sync::Semaphore;
+use wakeline_history::{History, background};
 use wakeline_schemas::{Event, Topic};
 
 pub use self::rows::RowCache;
@@ -174,16 +174,7 @@ impl Request {
     ) -> ApiResult<T> {
         self.require_store()?;
         let _turn = turns.acquire().await?;
-        let (mut sender, answer) = oneshot::channel();
-        let runtime = tokio::runtime::Handle::current();
-        tokio::task::spawn_blocking(move || {
-            runtime.block_on(async {
-                tokio::select! {
-                    result = work(self) => drop(sender.send(result)),
-                    () = sender.closed() => {}
-                }
-            })
-        });
+        let answer = background::spawn(async move || work(self).await);
         let too_slow = |_| {
             ApiError::new(
                 StatusCode::GATEWAY_TIMEOUT,

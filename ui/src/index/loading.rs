@@ -196,8 +196,10 @@ impl Timeline {
     /// Adds the events up to `last`, which it lowers after each step.
     async fn load_backwards(&self, index: &Shared, history: &History, last: &mut u64) -> anyhow::Result<()> {
         let mut step = FIRST_STEP;
-        while *last > 0 && !index.read().is_cut {
-            step *= 4;
+        // A log that has run for long has dropped most of its sequences.
+        let oldest = history.store.scan([">".to_owned()], Start::First).headers_only().next().await?;
+        while oldest.as_ref().is_some_and(|oldest| oldest.sequence <= *last) && !index.read().is_cut {
+            step = step.saturating_mul(4);
             let room = (index.read().capacity + 1 - index.read().len()) as u64;
             let first = last.saturating_sub(step.min(room.max(FIRST_STEP)));
             self.load_step(index, history, first, *last).await?;

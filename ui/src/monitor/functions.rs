@@ -117,9 +117,7 @@ pub async fn read(log: &Log, cluster: &str, statuses: &BuiltInStatuses) -> anyho
     for status in statuses(cluster, &consumers)? {
         let function = |name: &str, state: &str, dry_run: bool, consumer: Option<&String>, problem: Option<Problem>| {
             let is_its = |letter: &&DeadLetter| {
-                letter.data.function == name
-                    && !dry_run
-                    && letter.data.target.as_route().is_none_or(|route| status.consumer.ends_with(&format!("_{route}")))
+                letter.data.function == name && !dry_run && letter.is_of_consumer(&status.consumer)
             };
             let letters: Vec<&DeadLetter> = letters.iter().filter(is_its).collect();
             Function {

@@ -1,7 +1,7 @@
 //! Checks a subject against the grammar and the known kinds, and works out the one that was meant.
 
 use wakeline_schemas::{Family, GroupKind, OPENSTACK, Resource, escaping::printable, json_schema, token};
-use wakeline_settings::{FORWARDER, nearest};
+use wakeline_settings::{DRY_RUN_SUFFIX, FORWARDER, nearest};
 
 use super::{Sources, closest, literal};
 
@@ -324,7 +324,7 @@ impl Typed<'_> {
                 .filter(|typed| !typed.ends_with("Plugin"))
                 .and_then(|_| one_of(3, "the type", &PLUGIN_TYPES, None)),
             Family::Fn | Family::Sys
-                if literal(tokens, 2).is_some_and(|name| name.split('_').next() == Some(FORWARDER)) =>
+                if literal(tokens, 2).is_some_and(|name| name.trim_end_matches(DRY_RUN_SUFFIX) == FORWARDER) =>
             {
                 let why = "no route carries a forwarder's own events, which could loop: alert on its metrics";
                 Correction::new(why, None)

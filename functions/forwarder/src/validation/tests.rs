@@ -61,6 +61,7 @@ fn a_misspelt_subject_gets_the_right_spelling() {
         ("plugin.prod.*.csiplugin.>", "`wakeline.plugin.prod.*.CSIPlugin.>`?"),
         ("fn.prod.*.*.*.*.failed", "`wakeline.fn.prod.*.*.*.*.*.failed`?"),
         ("fn.prod.forwarder.>", "own events"),
+        ("sys.prod.forwarder_dry-run.>", "own events"),
         ("*.prod.*", "no kind of event"),
     ];
     assert_each(&cases, Fault::Misspelt, of_subject);

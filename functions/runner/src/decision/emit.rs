@@ -64,7 +64,7 @@ impl Planner<'_, '_> {
         }
     }
 
-    /// `reconcile` is called many times for one state, so it emits the same data for one object only once.
+    /// `reconcile` is called many times for one state, so it emits the same data for one object once within the retention.
     pub(super) async fn emit(&mut self, topic: String, data: Value) -> Result<()> {
         if !token::is_dns_label(&topic) || topic == LOG_TOPIC {
             return mistake(format!("a topic is one word of a-z, 0-9 and `-`, and is not `{LOG_TOPIC}`"));

@@ -211,6 +211,9 @@ impl<'a> Reads<'a> {
         node: Option<String>,
     ) -> Result<String> {
         let Self { view, decider, .. } = *self;
+        if name.eq_ignore_ascii_case(SERVERS) {
+            return Err(Error::Refusal("servers cannot be listed: use `get` with a server's id".to_owned()));
+        }
         let resource = decider.access.resource(name)?;
         let namespace = namespace.or_else(|| self.namespace.clone()).filter(|name| resource.namespaced && name != "*");
         let namespace = namespace.as_deref();

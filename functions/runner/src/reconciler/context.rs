@@ -107,7 +107,7 @@ impl Context<'_, '_> {
         self.answer.requeue_at = self.answer.requeue_at.into_iter().chain([time]).min();
     }
 
-    /// Publishes an event. `reconcile` publishes the same data for the same object only once.
+    /// Publishes an event. `reconcile` publishes the same data for the same object once within the log's retention.
     pub fn emit(&mut self, topic: &str, data: Value) {
         self.step(Write::Emit { topic: topic.to_owned(), data }, "");
     }

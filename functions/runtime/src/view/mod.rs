@@ -85,11 +85,6 @@ impl View {
         self.reader.visit_living(kind, namespace, &mut if_present).await
     }
 
-    /// The last event about each name of a kind, deletions included. Its cost grows with the objects that are gone.
-    pub async fn last_events(&self, kind: &GroupKind, namespace: Option<&str>) -> Result<Vec<Event>> {
-        self.reader.latest_of_each(&format!("k8s.{}.{}.*", self.cluster(), kind.keys_in(namespace))).await
-    }
-
     /// What a node's agent last said of each plugin socket.
     pub async fn plugins(&self, node: &str) -> Result<Vec<PluginData>> {
         let filter = format!("plugin.{}.{}.*.*.*", self.reader.cluster(), token::escape(node));

@@ -48,6 +48,11 @@ impl Log {
 }
 
 impl DeadLetter {
+    /// Whether it belongs to this one of its function's consumers. The forwarder has one for each route.
+    pub fn is_of_consumer(&self, name: &str) -> bool {
+        self.data.target.as_route().is_none_or(|route| name.ends_with(&format!("_{route}")))
+    }
+
     fn new(failed: &Event, data: &OutcomeData) -> Self {
         Self {
             sequence: failed.sequence,

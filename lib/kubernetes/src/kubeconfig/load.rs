@@ -12,12 +12,18 @@ use super::file::{Kubeconfig, Origin, Profile, Server, User};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-pub fn profile(settings: &KubernetesSettings) -> anyhow::Result<Profile> {
+/// Those that the settings or `KUBECONFIG` name.
+pub fn named_paths(settings: &KubernetesSettings) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = match &settings.kubeconfig {
         Some(path) => vec![path.clone()],
         None => env::split_paths(&env::var_os("KUBECONFIG").unwrap_or_default()).collect(),
     };
     paths.retain(|path| !path.as_os_str().is_empty());
+    paths
+}
+
+pub fn profile(settings: &KubernetesSettings) -> anyhow::Result<Profile> {
+    let mut paths = named_paths(settings);
     let context = settings.context.as_deref().filter(|name| !name.is_empty());
     // A mistyped path or context must not lead to the cluster that this Pod happens to run in.
     let may_use_the_pod = paths.is_empty() && context.is_none();

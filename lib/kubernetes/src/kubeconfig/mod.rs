@@ -47,7 +47,7 @@ impl Cluster {
     /// The namespace that the kubeconfig's context sets. It runs no plugin.
     pub fn namespace_in(settings: &KubernetesSettings) -> Option<String> {
         // A pipe can be read only once, and that is for the connection.
-        let is_pipe = settings.kubeconfig.as_ref().is_some_and(|path| !path.is_file());
+        let is_pipe = load::named_paths(settings).iter().any(|path| path.exists() && !path.is_file());
         let profile = (!is_pipe).then(|| load::profile(settings).ok())??;
         profile.namespace.filter(|_| matches!(profile.origin, file::Origin::Files { .. }))
     }
