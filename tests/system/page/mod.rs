@@ -93,8 +93,8 @@ async fn the_page_finishes_loading_a_log_that_has_dropped_most_of_its_sequences(
     let client = wakeline_service::http::client(&Default::default(), Duration::from_secs(20)).unwrap();
     eventually("all is loaded", async || {
         let answer = client.get(format!("http://127.0.0.1:{port}/api/events")).send().await.unwrap();
-        let text = answer.text().await.unwrap();
-        if text.contains(r#""isLoading":false"#) && text.contains(r#""ConfigMap""#) { Ok(()) } else { Err(text) }
+        let events: serde_json::Value = answer.json().await.unwrap();
+        if events["isLoading"] == false && events["count"] == 2 { Ok(()) } else { Err(events) }
     })
     .await;
 }
