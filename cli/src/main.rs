@@ -80,7 +80,7 @@ macro_rules! commands {
             Up(Box<up::Arguments>),
             $($(#[$attribute])* $name(Box<$module::$arguments>),)*
             AuthorizeAgents(Box<authorize_agents::Arguments>),
-            /// Check the other NATS users' requests for consumers, as the Helm chart does
+            /// Check the other NATS users' requests for consumers, as the Helm chart does. It needs the user `init`
             ProxyConsumers,
         }
 

@@ -58,6 +58,8 @@ async fn work_as_own_users(accounts: bool) {
         rig.nats.stop_proxy();
         let refusal = wakeline_lab::run(as_user(&rig, "wakeline", "reader").arg("status")).unwrap_err();
         assert!(refusal.contains("does the chart's consumer-proxy run?"), "{refusal}");
+        let refusal = wakeline_lab::run(as_user(&rig, "wakeline", "reader").arg("proxy-consumers")).unwrap_err();
+        assert!(refusal.contains("log in to NATS as `init`"), "{refusal}");
         let before = receiver.count();
         rig.config_map("meanwhile", "").await;
         until("events flow without the proxy", async || receiver.count() > before).await;

@@ -28,8 +28,12 @@ pub fn without_free_text(text: &str) -> String {
         None => "",
     };
     let unknown_field = text.rfind("unknown field \"").map(|start| &text[start..]);
+    let wrong_type = text.split_once(": json: cannot unmarshal ").and_then(|(_, rest)| {
+        let (field, wanted) = rest.rsplit_once(" into Go struct field ")?.1.split_once(" of type ")?;
+        Some(format!("{field} takes only values of the type {wanted}"))
+    });
     let why = "its own words are withheld, as they may quote a secret; `kubectl --dry-run=server` shows them";
-    let parts = [kept, unknown_field.unwrap_or(why)];
+    let parts = [kept, unknown_field.or(wrong_type.as_deref()).unwrap_or(why)];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
 }
 
@@ -83,6 +87,11 @@ mod tests {
         assert!(said("admission webhook \"w\" denied the request: hunter2").contains("\"w\" denied the request: its"));
         assert!(said("pods \"a\" is forbidden: User \"u\" cannot patch").ends_with("cannot patch"));
         assert!(said("Invalid value: [withheld]: strict: unknown field \"a.b\"").ends_with("unknown field \"a.b\""));
+        let wrong_type = "json: cannot unmarshal number 1.5 into Go struct field ConfigMap.data of type string";
+        assert_eq!(
+            said(&format!("patch: Invalid value: [withheld]: {wrong_type}")),
+            "patch: Invalid value: [withheld]: ConfigMap.data takes only values of the type string"
+        );
         for text in ["hunter2", "a: Invalid value: [withheld]: hunter2", "policy 'p' denied request: hunter2"] {
             assert!(!said(text).contains("hunter2"), "{text}");
         }

@@ -31,6 +31,7 @@ async fn each_kind_of_mistake_is_named_in_the_condition_while_another_function_w
         ("return import('os');", "Failing", "imports nothing"),
         ("fetch('http://127.0.0.1:1');", "Failing", "broken.js:3: ReferenceError: fetch is not defined"),
         ("Math.random();", "Failing", "broken.js:3: Error: a decision must be the same each time"),
+        ("ctx.requeueAt(30000);", "Failing", "broken.js:3: TypeError: ctx.requeueAt takes a time"),
         (many, "Failing", "broken.js:3: RangeError: a plan has 1,000 steps at most"),
         (huge, "Failing", "its plan is over the limit of 2 MiB"),
         (wide, "Failing", "the paths of the fields that its plan sets are over the limit"),
@@ -45,13 +46,17 @@ async fn each_kind_of_mistake_is_named_in_the_condition_while_another_function_w
             "Failing",
             "broken.js:3: it would delete ConfigMap shop/b, which it does not declare",
         ),
-        ("ctx.patch(map, { data: { a: 1 } }, 'A number.');", "Failing", "the API server answered 4"),
+        (
+            "ctx.patch(map, { data: { a: 1 } }, 'A number.');",
+            "Failing",
+            "ConfigMap.data takes only values of the type string",
+        ),
     ]
     .into_iter()
     .enumerate()
     {
         // The last one's decision is sound, and so must go on applying.
-        let body = if said.contains("API server") { format!("{body}{APPLY}") } else { body.to_owned() };
+        let body = if said.contains("ConfigMap.data") { format!("{body}{APPLY}") } else { body.to_owned() };
         lab.rig.api.patch(&broken, json!({"spec": {"source": on_config_maps("broken", &body)}})).await;
         eventually(&body, async || {
             Some(lab.becomes(&broken, reason).await).filter(|found| !found.contains(said)).map_or(Ok(()), Err)

@@ -84,6 +84,9 @@ export function install(ask, log, file) {
       requeueAt(date) {
         const time = new RealDate(date);
         if (date === null || !(time.getUTCFullYear() >= 0)) throw new TypeError("ctx.requeueAt needs a valid Date");
+        if (typeof date === "number" && date < now / 10) {
+          throw new TypeError("ctx.requeueAt takes a time, not a duration: add Date.now() to it");
+        }
         // A later time cannot be written down, and never comes.
         if (time.getUTCFullYear() < 9999 && !(plan.requeueAt <= time)) plan.requeueAt = time;
       },

@@ -5,13 +5,13 @@
 
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use futures::StreamExt;
 use serde_json::{Map, Value, json};
 
-use super::{Log, LogError, Result, cursor::is_cursor};
+use super::{Log, LogError, REQUEST_TIMEOUT, Result, cursor::is_cursor};
 
 /// The users' accounts import this in place of `$JS.API.CONSUMER.`.
 const SUBJECTS: &str = "_WAKELINE_PROXY.";
@@ -26,7 +26,12 @@ impl Log {
     /// Answers until the connection is closed for good. Replicas share the requests.
     pub async fn proxy_consumer_api(&self, on_start: impl FnOnce()) -> anyhow::Result<()> {
         let requests = self.client.queue_subscribe(format!("{SUBJECTS}>"), "wakeline".to_owned()).await?;
-        self.client.flush().await?;
+        // NATS does not answer a subscription that it denies.
+        let mut echo = self.client.subscribe(format!("{SUBJECTS}echo")).await?;
+        self.client.publish(format!("{SUBJECTS}echo"), Bytes::new()).await?;
+        let heard = tokio::time::timeout(REQUEST_TIMEOUT, echo.next()).await;
+        heard.context("the proxy cannot hear the users' requests: log in to NATS as `init`")?;
+        drop(echo);
         on_start();
         let serve = async |request: async_nats::Message| {
             let (Some(reply), Some(call)) = (request.reply, request.subject.strip_prefix(SUBJECTS)) else { return };
