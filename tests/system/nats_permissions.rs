@@ -114,7 +114,10 @@ async fn installed(servers: usize, nats: Value) -> Rig {
     rig.cli(&["init", "--wait", "1m"]).await;
     let init = rig.jetstream.client();
     for subject in STORED {
-        assert!(ask(&init, subject, json!("theirs")).await["seq"].is_u64());
+        // A new stream's subjects take a moment to reach the other servers.
+        let stored =
+            eventually(subject, async || init.request(subject, json!("theirs").to_string().into()).await).await;
+        assert!(serde_json::from_slice::<Value>(&stored.payload).unwrap()["seq"].is_u64());
     }
     for name in CONSUMERS.into_iter().chain([OF_READER]) {
         let created = ask(&init, &format!("$JS.API.CONSUMER.CREATE.WAKELINE.{name}"), consumer(name, json!({}))).await;

@@ -46,11 +46,7 @@ async fn each_kind_of_mistake_is_named_in_the_condition_while_another_function_w
             "Failing",
             "broken.js:3: it would delete ConfigMap shop/b, which it does not declare",
         ),
-        (
-            "ctx.patch(map, { data: { a: 1 } }, 'A number.');",
-            "Failing",
-            "ConfigMap.data takes only values of the type string",
-        ),
+        ("ctx.patch(map, { data: { a: 1 } }, 'A number.');", "Failing", "ConfigMap.data of type string"),
     ]
     .into_iter()
     .enumerate()

@@ -87,8 +87,9 @@ pub async fn run() {
         let mut times = Vec::new();
         for index in [7, 20_007, 50_007, 80_007, 99_007] {
             let ours = measure(&rig, &["history", &format!("cm/c-{index}"), "-n", "team-7"]).await[0];
-            times
-                .push([ours, bare_read(&rig, &format!("wakeline.k8s.lab.core.configmap.team-7.c-{index}.*"), 2).await]);
+            let filter = format!("k8s.lab.core.configmap.team-7.c-{index}.*");
+            let count = rig.events(&filter).await.len() as u64;
+            times.push([ours, bare_read(&rig, &format!("wakeline.{filter}"), count).await]);
         }
         speed.record(
             "`history` of one object, ms",
