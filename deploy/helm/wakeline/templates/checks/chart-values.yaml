@@ -21,14 +21,6 @@
   {{- end }}
 {{- end }}
 
-{{- /* Where other charts have these values. */}}
-{{- range list "podLabels" "podAnnotations" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" "resources" "securityContext" "podSecurityContext" }}
-  {{- if hasKey $values . }}{{ fail (printf "%s: write defaults.%s for Wakeline's programs, and nats.%s for NATS" . . .) }}{{ end }}
-{{- end }}
-{{- range $key, $place := dict "imagePullSecrets" "image.pullSecrets" "serviceAccount" "programs.<name>.serviceAccountAnnotations" "replicaCount" "programs.<name>.replicas" }}
-  {{- if hasKey $values $key }}{{ fail (printf "%s: write %s" $key $place) }}{{ end }}
-{{- end }}
-
 {{- $image := $values.image }}
 {{- range $key, $rule := dict
   "registry" (list `^[a-zA-Z0-9[][]a-zA-Z0-9.:-]*(/[a-z0-9._-]+)*$` "registry.example.com/team, with no scheme and no final /")
