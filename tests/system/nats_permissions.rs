@@ -383,6 +383,27 @@ async fn an_agent_logs_in_only_with_its_pods_token_and_waits_for_the_authorizer(
     rig.wait_for(1, "plugin.lab.n1_example_com.CSIPlugin.a.appeared").await;
 }
 
+#[tokio::test]
+async fn on_an_external_server_too_an_agent_speaks_only_for_its_own_node() {
+    let mut values = values(json!({"bundled": false, "externalUsers": true, "accounts": true}));
+    values["existingSecret"] = "mine".into();
+    values["config"]["nats"] = json!({"url": "nats://nats.example.com"});
+    let installed = Rendered::new(&[], values.clone()).unwrap();
+    assert!(installed.pods()["w-plugin-agent"].to_string().contains("wakeline-nats"));
+    // As the manual has the server's users written.
+    let server = Rendered::with_flags(&[], values, &["--set", "nats.bundled=true,nats.replicas=5"]).unwrap();
+    let rig = Rig::with(ControlPlane::shared(), server.start_nats(1)).await;
+    rig.cli(&["init"]).await;
+    let _authorizer = installed.start_agent_authorizer(&rig).await;
+    let shared = ConnectOptions::with_user_and_password("plugin-agent".into(), "plugin_agent".into());
+    assert!(shared.connect(rig.nats.url()).await.is_err());
+    let agent = log_in(&rig, "plugin-agent").await;
+    for (node, is_stored) in [("n1", true), ("n2", false)] {
+        let subject = format!("wakeline.plugin.lab.{node}.a.b.listed");
+        assert_eq!(succeeds(&agent, subject, "{}".into(), HeaderMap::new()).await, is_stored, "{node}");
+    }
+}
+
 /// Shows that the replies above would do harm, and that the manual's warning is still due.
 #[tokio::test]
 async fn in_one_account_a_reply_purges_the_log() {

@@ -1,11 +1,14 @@
 {{/* Not empty if each plugin agent logs in with its Pod's token, and may then speak only for its own Node. */}}
 {{- define "wakeline.authorizesAgents" -}}
-{{- if and .Values.nats.bundled (not .Values.nats.externalUsers) (hasKey (include "wakeline.functions" . | fromJson) "plugin-registrar") }}
-  {{- if ne (include "wakeline.natsAccount" .) "$G" }}true{{ end }}
+{{- if not (hasKey (include "wakeline.functions" . | fromJson) "plugin-registrar") }}
+{{- else if .Values.nats.externalUsers }}
+  {{- /* The chart cannot see an external server's configuration, so its values must say that it has the accounts. */}}
+  {{- if .Values.nats.accounts }}true{{ end }}
+{{- else if and .Values.nats.bundled (ne (include "wakeline.natsAccount" .) "$G") }}true
 {{- end }}
 {{- end }}
 
-{{/* The part of the bundled server's configuration that hands their logins to the authorizer. */}}
+{{/* The part of the server's configuration that hands their logins to the authorizer. */}}
 {{- define "wakeline.natsCallout" -}}
 {{- if include "wakeline.authorizesAgents" . -}}
 authorization {
