@@ -1,8 +1,9 @@
 mod chart_rbac;
+mod chart_schema;
 
-use std::{collections::BTreeMap, process::Command};
+use std::process::Command;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use wakeline_bridge::admission::webhook;
 use wakeline_lab::{Folder, chart::Rendered};
 
@@ -28,63 +29,14 @@ fn assert_current(file: &str, wanted: &str) {
     );
 }
 
-/// The types of text that the chart has in `files/setting-formats.yaml`.
-const FORMATS: [&str; 14] = [
-    "BucketUrl",
-    "Compression",
-    "DnsLabel",
-    "LabelKey",
-    "LabelValue",
-    "MaxBytes",
-    "NamespacePattern",
-    "OrphaningKind",
-    "Period",
-    "Preset",
-    "Rate",
-    "ResourceName",
-    "Size",
-    "TaintEffect",
-];
-
-/// Records the path of each setting that the chart checks, with its type. `*` stands for any item or key.
-fn setting_types(schema: &Value, root: &Value, path: &[&str], found: &mut BTreeMap<String, String>) {
-    if let Some(name) = schema["$ref"].as_str().and_then(|reference| reference.strip_prefix("#/$defs/")) {
-        if name == "Secret" || FORMATS.contains(&name) {
-            found.insert(path.join("."), name.to_owned());
-        } else {
-            setting_types(&root["$defs"][name], root, path, found);
-        }
-    }
-    let named = schema["properties"].as_object().into_iter().flatten().map(|(key, inner)| (key.as_str(), inner));
-    let any = ["items", "additionalProperties"].into_iter().filter_map(|key| Some(("*", schema.get(key)?)));
-    named.chain(any).for_each(|(step, inner)| setting_types(inner, root, &[path, &[step]].concat(), found));
-    let forms = ["anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
-    forms.for_each(|form| setting_types(form, root, path, found));
-}
-
 #[test]
 fn the_checked_in_settings_schema_chart_files_and_asyncapi_document_are_current() {
     let (_, schema) = wakeline(&["check", "--schema"]);
     assert_current("schemas/json/settings.json", &schema);
 
-    // The chart's own values are written by hand, and `config` is the settings.
-    let mut values: Value =
-        serde_json::from_str(include_str!("../../deploy/helm/wakeline/values.schema.json")).unwrap();
-    let mut settings: Map<String, Value> = serde_json::from_str(&schema).unwrap();
-    values["$defs"] = settings.remove("$defs").unwrap();
-    settings.retain(|key, _| !key.starts_with('$'));
-    values["properties"]["config"] = settings.into();
-    let mut types = BTreeMap::new();
-    setting_types(&values["properties"]["config"], &values, &[], &mut types);
+    let (values, types) = chart_schema::with_settings(&schema);
     assert_current("deploy/helm/wakeline/files/setting-types.json", &format!("{:#}\n", json!(types)));
-    // Helm applies the schema first, so it lets through what the templates refuse with a remedy.
-    for name in FORMATS {
-        values["$defs"][name]["type"] = json!(["string", "number", "boolean"]);
-    }
-    let own = &mut values["properties"]["config"]["properties"]["functions"]["additionalProperties"];
-    let script = own["anyOf"][1].take();
-    let is_script = json!({"anyOf": script["oneOf"], "not": {"required": ["external"]}});
-    *own = json!({"if": is_script, "then": script, "type": ["object", "null"]});
+    assert_current("deploy/helm/wakeline/files/setting-names.json", &format!("{}\n", chart_schema::names()));
     let programs = [
         "init",
         "passwords",

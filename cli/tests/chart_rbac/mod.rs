@@ -186,8 +186,7 @@ fn entries(conditional: Vec<(Value, BTreeSet<Permission>)>) -> BTreeMap<String, 
 fn load(config: &Value) -> Settings {
     let folder = Folder::default();
     let file = folder.write("wakeline.json", config.to_string());
-    // `openstack-workers` does not load without a cloud's name.
-    Settings::load(Some(&file), [], [("bridge.openstack.name", "cloud".to_owned())]).unwrap()
+    Settings::load(Some(&file), [], []).unwrap()
 }
 
 fn watched(settings: &Settings) -> Vec<String> {
@@ -311,7 +310,9 @@ fn the_chart_grants_exactly_the_rights_that_the_functions_and_the_bridge_need() 
     for (name, table) in &examples {
         configs.push(json!({"functions": {name: table}, "bridge": {"watch": []}}));
     }
-    for config in configs {
+    for mut config in configs {
+        // `openstack-workers` does not load without a cloud's name.
+        config["bridge"]["openstack"] = json!({"name": "cloud"});
         let rendered =
             Rendered::new(&[], json!({"config": config, "existingSecret": "passwords", "crds": false})).unwrap();
         let needed = needed(&load(&serde_json::from_str(rendered.settings()).unwrap()));

@@ -12,7 +12,12 @@ fn a_wrong_value_is_refused_with_its_path_and_the_remedy() {
     let audited = |service: Value| json!({"audit": {"service": service}, "config": {"bridge": {"audit": listener("0.0.0.0:8443")}}});
     for (values, path, remedy) in [
         (json!({"scaling": {"mode": "auto"}}), "scaling/mode", "keda"),
-        (function("node-labeller", json!({"rule": []})), "config/functions/node-labeller", "rule"),
+        (function("node-labeller", json!({"rule": []})), "config/functions/node-labeller", "'rules'"),
+        (json!({"nats": {"replica": 3}}), "'/nats'", "'replicas'"),
+        (json!({"programs": {"bridge": {"replicas": "2"}}}), "/programs/bridge/replicas", "want integer"),
+        (json!({"admission": {"port": 9090}}), "admission.port", "such as 8444"),
+        (json!({"nats": {"jetstream": {"fsync": true}}}), "nats.jetstream.fsync", "sync_interval"),
+        (json!({"nats": {"jetstream": {"max_file_store": "10Gi"}}}), "nats.jetstream.max_file_store", "10G"),
         (json!({"config": {"bridge": {"watch": ["widget"]}}}), "widget", "write it as <plural>.<group>"),
         (
             function("mine", json!({"script": "a.js"})),
@@ -134,6 +139,20 @@ fn a_wrong_value_is_refused_with_its_path_and_the_remedy() {
     }
 }
 
+/// The schema lets them through, so a template that forgot one would ignore it.
+#[test]
+fn each_key_of_other_charts_that_the_schema_takes_is_refused() {
+    let schema: Value = serde_json::from_slice(&fs::read(format!("{CHART}/values.schema.json")).unwrap()).unwrap();
+    for table in [None, Some("defaults"), Some("image")] {
+        let keywords = table.map_or(&schema, |table| &schema["properties"][table]);
+        let pattern = keywords["patternProperties"].as_object().unwrap().keys().next().unwrap();
+        for key in pattern.trim_matches(['^', '(', ')', '$']).split('|') {
+            let values = table.into_iter().fold(json!({key: 1}), |inner, table| json!({table: inner}));
+            assert!(Rendered::new(&[], values).is_err_and(|error| error.contains(&format!("{key}: "))), "{key}");
+        }
+    }
+}
+
 #[test]
 fn a_function_cannot_take_a_user_or_a_password_of_the_charts_own() {
     for name in
@@ -146,38 +165,15 @@ fn a_function_cannot_take_a_user_or_a_password_of_the_charts_own() {
 }
 
 #[test]
-fn the_chart_and_the_programs_agree_on_how_a_setting_is_written() {
-    let folder = Folder::default();
-    for (key, good, bad) in [
-        ("grace", &["90s", "1m 30s", "0.25H", "2 minutes", "500ms"][..], &["30", "5 fortnights"][..]),
-        ("deletion_budget", &["20/10m", "5 / h"], &["20", "0/1m"]),
-        ("namespaces", &["*", "pr-*"], &["pr_1"]),
-        ("cache", &["512MiB", "1.5 gb", "1000"], &["1 lot"]),
-    ] {
-        for text in good.iter().chain(bad) {
-            let config = match key {
-                "cache" => json!({"bridge": {key: text}}),
-                "namespaces" => json!({"functions": {"cascade-cleaner": {key: [text]}}}),
-                _ => json!({"functions": {"cascade-cleaner": {key: text}}}),
-            };
-            let checked =
-                run(built("wakeline").arg("check").arg("--config").arg(folder.write("w.json", config.to_string())));
-            assert_eq!(checked.is_ok(), good.contains(text), "{text}: {checked:?}");
-            let error = Rendered::new(&[], json!({"config": config, "crds": false})).err();
-            assert_eq!(error.is_none(), good.contains(text), "{text}: {error:?}");
-            assert!(error.is_none_or(|error| error.contains(key)), "{text}");
-        }
-    }
-}
-
-#[test]
 fn values_just_within_a_limit_are_taken() {
     let archive = |retention: &str| json!({"url": "s3://audit/wakeline/", "retention": retention});
     let config = json!({"archive": archive("6d 24h"), "log": {"max_bytes": "9GiB"}, "log_level": "info, kube=debug",
         "functions": {"cascade-cleaner": {"grace": "0.5h"}, "mine": {"external": true, "grace": 30}}});
     let peers = json!([{"namespaceSelector": {}, "podSelector": {"matchExpressions": [{"key": "a", "operator": "Exists"}]}},
         {"ipBlock": {"cidr": "fd00::/8", "except": ["fd00::/64"]}}]);
-    Rendered::new(&[], json!({"config": config, "networkPolicy": {"natsFrom": peers}, "crds": false})).unwrap();
+    let nats = json!({"jetstream": {"max_file_store": 12_000_000_000_u64, "sync_interval": "always"}});
+    Rendered::new(&[], json!({"config": config, "networkPolicy": {"natsFrom": peers}, "nats": nats, "crds": false}))
+        .unwrap();
     let env = json!([{"name": "WAKELINE_LOG__RETENTION", "value": "1h"}]);
     Rendered::new(&[], json!({"config": {"archive": archive("1d")}, "defaults": {"env": env}, "crds": false})).unwrap();
 }

@@ -8,6 +8,7 @@ mod network;
 mod on_node;
 mod restarts;
 mod rights;
+mod same_as_programs;
 mod upgrade;
 mod validation;
 mod values;

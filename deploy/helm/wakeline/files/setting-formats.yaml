@@ -34,8 +34,18 @@ ResourceName:
 OrphaningKind:
   pattern: '^(?i)\s*(jobs?(\.(v1\.)?batch)?|rc|replicationcontrollers?)\s*$'
   remedy: "a kind that leaves Pods behind: use `jobs` or `replicationcontrollers`"
+FieldPath:
+  pattern: '^((/[^/]+)+|\s*[$.]*[^$\s./\\"''[][^./\\"''[]*(([.[]\]*[^]./\\"''[]|\[\])[^./\\"''[]*)*)$'
+  remedy: "a path: write `spec.password`, or a JSON Pointer such as `/metadata/annotations/example.com~1key` where a key holds `.` or `/`"
+HttpUrl:
+  pattern: '^(?i)\s*https?:[/\\]*([^/?#]*@)?([^\s/?#:@<>[]+|\[[0-9a-f:.]+\])(:[0-9]{0,5})?([/?#].*)?\s*$'
+  remedy: "a URL: write it like `http://host:8080`"
+  isHidden: true
+Reach:
+  pattern: '^(?i)(workload|pod)$'
+  remedy: "a target: use `workload`, which restarts Pods, or `pod`"
 LabelKey:
-  pattern: '^([a-z0-9][-.a-z0-9]*/)?[a-zA-Z0-9]([-_.a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$'
+  pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[a-zA-Z0-9]([-_.a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$'
   remedy: "a key: write an optional lower-case domain and `/`, then up to 63 letters, digits and inner `-`, `_` or `.`"
 LabelValue:
   pattern: '^([a-zA-Z0-9]([-_.a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)?$'

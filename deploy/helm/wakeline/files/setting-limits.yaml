@@ -22,6 +22,10 @@ nats.domain: { pattern: '^[^\s.*>]+$', remedy: "use the one word that the server
 nats.api_prefix:
   pattern: '^[^\s.*>]+(\.[^\s.*>]+)*$'
   remedy: "use a subject with no wildcard and no dot at its end, such as `JS.platform.API`"
+http.address: { pattern: '^(([0-9]{1,3}\.){3}[0-9]{1,3}|[0-9a-fA-F]*:[0-9a-fA-F:.]+)$', remedy: "write an IP address with no port, such as `0.0.0.0`" }
+ui.listen: &address { pattern: '^([0-9.]+|\[.+\]):[0-9]+$', remedy: "write it like `0.0.0.0:8443`" }
+bridge.admission.listen: *address
+functions.openstack-workers.api_server: { pattern: '^(https://)?([-.a-zA-Z0-9]+|\[[0-9a-fA-F:.]+\])(:[0-9]{0,5})?(/.*)?$', remedy: "write it as `host:port`" }
 bridge.openstack.queue:
   pattern: '^wakeline[-.\w]{0,192}$'
   remedy: "use a plain name that begins with `wakeline`, so that it is no other reader's"

@@ -24,10 +24,7 @@ These follow each function's rights(), and a test compares the two.
 {{/* With no rules, its only work is to remove what earlier rules added, wherever that is. */}}
 {{- define "wakeline.confined.toleration-patcher" -}}
 {{- if and .table.rules (has "patch" .right.verbs) }}
-  {{- range $index, $_ := .table.rules }}
-    {{- if not (has (lower .target) (list "pod" "workload")) }}
-      {{- fail (printf "config.functions.toleration-patcher.rules.%d.target: use `workload`, which restarts Pods, or `pod`" $index) }}
-    {{- end }}
+  {{- range .table.rules }}
     {{- $resources := ternary (list "pods") $.right.resources (eq (lower .target) "pod") }}
 - {{ dict "verbs" $.right.verbs "resources" $resources "namespaces" (include "wakeline.exactNamespaces" .namespaces | fromJsonArray) | toJson }}
   {{- end }}

@@ -18,7 +18,7 @@ remedy for. Helm renders the deepest folder first, and each from Z to A, so no o
 {{- $name := regexReplaceAll "[^a-z0-9]" (lower .name) "" }}
 {{- $found := "" }}
 {{- range .known }}
-  {{- $known := replace "-" "" . }}
+  {{- $known := regexReplaceAll "[^a-z0-9]" (lower .) "" }}
   {{- if or (eq $name $known) (and (not $found) (gt (len $name) 3) (or (contains $name $known) (eq (trunc 7 $name) (trunc 7 $known)))) }}{{ $found = . }}{{ end }}
 {{- end }}
 {{- with $found }} Did you mean `{{ . }}`?{{ end }}
@@ -50,5 +50,14 @@ remedy for. Helm renders the deepest folder first, and each from Z to A, so no o
 {{- if not (kindIs "map" .value) }}{{ fail (printf "%s: write it like %s" .path .example) }}{{ end }}
 {{- range $key, $_ := .value }}
   {{- if not (has $key $.keys) }}{{ fail (printf "%s.%s is unknown: use only %s, as in %s" $.path $key (join ", " $.keys) $.example) }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* Refuses .value, at .path, unless it is a label selector as kubectl takes it. */}}
+{{- define "wakeline.checkSelector" }}
+{{- $term := `\s*(!\s*<key>|<key>(\s*(==?|!=)\s*<value>|\s+(?i:(not)?in)\s*\(\s*<value>\s*(,\s*<value>\s*)*\)|\s*[<>]\s*[-+]?\d+)?)\s*` }}
+{{- $term = $term | replace "<key>" (trimAll "^$" .formats.LabelKey.pattern) | replace "<value>" (trimAll "^$" .formats.LabelValue.pattern) }}
+{{- if not (regexMatch (printf `^(\s*|%[1]s(,%[1]s)*)$` $term) .value) }}
+  {{- fail (printf "%s: %q is not a label selector: write it like `tier=web,env in (a,b),!canary`" .path .value) }}
 {{- end }}
 {{- end }}

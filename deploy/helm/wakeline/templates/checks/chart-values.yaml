@@ -21,6 +21,22 @@
   {{- end }}
 {{- end }}
 
+{{- /* Another version may have other keys. */}}
+{{- if contains ":2.15" $values.nats.image }}
+  {{- $keys := splitList " " "cipher domain ek enable enabled encryption_key extension_hint info_queue_limit key limits max_buffered_msgs max_buffered_size max_concurrent_io max_file max_file_store max_mem max_mem_store max_memory_store max_outstanding_catchup meta_compact meta_compact_size meta_compact_sync prev_ek prev_encryption_key prev_key request_queue_limit store store_dir storedir strict sync sync_interval tpm unique_tag" }}
+  {{- range $key, $_ := $values.nats.jetstream }}
+    {{- if not (has (lower $key) $keys) }}{{ fail (printf "nats.jetstream.%s is unknown: use only %s" $key (join ", " $keys)) }}{{ end }}
+  {{- end }}
+{{- end }}
+{{- range $key, $value := $values.nats.jetstream }}
+  {{- $path := print "nats.jetstream." $key }}
+  {{- if and (regexMatch "^(?i)max_(file|mem)" $key) (not (or (regexMatch "^(float|int)" (kindOf $value)) (regexMatch "^[0-9]+[KMGT]$" (toString $value)))) }}
+    {{- fail (print $path ": write a number of bytes without quotes, or a size like 10G") }}
+  {{- else if and (regexMatch "^(?i)sync" $key) (not (regexMatch `^((?i:always)|([0-9.]+(ns|us|ms|s|m|h))+|[0-9]+)$` (toString $value))) }}
+    {{- fail (print $path ": write `always`, or a time like 10s") }}
+  {{- end }}
+{{- end }}
+
 {{- $image := $values.image }}
 {{- range $key, $rule := dict
   "registry" (list `^[a-zA-Z0-9[][]a-zA-Z0-9.:-]*(/[a-z0-9._-]+)*$` "registry.example.com/team, with no scheme and no final /")
@@ -111,6 +127,7 @@
 {{- if or (gt (len .Release.Name) $room) (not (regexMatch `^[a-z][-a-z0-9]*$` .Release.Name)) }}
   {{- fail (printf "the release's name begins the name of each object: use up to %d lower-case letters, digits and `-`, with a letter first" $room) }}
 {{- end }}
+{{- if eq (($values.admission).port | int) 9090 }}{{ fail "admission.port: use another, such as 8444, since the bridge serves its metrics on 9090" }}{{ end }}
 {{- if not (isAbs $values.kubeletRoot) }}{{ fail "kubeletRoot: write an absolute path, such as /var/lib/kubelet" }}{{ end }}
 {{- if not (regexMatch `^(@[a-z]+( \w+)?|\S+( +\S+){4})$` (trim $values.export.schedule)) }}
   {{- fail "export.schedule: write the five fields of a cron schedule, such as \"17 3 * * *\"" }}

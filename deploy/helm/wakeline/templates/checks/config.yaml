@@ -11,7 +11,7 @@
     {{- if not (contains (printf " %s." $key) $known) }}{{ $key = printf "%s*" $prefix }}{{ end }}
     {{- /* The keys of a function of the user's own mean what that function likes. */}}
     {{- if and (contains (printf " %s." $key) $known) (not (and (eq $key "functions.*") (kindIs "map" $value) (get $value "external"))) }}
-      {{- include "wakeline.checkSetting" (dict "types" $.types "formats" $.formats "key" $key "path" (printf "%s.%v" $.path $step) "value" $value) }}
+      {{- include "wakeline.checkSetting" (dict "types" $.types "formats" $.formats "names" $.names "key" $key "path" (printf "%s.%v" $.path $step) "value" $value) }}
     {{- end }}
   {{- end }}
 {{- else if eq $type "Secret" }}
@@ -26,7 +26,11 @@
       {{- fail (printf "%s would be in a ConfigMap: %s from a Secret, in programs.<name>.env of each program that needs it" .path $remedy) }}
     {{- end }}
   {{- end }}
-{{- else if and $type (not (kindIs "invalid" .value)) }}
+{{- else if kindIs "invalid" .value }}
+{{- else if eq $type "Selector" }}{{ include "wakeline.checkSelector" . }}
+{{- else if eq $type "Condition" }}{{ include "wakeline.checkCel" (set . "variables" (list "object")) }}
+{{- else if eq $type "EventCondition" }}{{ include "wakeline.checkCel" (set . "variables" (list "object" "event" "previous" "namespaceObject")) }}
+{{- else if $type }}
   {{- include "wakeline.checkFormat" (dict "path" .path "value" .value "format" (get .formats $type)) }}
   {{- if and (has $type (list "Period" "Rate")) (hasSuffix "M" (trim .value)) }}
     {{- fail (printf "%s: %q could be minutes or months: write `m` or `months`" .path .value) }}
@@ -37,6 +41,7 @@
 {{- $config := .Values.config }}
 {{- $formats := .Files.Get "files/setting-formats.yaml" | fromYaml }}
 {{- $types := .Files.Get "files/setting-types.json" | fromJson }}
+{{- $names := .Files.Get "files/setting-names.json" | fromJson }}
 
 {{- $builtIn := concat (keys (.Files.Get "files/rights.yaml" | fromYaml).functions) (list "forwarder" "runner") | uniq | sortAlpha }}
 {{- range $name, $table := $config.functions }}
@@ -50,11 +55,11 @@
   {{- if lt (dig "attempts" 1 $table | int) 1 }}{{ fail (printf "%s.attempts: use 1 or more" $path) }}{{ end }}
   {{- $concurrency := dig "concurrency" 1 $table | int }}
   {{- if or (lt $concurrency 1) (gt $concurrency 1024) }}{{ fail (printf "%s.concurrency: use 1 to 1024" $path) }}{{ end }}
-  {{- if and $table.url (ne $.Values.scaling.mode "knative") (not (regexMatch `^(?i)\s*https?:` (toString $table.url))) }}
-    {{- fail (printf "%s.url: write it like `http://host:8080`" $path) }}
+  {{- if and $table.url (ne $.Values.scaling.mode "knative") }}
+    {{- include "wakeline.checkFormat" (dict "path" (print $path ".url") "value" $table.url "format" $formats.HttpUrl) }}
   {{- end }}
 {{- end }}
-{{- include "wakeline.checkSetting" (dict "types" $types "formats" $formats "key" "" "path" "config" "value" $config) }}
+{{- include "wakeline.checkSetting" (dict "types" $types "formats" $formats "names" $names "key" "" "path" "config" "value" $config) }}
 
 {{- range $key, $limit := .Files.Get "files/setting-limits.yaml" | fromYaml }}
   {{- $value := $config }}
@@ -67,6 +72,26 @@
     {{- $isWrong = or (lt (float64 $value) (float64 $limit.least)) (and $limit.most (gt (float64 $value) (float64 $limit.most))) }}
   {{- end }}
   {{- if $isWrong }}{{ fail (printf "config.%s: %s" $key $limit.remedy) }}{{ end }}
+{{- end }}
+
+{{- $scripts := include "wakeline.scripts" . | fromJson }}
+{{- range $name, $table := $config.functions }}
+  {{- $kind := ternary "script" $name (hasKey $scripts $name) }}
+  {{- if and $table (or (hasKey $scripts $name) (has $name (list "node-labeller" "toleration-patcher" "plugin-registrar" "forwarder"))) }}
+    {{- include (print "wakeline.check." $kind) (dict "path" (print "config.functions." $name) "table" $table "formats" $formats "names" $names "prefix" (($config.log).prefix | default "wakeline")) }}
+  {{- end }}
+{{- end }}
+
+{{- range $index, $rule := ($config.bridge).watch }}
+  {{- if and (kindIs "map" $rule) (eq (lower (trim $rule.resource)) "defaults") (or $rule.namespaces $rule.selector $rule.when $rule.metadata_only) }}
+    {{- fail (printf "config.bridge.watch.%d: `defaults` takes no filter: name each resource" $index) }}
+  {{- end }}
+{{- end }}
+{{- range $key := list "exchanges" "topics" }}
+  {{- $list := get (($config.bridge).openstack | default dict) $key }}
+  {{- if and (kindIs "slice" $list) (not (regexMatch `^\["[-.\w]{1,200}"(,"[-.\w]{1,200}")*\]$` (toJson $list))) }}
+    {{- fail (printf "config.bridge.openstack.%s: list names of letters, digits, `-`, `_` and `.`; a wildcard would catch RPC calls" $key) }}
+  {{- end }}
 {{- end }}
 
 {{- $nats := $config.nats | default dict }}
@@ -84,9 +109,16 @@
   {{- if not (or .Values.nats.bundled .Values.nats.externalUsers (eq (empty $nats.user) (empty $nats.password_file)) (regexMatch "WAKELINE_NATS__(USER|PASSWORD)" $variables)) }}
     {{- fail "config.nats.user and a password go together: set both or neither. For the password, set the variable WAKELINE_NATS__PASSWORD from a Secret in defaults.env" }}
   {{- end }}
-  {{- with ($config.bridge).audit }}
-    {{- if not (or .token_file .client_ca_file (contains "WAKELINE_BRIDGE__AUDIT" $variables)) }}
-      {{- fail "config.bridge.audit: set `token_file` or `client_ca_file`, or anyone could say who did what" }}
+  {{- range $key, $webhook := pick ($config.bridge | default dict) "audit" "admission" }}
+    {{- if and $webhook (not (or .token_file .client_ca_file (contains (print "WAKELINE_BRIDGE__" (upper $key)) $variables))) }}
+      {{- fail (printf "config.bridge.%s: set `token_file` or `client_ca_file`, or anyone could say who did what" $key) }}
+    {{- end }}
+  {{- end }}
+  {{- $cloud := pick ($config.functions | default dict) "openstack-workers" }}
+  {{- if kindIs "map" ($config.bridge).openstack }}{{ $cloud = dict "" $config.bridge.openstack }}{{ end }}
+  {{- range $name, $table := $cloud }}
+    {{- if not (or ($table).name (regexMatch $formats.DnsLabel.pattern (($table).cloud | default "")) (regexMatch "WAKELINE_[A-Z_]*OPENSTACK[A-Z_]*__(NAME|CLOUD)" $variables)) }}
+      {{- fail (printf "config.%s: set `cloud`, and also `name` unless that is a DNS label such as `prod-1`" (ternary "bridge.openstack" (print "functions." $name) (not $name))) }}
     {{- end }}
   {{- end }}
   {{- if and ($config.archive).retention (not (regexMatch "WAKELINE_(LOG|ARCHIVE)__RETENTION" $variables)) }}

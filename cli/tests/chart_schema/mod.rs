@@ -1,0 +1,105 @@
+//! What the chart needs of the programs to check `config`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Map, Value, json};
+use wakeline_runner::catalogue;
+use wakeline_schemas::{Envelope, crds::LONGEST_SOURCE};
+
+/// The types of text that the chart has in `files/setting-formats.yaml`.
+const FORMATS: [&str; 16] = [
+    "BucketUrl",
+    "Compression",
+    "DnsLabel",
+    "FieldPath",
+    "LabelKey",
+    "LabelValue",
+    "MaxBytes",
+    "NamespacePattern",
+    "OrphaningKind",
+    "Period",
+    "Preset",
+    "Rate",
+    "Reach",
+    "ResourceName",
+    "Size",
+    "TaintEffect",
+];
+/// The types for which it has a template.
+const OWN_CHECKS: [&str; 4] = ["Condition", "EventCondition", "Secret", "Selector"];
+
+/// Records the path of each setting that the chart checks, with its type. `*` stands for any item or key.
+fn setting_types(schema: &Value, root: &Value, path: &[&str], found: &mut BTreeMap<String, String>) {
+    if let Some(name) = schema["$ref"].as_str().and_then(|reference| reference.strip_prefix("#/$defs/")) {
+        if OWN_CHECKS.contains(&name) || FORMATS.contains(&name) {
+            found.insert(path.join("."), name.to_owned());
+        } else {
+            setting_types(&root["$defs"][name], root, path, found);
+        }
+    }
+    let named = schema["properties"].as_object().into_iter().flatten().map(|(key, inner)| (key.as_str(), inner));
+    let any = ["items", "additionalProperties"].into_iter().filter_map(|key| Some(("*", schema.get(key)?)));
+    named.chain(any).for_each(|(step, inner)| setting_types(inner, root, &[path, &[step]].concat(), found));
+    let forms = ["anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
+    forms.for_each(|form| setting_types(form, root, path, found));
+}
+
+/// The chart's schema with that of the settings as its `config`, and the type of each setting that its templates check.
+pub fn with_settings(schema: &str) -> (Value, BTreeMap<String, String>) {
+    let mut values: Value =
+        serde_json::from_str(include_str!("../../../deploy/helm/wakeline/values.schema.json")).unwrap();
+    let mut settings: Map<String, Value> = serde_json::from_str(schema).unwrap();
+    values["$defs"] = settings.remove("$defs").unwrap();
+    settings.retain(|key, _| !key.starts_with('$'));
+    values["properties"]["config"] = settings.into();
+    let mut types = BTreeMap::new();
+    setting_types(&values["properties"]["config"], &values, &[], &mut types);
+    // Helm applies the schema first, so it lets through what the templates refuse with a remedy.
+    for name in FORMATS {
+        values["$defs"][name]["type"] = json!(["string", "number", "boolean"]);
+    }
+    let own = &mut values["properties"]["config"]["properties"]["functions"]["additionalProperties"];
+    let mut script = own["anyOf"][1].take();
+    let is_script =
+        json!({"anyOf": script.as_object_mut().unwrap().remove("oneOf"), "not": {"required": ["external"]}});
+    *own = json!({"if": is_script, "then": script, "type": ["object", "null"]});
+    word_errors(&mut values);
+    (values, types)
+}
+
+/// Helm's errors repeat the schema's keywords. These forms take the same values, but their errors say what to write.
+fn word_errors(schema: &mut Value) {
+    let Some(keywords) = schema.as_object_mut() else { return };
+    for (keyword, inner) in keywords.iter_mut() {
+        match (keyword.as_str(), inner) {
+            ("properties" | "$defs", Value::Object(named)) => named.values_mut().for_each(word_errors),
+            ("anyOf", Value::Array(forms)) => forms.iter_mut().for_each(word_errors),
+            ("items" | "additionalProperties" | "then", inner) => word_errors(inner),
+            _ => {}
+        }
+    }
+    if schema["anyOf"][1] == json!({"type": "null"}) {
+        let forms = schema.as_object_mut().and_then(|keywords| keywords.remove("anyOf")).unwrap();
+        schema["if"] = forms[1].clone();
+        schema["else"] = forms[0].clone();
+    }
+    if let Some(known) = schema["properties"].as_object().filter(|_| schema["additionalProperties"] == false) {
+        let listed = json!({"enum": known.keys().collect::<BTreeSet<_>>()});
+        schema["propertyNames"] = match schema["patternProperties"].as_object().and_then(|all| all.keys().next()) {
+            Some(pattern) => json!({"if": {"pattern": pattern}, "else": listed}),
+            None => listed,
+        };
+    }
+}
+
+/// `files/setting-names.json`
+pub fn names() -> Value {
+    let event = schemars::schema_for!(Envelope<Value>).to_value();
+    let zones = jiff::tz::TimeZoneDatabase::bundled();
+    json!({
+        "catalogue": Vec::from_iter(catalogue::ENTRIES.iter().map(|entry| entry.name)),
+        "eventAttributes": BTreeSet::from_iter(event["properties"].as_object().unwrap().keys()),
+        "longestSource": LONGEST_SOURCE,
+        "timeZones": BTreeSet::from_iter(zones.available().map(|zone| zone.as_str().to_lowercase())),
+    })
+}

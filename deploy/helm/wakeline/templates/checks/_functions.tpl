@@ -1,0 +1,98 @@
+{{/* Each of these checks the function's .table, at .path, as its program does before it starts. */}}
+
+{{- define "wakeline.check.node-labeller" }}
+{{- include "wakeline.checkNames" (dict "path" (print .path ".rules") "value" .table.rules) }}
+{{- range $index, $rule := .table.rules }}
+  {{- $path := printf "%s.rules.%d" $.path $index }}
+  {{- if not (or $rule.labels $rule.taints) }}{{ fail (print $path " sets nothing: give it `labels` or `taints`") }}{{ end }}
+  {{- range keys ($rule.labels | default dict) }}{{ include "wakeline.checkFormat" (dict "path" (print $path ".labels") "value" . "format" $.formats.LabelKey) }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "wakeline.check.toleration-patcher" }}
+{{- range $name, $way := .table.paths }}
+  {{- include "wakeline.checkFormat" (dict "path" (print $.path ".paths") "value" $name "format" $.formats.ResourceName) }}
+  {{- if regexMatch (ternary `/(\*|\d+)(/|$)` `(^|[.\[])(\*|\d+)($|[].\[])|\[\]` (hasPrefix "/" $way)) $way }}
+    {{- fail (printf "%s.paths.%s leads through a list: give a path of plain keys" $.path $name) }}
+  {{- end }}
+{{- end }}
+{{- include "wakeline.checkNames" (dict "path" (print .path ".rules") "value" .table.rules) }}
+{{- range $index, $rule := .table.rules }}
+  {{- if not $rule.tolerations }}{{ fail (printf "%s.rules.%d adds nothing: give it `tolerations`" $.path $index) }}{{ end }}
+  {{- range $place, $toleration := $rule.tolerations }}
+    {{- $path := printf "%s.rules.%d.tolerations.%d" $.path $index $place }}
+    {{- range $key, $format := dict "key" $.formats.LabelKey "effect" $.formats.TaintEffect }}
+      {{- with get $toleration $key }}{{ include "wakeline.checkFormat" (dict "path" (print $path "." $key) "value" . "format" $format) }}{{ end }}
+    {{- end }}
+    {{- $operator := lower (.operator | default "equal") }}
+    {{- if not (has $operator (list "equal" "exists")) }}{{ fail (print $path ".operator: use `Equal` or `Exists`") }}
+    {{- else if and (not .key) (eq $operator "equal") }}{{ fail (print $path ": give it a `key`, or the operator `Exists`") }}
+    {{- else if and .value (eq $operator "exists") }}{{ fail (print $path ".value: remove it, or use the operator `Equal`") }}
+    {{- else if and (not (kindIs "invalid" .tolerationSeconds)) (ne (lower (.effect | default "")) "noexecute") }}
+      {{- fail (print $path ".tolerationSeconds: remove it, or use the effect `NoExecute`") }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "wakeline.check.plugin-registrar" }}
+{{- range $index, $gate := .table.gates }}
+  {{- if not .requires }}{{ fail (printf "%s.gates.%d would open at once: name its plugins in `requires`" $.path $index) }}{{ end }}
+  {{- if hasPrefix "node.kubernetes.io/" .taint }}{{ fail (printf "%s.gates.%d.taint is Kubernetes' own: give the gate one of yours" $.path $index) }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "wakeline.check.forwarder" }}
+{{- include "wakeline.checkNames" (dict "path" (print .path ".routes") "value" .table.routes) }}
+{{- range $index, $route := .table.routes }}
+  {{- $path := printf "%s.routes.%d" $.path $index }}
+  {{- $example := printf "`%s.k8s.*.core.pod.>`" $.prefix }}
+  {{- if not .subjects }}{{ fail (printf "%s.subjects: list at least one, such as %s" $path $example) }}{{ end }}
+  {{- range $place, $subject := .subjects }}
+    {{- if not (regexMatch (printf `^%s(\.(\*|[-=\w]+))*\.(\*|>|[-=\w]+)$` (regexQuoteMeta $.prefix)) $subject) }}
+      {{- fail (printf "%s.subjects.%d: write it like %s. A token is `*`, a final `>`, or letters, digits, `-`, `_` and `=`" $path $place $example) }}
+    {{- end }}
+  {{- end }}
+  {{- range keys (.headers | default dict) }}
+    {{- if not (regexMatch `^[-\w!#$%&'*+.^|~\x60]+$` .) }}{{ fail (print $path ".headers has a key that is no header's name: write it like { X-Team: shop }") }}{{ end }}
+  {{- end }}
+  {{- if and .group (or .deduplicate (kindIs "invalid" .body)) }}{{ fail (print $path ".group: give the route a `body` that reads `events` or `count`, and no `deduplicate`") }}{{ end }}
+  {{- range $key, $window := pick $route "group" "deduplicate" }}
+    {{- if $window }}
+      {{- if lt (include "wakeline.seconds" .window | float64) 1.0 }}{{ fail (printf "%s.%s.window: use one second or more" $path $key) }}{{ end }}
+      {{- include "wakeline.checkJinja" (dict "path" (printf "%s.%s.key" $path $key) "value" .key) }}
+    {{- end }}
+  {{- end }}
+  {{- if and .timeout (eq (include "wakeline.seconds" .timeout | float64) 0.0) }}{{ fail (print $path ".timeout: use a time above zero") }}{{ end }}
+  {{- if and (kindIs "string" .url) (not (regexMatch $.formats.HttpUrl.pattern .url)) }}{{ fail (print $path ".url: begin it with http:// or https://") }}{{ end }}
+  {{- $body := .body }}
+  {{- if kindIs "string" $body }}
+    {{- $parsed := printf "{\"body\": %s}" $body | fromJson }}
+    {{- if not (hasKey $parsed "body") }}{{ fail (print $path ".body: write a table, or JSON with each {{ … }} inside a string") }}{{ end }}
+    {{- $body = $parsed.body }}
+  {{- end }}
+  {{- include "wakeline.checkJinja" (dict "path" (print $path ".body") "value" $body) }}
+{{- end }}
+{{- end }}
+
+{{- define "wakeline.check.script" }}
+{{- $path := .path }}
+{{- $entries := .names.catalogue }}
+{{- with .table }}
+  {{- if gt (len (compact (list .script .source .catalogue .endpoint))) 1 }}{{ fail (print $path ": give only one of `script`, `source`, `catalogue` and `endpoint`") }}{{ end }}
+  {{- if ne (not .endpoint) (kindIs "invalid" .meta) }}{{ fail (print $path ": `endpoint` and `meta` go together: set both or neither") }}{{ end }}
+  {{- if and .signing_key (not .endpoint) }}{{ fail (print $path ".signing_key goes with `endpoint`: remove it") }}{{ end }}
+  {{- if and .service_account (not (contains "/" .service_account)) }}{{ fail (print $path ".service_account: write it as `namespace/name`") }}{{ end }}
+  {{- if and .catalogue (not (has (lower (trim .catalogue)) $entries)) }}{{ fail (printf "%s.catalogue: use one of %s" $path (join ", " $entries)) }}{{ end }}
+  {{- if gt (len (.source | default "")) (int $.names.longestSource) }}{{ fail (printf "%s.source is over the limit of %d KiB: split the function" $path (div $.names.longestSource 1024)) }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* Refuses two entries of the list .value, at .path, that have one name. */}}
+{{- define "wakeline.checkNames" }}
+{{- $seen := dict }}
+{{- range $index, $entry := .value }}
+  {{- if hasKey $seen .name }}{{ fail (printf "%s.%d.name: %q is taken: give each a name of its own" $.path $index .name) }}{{ end }}
+  {{- $_ := set $seen .name true }}
+{{- end }}
+{{- end }}
