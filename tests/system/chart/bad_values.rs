@@ -18,7 +18,7 @@ fn a_wrong_value_is_refused_with_its_path_and_the_remedy() {
         (json!({"admission": {"port": 9090}}), "admission.port", "such as 8444"),
         (json!({"nats": {"jetstream": {"fsync": true}}}), "nats.jetstream.fsync", "sync_interval"),
         (json!({"nats": {"jetstream": {"max_file_store": "10Gi"}}}), "nats.jetstream.max_file_store", "10G"),
-        (json!({"config": {"bridge": {"watch": ["widget"]}}}), "widget", "write it as <plural>.<group>"),
+        (json!({"config": {"bridge": {"watch": ["widget"]}}}), "config.bridge.watch.0", "write it as <plural>.<group>"),
         (
             function("mine", json!({"script": "a.js"})),
             "config.functions.mine.script",
@@ -32,6 +32,14 @@ fn a_wrong_value_is_refused_with_its_path_and_the_remedy() {
             ),
             "routes.0.headers.Authorization",
             "{ env: NAME }",
+        ),
+        (
+            function(
+                "forwarder",
+                json!({"routes": [{"name": "a", "subjects": ["wakeline.>"], "url": {"env": "hunter2"}}]}),
+            ),
+            "routes.0.url.env",
+            "programs.forwarder.env",
         ),
         (json!({"nats": {"bundled": false}}), "nats.bundled", "set config.nats.url"),
         (json!({"config": {"archive": {"url": "file:///archive"}}}), "config.archive.url", "set archiver.claim"),

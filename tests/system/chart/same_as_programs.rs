@@ -41,8 +41,8 @@ fn agree(config: Value, good: Value, bad: &[(Value, &str)]) {
     }
 }
 
-/// Leaves out, doubles or replaces one token of a good text. `key` is in the programs' error if that text is wrong.
-fn agree_on_typos(config: Value, key: &str, good: &[&str], tokens: &str) {
+/// Leaves out, doubles or replaces one token of a good text. Only an error of the programs with one of `signs` counts.
+fn agree_on_typos(config: Value, signs: &[&str], good: &[&str], tokens: &str) {
     let rounds = std::env::var("CHART_MUTATIONS").map_or(MUTATIONS, |count| count.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(1);
     let tokens = Vec::from_iter(tokens.split(' '));
@@ -60,7 +60,7 @@ fn agree_on_typos(config: Value, key: &str, good: &[&str], tokens: &str) {
     });
     let differs = |text: String| {
         let [checked, rendered] = verdicts(&filled(&config, &json!(text)));
-        let checked = checked.filter(|error| error.contains(key));
+        let checked = checked.filter(|error| signs.iter().any(|sign| error.contains(sign)));
         let is_wrong = checked.is_some() != rendered.is_some() || (checked.is_some() && good.contains(&&*text));
         is_wrong.then(|| format!("{text}\n    {checked:?} {rendered:?}"))
     };
@@ -83,9 +83,9 @@ fn on_times_rates_sizes_and_names() {
 fn on_selectors_and_field_paths() {
     let good = ["tier=web, a.b/env NOTIN (a, b),!canary", "cores > 8,a!=,b==c,d"];
     let config = function("cascade-cleaner", json!({"namespace_selector": PLACE}));
-    agree_on_typos(config, "namespace_selector", &good, "= ! , ( ) in : / . - _ A 1 &&");
+    agree_on_typos(config, &["namespace_selector"], &good, "= ! , ( ) in : / . - _ A 1 &&");
     let good = ["$.spec.users[*].password", "/metadata/annotations/a.b~1c", "a[][0].b"];
-    agree_on_typos(json!({"bridge": {"redact": [{"paths": [PLACE]}]}}), "paths", &good, "/ . [ ] ' \\ * $ a");
+    agree_on_typos(json!({"bridge": {"redact": [{"paths": [PLACE]}]}}), &["paths"], &good, "/ . [ ] ' \\ * $ a");
 }
 
 #[test]
@@ -95,11 +95,13 @@ fn on_conditions() {
         r#"has(previous.spec) ? {'a': [1u, null]}['a'][0] == size(object.a) % 2 : "it's\n" != b'' // or (not"#,
         "timestamp(event.time).getHours('Europe/Berlin') < 6 || object.kind.matches('^(Pod|Job)$')",
     ];
-    agree_on_typos(route(json!({"when": PLACE})), "routes.0.when", &good, "= == ! ( ) [ ] , . ? : ' and || in 1 x");
+    agree_on_typos(route(json!({"when": PLACE})), &["routes.0.when"], &good, "= == ! ( ) [ ] , . ? : ' and || in 1 x");
     let bad = [
         ("event.name == 'a'", "begin with `object`"),
         ("object.kind = 'Pod'", "not valid CEL"),
         ("object.kind.startswith('P')", "Did you mean `startsWith`?"),
+        ("contains(object.kind, 'P')", "object.kind.contains("),
+        ("object.kind.matches('^(?!P)')", "no look-around"),
         ("object.kind == 'pod'", "write \"Pod\""),
         ("object.kind.matches('(')", "not a regular expression"),
         ("timestamp(object.time).getHours('Europe/Berln') == 1", "not a time zone"),
@@ -118,7 +120,7 @@ fn on_templates() {
         "{% set n = 1.5 %}{{ -n if not n is divisibleby 3 else event.name | default('') }}{% raw %}{{{% endraw %}",
     ];
     let config = route(json!({"body": {"blocks": [{"text": PLACE}]}}));
-    agree_on_typos(config, "routes.0.body", &good, "{{ }} {% %} ( ) [ | . ' && ! if endif x 1");
+    agree_on_typos(config, &["routes.0.body", "the unknown"], &good, "{{ }} {% %} ( ) [ | . ' && ! if endif x 1");
 }
 
 #[test]
@@ -129,6 +131,10 @@ fn on_routes() {
         (json!({"subjects": ["k8s.>"]}), "`wakeline.k8s.*.core.pod.>`"),
         (json!({"subjects": ["wakeline.k8s.>.deleted"]}), "a final `>`"),
         (json!({"url": "hooks.example.com"}), "https://"),
+        (json!({"url": "http://a:90930"}), "host:8443"),
+        (json!({"body": {"a": "{{ event.name | truncate(9) }}"}}), "not a filter"),
+        (json!({"body": {"a": "{% if event.name is match('a') %}a{% endif %}"}}), "not a test"),
+        (json!({"body": {"a": "{{ count }}"}}), "begin with `event`"),
         (json!({"headers": {"X Team": "a"}}), "X-Team"),
         (json!({"group": hourly}), "a `body`"),
         (json!({"deduplicate": {"window": "500ms"}}), "one second"),

@@ -35,10 +35,10 @@ OrphaningKind:
   pattern: '^(?i)\s*(jobs?(\.(v1\.)?batch)?|rc|replicationcontrollers?)\s*$'
   remedy: "a kind that leaves Pods behind: use `jobs` or `replicationcontrollers`"
 FieldPath:
-  pattern: '^((/[^/]+)+|\s*[$.]*[^$\s./\\"''[][^./\\"''[]*(([.[]\]*[^]./\\"''[]|\[\])[^./\\"''[]*)*)$'
+  pattern: '^((/[^/]+)+|\s*[$.]*\]*[^]$\s./\\"''[][^./\\"''[]*(([.[]\]*[^]./\\"''[]|\[\])[^./\\"''[]*)*)$'
   remedy: "a path: write `spec.password`, or a JSON Pointer such as `/metadata/annotations/example.com~1key` where a key holds `.` or `/`"
 HttpUrl:
-  pattern: '^(?i)\s*https?:[/\\]*([^/?#]*@)?([^\s/?#:@<>[]+|\[[0-9a-f:.]+\])(:[0-9]{0,5})?([/?#].*)?\s*$'
+  pattern: '^(?i)\s*https?:[/\\]*([^/?#]*@)?([^\s/?#:@<>[]+|\[[0-9a-f:.]+\])(:([0-5]?[0-9]{0,4}|6[0-5][0-9]{3}))?([/?#].*)?\s*$'
   remedy: "a URL: write it like `http://host:8080`"
   isHidden: true
 Reach:

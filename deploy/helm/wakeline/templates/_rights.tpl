@@ -1,4 +1,4 @@
-{{/* `<plural>[.<group>]` for the name .name, and after a space whether it can have a namespace. */}}
+{{/* `<plural>[.<group>]` for the name .name, which is at .path in the values, and after a space whether it can have a namespace. */}}
 {{- define "wakeline.resource" -}}
 {{- $name := .name | trim | lower }}
 {{- /* Made once and kept in the context, since it is asked hundreds of times. */}}
@@ -18,7 +18,7 @@
 {{- $found := get .root.resourcesByName $name }}
 {{- if $found }}{{ $found }}
 {{- else if regexMatch "^(\\*|[a-z0-9]+s)\\." $name }}{{ regexReplaceAll "^([^.]+)\\.v[0-9][a-z0-9]*\\." $name "${1}." | trimSuffix ".core" }} namespaced
-{{- else }}{{ fail (printf "the chart cannot tell which rights %q takes: write it as <plural>.<group>" .name) }}
+{{- else }}{{ fail (printf "%s: the chart cannot tell which rights %q takes: name one resource, and write it as <plural>.<group>" .path .name) }}
 {{- end }}
 {{- end }}
 

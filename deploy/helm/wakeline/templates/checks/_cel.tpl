@@ -30,7 +30,7 @@ A template has no parser, so this turns each token into one letter, and then eac
   {{- end }}
 {{- end }}
 {{- if not (regexMatch (printf "^%s$" $expression) $form) }}
-  {{- fail (printf "%s%q is not valid CEL: write it like `object.kind == 'Pod' && has(object.spec)`, and close each quote and bracket" $at .value) }}
+  {{- fail (printf "%s%q is not valid CEL: write it like `object.kind == 'Pod' && has(object.spec)`, close each quote and bracket, and double each backslash in a text" $at .value) }}
 {{- end }}
 
 {{- $macros := list "all" "exists" "exists_one" "existsOne" "filter" "map" }}
@@ -42,11 +42,13 @@ A template has no parser, so this turns each token into one letter, and then eac
 {{- range regexFindAll `(\.\s*\??\s*)?\b[a-zA-Z_]\w*(\s*\()?` (regexReplaceAll `\bin\b` $code "+") -1 }}
   {{- $name := regexFind `\w+` . }}
   {{- if hasSuffix "(" . }}
-    {{- if not (has $name $functions) }}
+    {{- if and (not (hasPrefix "." .)) (has $name (without $functions "bool" "bytes" "double" "duration" "dyn" "has" "int" "matches" "size" "string" "timestamp" "type" "uint")) }}
+      {{- fail (printf "%s`%[2]s` is a method: write it like `object.kind.%[2]s(…)`" $at $name) }}
+    {{- else if not (has $name $functions) }}
       {{- fail (printf "%s`%s` is not a function of CEL or of its string extension.%s" $at $name (include "wakeline.suggestion" (dict "name" $name "known" $functions) | default " See docs/settings.md")) }}
     {{- end }}
   {{- else if not (or (hasPrefix "." .) (has $name (concat $.variables $bound $constants))) }}
-    {{- fail (printf "%s`%s` is unknown: begin with `%s`, as in `object.metadata.name`, or put text in quotes" $at $name (join "` or `" $.variables)) }}
+    {{- fail (printf "%s`%s` is unknown: begin with `%s`, as in `object.metadata.labels['example.com/a']`, or put text in quotes" $at $name (join "` or `" $.variables)) }}
   {{- end }}
 {{- end }}
 {{- if regexMatch `\bhas\((\w+|[^()]*\])\)` (nospace $code) }}{{ fail (print $at "`has` takes a field, as in `has(object.spec)`. For a key, write `'a' in object.metadata.labels`") }}{{ end }}
@@ -66,7 +68,9 @@ A template has no parser, so this turns each token into one letter, and then eac
 {{- range regexFindAll (printf `(^|[^.\w])(event\.type|(event|object)\.kind)\s*[=!]=\s*%[1]s\s*($|[&|?),])|\.(matches|%[2]s)\(\s*%[1]s\s*\)` $quoted (join "|" $inZone)) $source -1 }}
   {{- $text := regexReplaceAll `^.|.$` (regexFind $quoted .) "" }}
   {{- if regexMatch `^\.matches` . }}
-    {{- if not (or (regexMatch `\(\?|\[.*\[|[*+?}][*+?{]` $text) (regexMatch (print $text "|") "")) }}{{ fail (printf "%s%q is not a regular expression: close each bracket, or escape it" $at $text) }}{{ end }}
+    {{- if not (or (regexMatch `\(\?[-a-zA-Z]|\[.*\[|[*+?}][*+?{]` $text) (regexMatch (print $text "|") "")) }}
+      {{- fail (printf "%s%q is not a regular expression: write `.*` for any text, close each bracket, and use no look-around" $at $text) }}
+    {{- end }}
   {{- else if regexMatch `^\.get` . }}
     {{- if not (or (regexMatch `^([-+]?\d+:\d+)?$` $text) (has (lower $text) $.names.timeZones)) }}
       {{- fail (printf "%s%q is not a time zone: write one like \"Europe/Berlin\" or \"+02:00\"" $at $text) }}

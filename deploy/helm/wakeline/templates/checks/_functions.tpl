@@ -12,6 +12,7 @@
 {{- define "wakeline.check.toleration-patcher" }}
 {{- range $name, $way := .table.paths }}
   {{- include "wakeline.checkFormat" (dict "path" (print $.path ".paths") "value" $name "format" $.formats.ResourceName) }}
+  {{- $_ := include "wakeline.resource" (dict "root" $.root "name" $name "path" (print $.path ".paths")) }}
   {{- if regexMatch (ternary `/(\*|\d+)(/|$)` `(^|[.\[])(\*|\d+)($|[].\[])|\[\]` (hasPrefix "/" $way)) $way }}
     {{- fail (printf "%s.paths.%s leads through a list: give a path of plain keys" $.path $name) }}
   {{- end }}
@@ -46,11 +47,12 @@
 {{- include "wakeline.checkNames" (dict "path" (print .path ".routes") "value" .table.routes) }}
 {{- range $index, $route := .table.routes }}
   {{- $path := printf "%s.routes.%d" $.path $index }}
+  {{- $variables := list "event" "previous" "namespaceObject" }}
   {{- $example := printf "`%s.k8s.*.core.pod.>`" $.prefix }}
   {{- if not .subjects }}{{ fail (printf "%s.subjects: list at least one, such as %s" $path $example) }}{{ end }}
   {{- range $place, $subject := .subjects }}
     {{- if not (regexMatch (printf `^%s(\.(\*|[-=\w]+))*\.(\*|>|[-=\w]+)$` (regexQuoteMeta $.prefix)) $subject) }}
-      {{- fail (printf "%s.subjects.%d: write it like %s. A token is `*`, a final `>`, or letters, digits, `-`, `_` and `=`" $path $place $example) }}
+      {{- fail (printf "%s.subjects.%d: write it like %s, with the log's prefix first. A token is `*`, a final `>`, or letters, digits, `-`, `_` and `=`" $path $place $example) }}
     {{- end }}
   {{- end }}
   {{- range keys (.headers | default dict) }}
@@ -60,18 +62,25 @@
   {{- range $key, $window := pick $route "group" "deduplicate" }}
     {{- if $window }}
       {{- if lt (include "wakeline.seconds" .window | float64) 1.0 }}{{ fail (printf "%s.%s.window: use one second or more" $path $key) }}{{ end }}
-      {{- include "wakeline.checkJinja" (dict "path" (printf "%s.%s.key" $path $key) "value" .key) }}
+      {{- include "wakeline.checkJinja" (dict "path" (printf "%s.%s.key" $path $key) "value" .key "variables" $variables) }}
     {{- end }}
   {{- end }}
   {{- if and .timeout (eq (include "wakeline.seconds" .timeout | float64) 0.0) }}{{ fail (print $path ".timeout: use a time above zero") }}{{ end }}
-  {{- if and (kindIs "string" .url) (not (regexMatch $.formats.HttpUrl.pattern .url)) }}{{ fail (print $path ".url: begin it with http:// or https://") }}{{ end }}
+  {{- if and (kindIs "string" .url) (not (regexMatch $.formats.HttpUrl.pattern .url)) }}{{ fail (print $path ".url: write it like `https://host:8443/path`") }}{{ end }}
+  {{- range $key, $text := pick $route "url" "signing_key" }}
+    {{- include "wakeline.checkVariable" (dict "root" $.root "program" "forwarder" "path" (print $path "." $key) "value" $text) }}
+  {{- end }}
+  {{- range $key, $text := .headers }}
+    {{- include "wakeline.checkVariable" (dict "root" $.root "program" "forwarder" "path" (print $path ".headers." $key) "value" $text) }}
+  {{- end }}
   {{- $body := .body }}
   {{- if kindIs "string" $body }}
     {{- $parsed := printf "{\"body\": %s}" $body | fromJson }}
     {{- if not (hasKey $parsed "body") }}{{ fail (print $path ".body: write a table, or JSON with each {{ … }} inside a string") }}{{ end }}
     {{- $body = $parsed.body }}
   {{- end }}
-  {{- include "wakeline.checkJinja" (dict "path" (print $path ".body") "value" $body) }}
+  {{- if .group }}{{ $variables = concat $variables (list "events" "count" "key") }}{{ end }}
+  {{- include "wakeline.checkJinja" (dict "path" (print $path ".body") "value" $body "variables" $variables) }}
 {{- end }}
 {{- end }}
 
@@ -85,6 +94,16 @@
   {{- if and .service_account (not (contains "/" .service_account)) }}{{ fail (print $path ".service_account: write it as `namespace/name`") }}{{ end }}
   {{- if and .catalogue (not (has (lower (trim .catalogue)) $entries)) }}{{ fail (printf "%s.catalogue: use one of %s" $path (join ", " $entries)) }}{{ end }}
   {{- if gt (len (.source | default "")) (int $.names.longestSource) }}{{ fail (printf "%s.source is over the limit of %d KiB: split the function" $path (div $.names.longestSource 1024)) }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* Refuses .value, at .path, if it names a variable that .program does not get. It may be a secret written by mistake. */}}
+{{- define "wakeline.checkVariable" }}
+{{- if and (kindIs "map" .value) .value.env }}
+  {{- $own := include "wakeline.program" (dict "root" .root "name" .program) | fromJson }}
+  {{- if not (or $own.envFrom (contains (printf "\"name\":%s" (toJson .value.env)) (toJson $own.env))) }}
+    {{- fail (printf "%s.env names a variable that is not set: add it to programs.%s.env" .path .program) }}
+  {{- end }}
 {{- end }}
 {{- end }}
 

@@ -11,7 +11,7 @@
     {{- if not (contains (printf " %s." $key) $known) }}{{ $key = printf "%s*" $prefix }}{{ end }}
     {{- /* The keys of a function of the user's own mean what that function likes. */}}
     {{- if and (contains (printf " %s." $key) $known) (not (and (eq $key "functions.*") (kindIs "map" $value) (get $value "external"))) }}
-      {{- include "wakeline.checkSetting" (dict "types" $.types "formats" $.formats "names" $.names "key" $key "path" (printf "%s.%v" $.path $step) "value" $value) }}
+      {{- include "wakeline.checkSetting" (dict "root" $.root "types" $.types "formats" $.formats "names" $.names "key" $key "path" (printf "%s.%v" $.path $step) "value" $value) }}
     {{- end }}
   {{- end }}
 {{- else if eq $type "Secret" }}
@@ -32,6 +32,9 @@
 {{- else if eq $type "EventCondition" }}{{ include "wakeline.checkCel" (set . "variables" (list "object" "event" "previous" "namespaceObject")) }}
 {{- else if $type }}
   {{- include "wakeline.checkFormat" (dict "path" .path "value" .value "format" (get .formats $type)) }}
+  {{- if and (eq $type "ResourceName") (not (hasPrefix "bridge.redact." .key)) (ne (lower (trim .value)) "defaults") }}
+    {{- $_ := include "wakeline.resource" (dict "root" .root "name" .value "path" .path) }}
+  {{- end }}
   {{- if and (has $type (list "Period" "Rate")) (hasSuffix "M" (trim .value)) }}
     {{- fail (printf "%s: %q could be minutes or months: write `m` or `months`" .path .value) }}
   {{- end }}
@@ -59,7 +62,7 @@
     {{- include "wakeline.checkFormat" (dict "path" (print $path ".url") "value" $table.url "format" $formats.HttpUrl) }}
   {{- end }}
 {{- end }}
-{{- include "wakeline.checkSetting" (dict "types" $types "formats" $formats "names" $names "key" "" "path" "config" "value" $config) }}
+{{- include "wakeline.checkSetting" (dict "root" . "types" $types "formats" $formats "names" $names "key" "" "path" "config" "value" $config) }}
 
 {{- range $key, $limit := .Files.Get "files/setting-limits.yaml" | fromYaml }}
   {{- $value := $config }}
@@ -78,7 +81,7 @@
 {{- range $name, $table := $config.functions }}
   {{- $kind := ternary "script" $name (hasKey $scripts $name) }}
   {{- if and $table (or (hasKey $scripts $name) (has $name (list "node-labeller" "toleration-patcher" "plugin-registrar" "forwarder"))) }}
-    {{- include (print "wakeline.check." $kind) (dict "path" (print "config.functions." $name) "table" $table "formats" $formats "names" $names "prefix" (($config.log).prefix | default "wakeline")) }}
+    {{- include (print "wakeline.check." $kind) (dict "root" $ "path" (print "config.functions." $name) "table" $table "formats" $formats "names" $names "prefix" (($config.log).prefix | default "wakeline")) }}
   {{- end }}
 {{- end }}
 
