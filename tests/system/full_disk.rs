@@ -137,5 +137,5 @@ fn the_charts_server_takes_its_limit_from_the_volume_and_not_from_the_free_space
     assert_eq!(limit(json!({})), json!(9_u64 << 30));
     assert_eq!(limit(json!({"storage": {"size": "1.5T"}})), json!(1_350_000_000_000_u64));
     assert_eq!(limit(json!({"storage": {"size": "500Mi"}})), json!(450 << 20));
-    assert_eq!(limit(json!({"jetstream": {"max_file_store": "1GB"}})), "1GB");
+    assert_eq!(limit(json!({"jetstream": {"max_file_store": "1G"}})), "1G");
 }
