@@ -29,10 +29,7 @@ async fn real_kubelet_runs_the_chart_and_an_upgrade_reaches_existing_objects() {
     ];
     let files = files.map(|(key, file)| format!("--from-file={key}={}", file.display()));
     run(node.plane.kubectl_command(&["-n", "wakeline", "create", "secret", "generic", "tls"]).args(files)).unwrap();
-    // With no kube-proxy, each write would wait a second for the webhook's Service. The first route is the Pods'.
-    for route in ["10.0.200.0/24 dev cni0", "unreachable 10.0.0.0/17", "unreachable 10.0.128.0/17"] {
-        run(Command::new("ip").args(["route", "add"]).args(route.split(' '))).unwrap();
-    }
+    refuse_service_addresses();
     let spot = spot_node(&node, "spot").await;
     let mut values = values_with(json!({"node-labeller": {}, "plugin-registrar": {}, "runner": {}}));
     let more = json!({"nats": {"tls": {"enabled": true, "existingSecret": "tls"}}, "export": {"enabled": true, "claim": "archives"},

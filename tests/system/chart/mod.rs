@@ -1,6 +1,7 @@
 //! The Helm chart: what it renders, the rights that it gives, and a real install.
 
 mod bad_values;
+mod cert_manager;
 mod knative;
 mod kubelet;
 mod nats_server;

@@ -39,6 +39,13 @@ pub fn values_with(functions: Value) -> Value {
         "nats": {"image": "localhost/nats-server:0.1.0", "reload": true}})
 }
 
+/// With no kube-proxy, each write would wait a second for the webhook's Service. The first route is the Pods'.
+pub fn refuse_service_addresses() {
+    for route in ["10.0.200.0/24 dev cni0", "unreachable 10.0.0.0/17", "unreachable 10.0.128.0/17"] {
+        run(Command::new("ip").args(["route", "add"]).args(route.split(' '))).unwrap();
+    }
+}
+
 /// With no kubelet.
 pub async fn spot_node(node: &Node, name: &str) -> Object {
     let metadata = json!({"name": name, "labels": {"karpenter.sh/capacity-type": "spot"}});
