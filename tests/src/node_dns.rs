@@ -1,6 +1,6 @@
 //! The DNS server for the Pods of a [`Node`].
 
-use std::net::Ipv4Addr;
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use tokio::net::UdpSocket;
 use wakeline_schemas::Object;
@@ -10,7 +10,12 @@ use crate::{Api, Node};
 /// The address of a Service's name. Any other name is the NATS Pod's, which has the only headless Service.
 async fn address_of(api: &Api, mut name: String) -> Option<Ipv4Addr> {
     let services = api.list("/api/v1/services").await;
+    let mut seen = BTreeSet::new();
     loop {
+        // Aliases can form a cycle, as while Knative sets a route up.
+        if !seen.insert(name.clone()) {
+            return None;
+        }
         let is_named =
             |service: &&Object| name.split('.').take(2).eq([service.name(), service.namespace().unwrap_or_default()]);
         let target = |service: &Object| {
