@@ -41,6 +41,14 @@ fn a_wrong_value_is_refused_with_its_path_and_the_remedy() {
             "routes.0.url.env",
             "programs.forwarder.env",
         ),
+        (
+            function(
+                "forwarder",
+                json!({"routes": [{"name": "a", "subjects": ["wakeline.>"], "body": {"a": "hunter2 {{ 'hunter2' + }}"}}]}),
+            ),
+            "routes.0.body.a",
+            "write tags like",
+        ),
         (json!({"nats": {"bundled": false}}), "nats.bundled", "set config.nats.url"),
         (json!({"config": {"archive": {"url": "file:///archive"}}}), "config.archive.url", "set archiver.claim"),
         (

@@ -1,4 +1,4 @@
-{{/* Refuses .value, at .path, unless each text in it is a Jinja template over .variables. It quotes no plain text, which may hold a key. */}}
+{{/* Refuses .value, at .path, unless each text in it is a Jinja template over .variables. It shows only code, since a body may hold a key. */}}
 {{- define "wakeline.checkJinja" }}
 {{- if or (kindIs "map" .value) (kindIs "slice" .value) }}
   {{- range $step, $value := .value }}{{ include "wakeline.checkJinja" (dict "path" (printf "%s.%v" $.path $step) "value" $value "variables" $.variables) }}{{ end }}
@@ -25,7 +25,7 @@
     {{- else if and (hasPrefix "{%" $tag) (ne $name "do") }}{{ $isValid = false }}
     {{- end }}
     {{- if not $isValid }}
-      {{- fail (printf "%s: %s cannot stand here: write tags like {{ event.name | upper }} or {%% if a and not b %%}…{%% endif %%}. The blocks are if, for, set, with, filter and raw" $.path $tag) }}
+      {{- fail (printf "%s: %s cannot stand here: write tags like {{ event.name | upper }} or {%% if a and not b %%}…{%% endif %%}. The blocks are if, for, set, with, filter and raw" $.path (regexReplaceAll (print "(?s)" $text) $tag "'…'")) }}
     {{- end }}
     {{- $all = printf "%s ; %s" $all (regexReplaceAll (print "(?s)" $text) (ternary (regexReplaceAll `^\s*filter` $code "|") $code (eq $name "filter")) "0") }}
   {{- end }}
