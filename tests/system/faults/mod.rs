@@ -78,7 +78,7 @@ async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
     let receiver = Receiver::start().await;
     rig.configure(&(SETTINGS.replace("RECEIVER", &receiver.url()) + scripted::SETTINGS + &archive::settings(&rig)));
     scripted::prepare(&rig.api, &rig.namespace).await;
-    rig.cli(&["init"]).await;
+    rig.cli(&["init", "--wait", "1m"]).await;
     apps::deployment(&rig, "keeper", 0).await;
     apps::service(&rig, "shared", json!({"tier": "front"})).await;
     let mut extra_random = fastrand::Rng::with_seed(seed).fork();
