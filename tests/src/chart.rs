@@ -68,10 +68,17 @@ impl Rendered {
     /// With the bundled server's users, and their proxy. Each one's password is its name, with `_` for `-`, and no
     /// login means `init`.
     pub fn start_nats(&self, servers: usize) -> Nats {
-        let config = self.find("ConfigMap", "w-nats").text("/data/nats.conf").expect("the server's configuration");
-        let users = &config[config.rfind("accounts {").or(config.rfind("authorization {")).expect("its users")..];
-        let users = users.replace("$PASSWORD_", "").replace("$AGENT_ISSUER_PUBLIC", &AGENT_ISSUER[1]);
-        let mut nats = Nats::with_config(servers, &format!("{users}\nno_auth_user: init"));
+        let file = |name: &str| {
+            let text = self.find("ConfigMap", "w-nats")["data"][name].as_str()?;
+            Some(text.replace("$PASSWORD_", "").replace("$AGENT_ISSUER_PUBLIC", &AGENT_ISSUER[1]))
+        };
+        let config = file("nats.conf").expect("the server's configuration");
+        let mut nats = if let Some(leaf) = file("leaf.conf") {
+            Nats::behind_leaves(servers, &config, &format!("{leaf}\nno_auth_user: init"))
+        } else {
+            let users = &config[config.rfind("accounts {").or(config.rfind("authorization {")).expect("its users")..];
+            Nats::with_config(servers, &format!("{users}\nno_auth_user: init"))
+        };
         if self.pods().contains_key("w-consumer-proxy") {
             nats.start_proxy();
         }

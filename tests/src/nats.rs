@@ -1,6 +1,7 @@
 //! nats-server with JetStream: one, or a cluster.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
@@ -17,6 +18,8 @@ struct Server {
     port: u16,
     monitor_port: u16,
     process: Option<Process>,
+    /// The leaf node that has the port for clients, if the server has none.
+    leaf: Option<Process>,
 }
 
 impl Nats {
@@ -39,6 +42,39 @@ impl Nats {
         Self::launch(1, &format!("server_name: {name}\n{config}"), &format!(", domain: {name}"))
     }
 
+    /// As the chart's Pods run them with these two files: each server has a leaf node in front of it.
+    pub fn behind_leaves(count: usize, server: &str, leaf: &str) -> Self {
+        let folder = Folder::default();
+        let usual = [4222, 4223, 6222, 6223, 7422, 8222, 8223];
+        let pods = Vec::from_iter((0..count).map(|_| BTreeMap::from(usual.map(|port| (port, free_port())))));
+        let url = |index: usize, port: u16| format!("nats://route:route@127.0.0.1:{}", pods[index][&port]);
+        for (index, ports) in pods.iter().enumerate() {
+            let others = Vec::from_iter((1..=count).map(|step| url((index + step) % count, 7422)));
+            for (name, text, route_port) in [("conf", server, 6222), ("leaf.conf", leaf, 6223)] {
+                let mut changes = vec![
+                    ("\"/data\"".to_owned(), format!("{:?}", folder.join(index.to_string()))),
+                    ("$POD_NAME".to_owned(), format!("n{index}")),
+                    ("$LEAF_ADDRESS".to_owned(), "127.0.0.1:4222".to_owned()),
+                    ("0.0.0.0".to_owned(), "127.0.0.1".to_owned()),
+                ];
+                changes.extend(ports.iter().map(|(usual, own)| (format!(":{usual}\n"), format!(":{own}\n"))));
+                changes.extend((0..count).map(|peer| (format!("$ROUTE_{peer}"), url(peer, route_port))));
+                changes.extend([("$OWN_SERVER".into(), url(index, 7422)), ("$ANY_SERVER".into(), others.join(", "))]);
+                let text = changes.iter().fold(text.to_owned(), |text, (old, new)| text.replace(old, new));
+                folder.write(&format!("{index}.{name}"), text);
+            }
+        }
+        let servers = pods.iter().map(|ports| Server {
+            port: ports[&4222],
+            monitor_port: ports[&8222],
+            process: None,
+            leaf: None,
+        });
+        let mut nats = Self { proxy: None, servers: servers.collect(), folder };
+        nats.start_stopped();
+        nats
+    }
+
     fn launch(count: usize, config: &str, jetstream: &str) -> Self {
         let folder = Folder::default();
         let route_ports: Vec<u16> = (0..count).map(|_| free_port()).collect();
@@ -58,7 +94,7 @@ impl Nats {
                 );
             }
             folder.write(&format!("{index}.conf"), text);
-            servers.push(Server { port, monitor_port, process: None });
+            servers.push(Server { port, monitor_port, process: None, leaf: None });
         }
         let mut nats = Self { proxy: None, servers, folder };
         nats.start_stopped();
@@ -108,7 +144,7 @@ impl Nats {
         self.servers.iter().map(|server| format!("nats://127.0.0.1:{}", server.port)).collect::<Vec<_>>().join(",")
     }
 
-    /// `kill -9` for one server.
+    /// `kill -9` for one server. Its leaf node stays.
     pub fn kill(&mut self, index: usize) {
         self.servers[index].process = None;
     }
@@ -137,9 +173,15 @@ impl Nats {
             let log = self.folder.join(format!("{index}.log"));
             server.process = Some(Process::start(installed("nats-server").arg("-c").arg(config), log));
         }
-        for Server { monitor_port, process, .. } in &mut self.servers {
+        for (index, Server { monitor_port, process, leaf, .. }) in self.servers.iter_mut().enumerate() {
             let healthy = || http_get(*monitor_port, "/healthz").is_some_and(|(status, _)| status == 200);
             process.as_mut().expect("just started").wait_until(healthy);
+            let config = self.folder.join(format!("{index}.leaf.conf"));
+            if leaf.is_none() && config.exists() {
+                let log = self.folder.join(format!("{index}.leaf.log"));
+                let is_linked = || http_get(*monitor_port, "/leafz").is_some_and(|(_, links)| links.contains("$G"));
+                leaf.insert(Process::start(installed("nats-server").arg("-c").arg(config), log)).wait_until(is_linked);
+            }
         }
     }
 

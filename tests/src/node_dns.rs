@@ -7,28 +7,41 @@ use wakeline_schemas::Object;
 
 use crate::{Api, Node};
 
-/// The address of a Service's name. Any other name is the NATS Pod's, which has the only headless Service.
-async fn address_of(api: &Api, mut name: String) -> Option<Ipv4Addr> {
+/// The addresses of `<service>.<namespace>`, or of `<pod>.<service>.<namespace>`.
+async fn addresses_of(api: &Api, mut name: String) -> Option<Vec<Ipv4Addr>> {
     let services = api.list("/api/v1/services").await;
     let mut seen = BTreeSet::new();
-    loop {
-        // Aliases can form a cycle, as while Knative sets a route up.
-        if !seen.insert(name.clone()) {
-            return None;
-        }
-        let is_named =
-            |service: &&Object| name.split('.').take(2).eq([service.name(), service.namespace().unwrap_or_default()]);
-        let target = |service: &Object| {
-            service.text("/spec/externalName").or(service.text("/spec/clusterIP")).map(str::to_owned)
+    // Aliases can form a cycle, as while Knative sets a route up.
+    while seen.insert(name.clone()) {
+        let labels = Vec::from_iter(name.split('.'));
+        let named = |at: usize| {
+            services
+                .iter()
+                .find(|service| labels[at..].starts_with(&[service.name(), service.namespace().unwrap_or_default()]))
         };
-        let Some(next) = services.iter().find(is_named).and_then(target) else { break };
-        if let Ok(address) = next.parse() {
-            return Some(address);
+        let Some(service) = named(0) else { return Some(pods_of(api, named(1)?, Some(labels[0])).await) };
+        match service.text("/spec/externalName").or(service.text("/spec/clusterIP"))? {
+            "None" => return Some(pods_of(api, service, None).await),
+            target => match target.parse() {
+                Ok(address) => return Some(vec![address]),
+                Err(_) => name = target.to_owned(),
+            },
         }
-        name = next;
     }
-    let pods = api.list("/api/v1/pods?labelSelector=app.kubernetes.io/component=nats").await;
-    pods.first()?.text("/status/podIP")?.parse().ok()
+    None
+}
+
+/// The addresses of a headless Service's Pods, or of the one with this name.
+async fn pods_of(api: &Api, service: &Object, name: Option<&str>) -> Vec<Ipv4Addr> {
+    let terms = service["spec"]["selector"].as_object().into_iter().flatten();
+    let selector = Vec::from_iter(terms.map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default())));
+    let namespace = service.namespace().unwrap_or_default();
+    let pods = api.list(&format!("/api/v1/namespaces/{namespace}/pods?labelSelector={}", selector.join(","))).await;
+    let is_published = |pod: &&Object| {
+        let is_ready = pod.items("/status/conditions").iter().any(|it| it["type"] == "Ready" && it["status"] == "True");
+        name.is_none_or(|name| name == pod.name()) && (is_ready || service["spec"]["publishNotReadyAddresses"] == true)
+    };
+    pods.iter().filter(is_published).filter_map(|pod| pod.text("/status/podIP")?.parse().ok()).collect()
 }
 
 /// All the DNS that the Pods need.
@@ -42,12 +55,12 @@ pub(crate) async fn answer_names(api: Api) {
         });
         let labels = starts.map(|at| String::from_utf8_lossy(&query[at + 1..=at + usize::from(query[at])]));
         let name = Vec::from_iter(labels).join(".");
-        let address = address_of(&api, name).await.filter(|_| query[name_end..name_end + 2] == [0, 1]);
+        let found = addresses_of(&api, name).await.filter(|_| query[name_end..name_end + 2] == [0, 1]);
+        let addresses = found.unwrap_or_default();
         let mut answer =
-            [&query[..2], &[0x81, 0x80, 0, 1, 0, address.is_some().into(), 0, 0, 0, 0], &query[12..name_end + 4]]
-                .concat();
+            [&query[..2], &[0x81, 0x80, 0, 1, 0, addresses.len() as u8, 0, 0, 0, 0], &query[12..name_end + 4]].concat();
         answer.extend(
-            address
+            addresses
                 .into_iter()
                 .flat_map(|address| [&[0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 1, 0, 4][..], &address.octets()].concat()),
         );

@@ -71,9 +71,10 @@ fn values(nats: Value) -> Value {
     json!({"config": config, "nats": nats, "ui": {"enabled": true}})
 }
 
-fn with_teams() -> Value {
+fn with_teams(mut nats: Value) -> Value {
     let team = |namespace: &str| json!({"namespaces": [namespace], "consumers": ["main"]});
-    json!({"teams": {"shop": team("shop"), "bank": team("bank")}})
+    nats["teams"] = json!({"shop": team("shop"), "bank": team("bank")});
+    nats
 }
 
 async fn log_in(rig: &Rig, user: &str) -> Client {
@@ -108,7 +109,45 @@ fn consumer(name: &str, mut config: Value) -> Value {
     json!({"stream_name": "WAKELINE", "config": config})
 }
 
-async fn installed(servers: usize, nats: Value) -> Rig {
+/// Runs each scenario with each way in which the chart lays out its servers. It gets the values under `nats`.
+macro_rules! in_each_layout {
+    ($($scenario:ident),* $(,)?) => {$(
+        mod $scenario {
+            use serde_json::json;
+
+            #[tokio::test]
+            async fn one_server() {
+                super::$scenario(json!({})).await;
+            }
+
+            #[tokio::test]
+            async fn three_servers() {
+                super::$scenario(json!({"replicas": 3})).await;
+            }
+
+            #[tokio::test]
+            async fn one_encrypted_server_behind_a_leaf_node() {
+                super::$scenario(json!({"keepGlobalAccount": true, "jetstream": {"key": "a", "domain": "a"}})).await;
+            }
+
+            #[tokio::test]
+            async fn three_servers_behind_leaf_nodes() {
+                super::$scenario(json!({"keepGlobalAccount": true, "replicas": 3})).await;
+            }
+        }
+    )*};
+}
+
+in_each_layout!(
+    no_user_can_change_what_is_not_its_own_by_requests_replies_deliveries_or_headers,
+    no_user_learns_the_name_of_a_cursor_or_can_change_its_filters,
+    the_reader_gets_events_pushed_to_its_inbox_and_is_told_why_not_elsewhere,
+    a_team_reads_its_own_namespaces_alone,
+);
+
+async fn installed(mut nats: Value) -> Rig {
+    let servers = nats["replicas"].as_u64().unwrap_or(1) as usize;
+    nats["storage"] = json!({"size": "1Gi"});
     let rendered = Rendered::new(&[], values(nats)).unwrap();
     let rig = Rig::with(ControlPlane::shared(), rendered.start_nats(servers)).await;
     rig.cli(&["init", "--wait", "1m"]).await;
@@ -218,7 +257,7 @@ async fn aim_deliveries(client: &Client, user: &str, targets: &[String]) {
 }
 
 /// Has NATS send an API answer, a stored event and an empty status to each of `targets`.
-async fn aim_replies(client: &Client, user: &str, targets: &[String]) {
+pub async fn aim_replies(client: &Client, user: &str, targets: &[String]) {
     let (name, create, config) = own_consumer(user);
     let next = format!("$JS.API.CONSUMER.MSG.NEXT.WAKELINE.{name}");
     let all = json!({"batch": 100, "no_wait": true}).to_string();
@@ -276,10 +315,9 @@ async fn try_everything(rig: &Rig, user: &str, own: &[&str]) {
     assert!(ask(&client, "$JS.API.INFO", json!({})).await["error"].is_null());
 }
 
-#[tokio::test]
-async fn no_user_can_change_what_is_not_its_own_by_requests_replies_deliveries_or_headers() {
-    let rig = installed(1, with_teams()).await;
-    let _authorizer = Rendered::new(&[], values(with_teams())).unwrap().start_agent_authorizer(&rig).await;
+async fn no_user_can_change_what_is_not_its_own_by_requests_replies_deliveries_or_headers(nats: Value) {
+    let rig = installed(with_teams(nats.clone())).await;
+    let _authorizer = Rendered::new(&[], values(nats)).unwrap().start_agent_authorizer(&rig).await;
     for (user, own) in USERS {
         let client = log_in(&rig, user).await;
         for subject in own {
@@ -297,9 +335,8 @@ async fn no_user_can_change_what_is_not_its_own_by_requests_replies_deliveries_o
     }
 }
 
-#[tokio::test]
-async fn no_user_learns_the_name_of_a_cursor_or_can_change_its_filters() {
-    let rig = installed(1, json!({})).await;
+async fn no_user_learns_the_name_of_a_cursor_or_can_change_its_filters(nats: Value) {
+    let rig = installed(nats).await;
     let mut cursor = connect(&rig.nats).await.cursor([">"], Start::First);
     cursor.next().await.unwrap();
     let names = async |client: &Client, offset: usize| {
@@ -324,10 +361,8 @@ async fn no_user_learns_the_name_of_a_cursor_or_can_change_its_filters() {
     assert!(ask(&rig.jetstream.client(), &create, update).await["error"].is_null());
 }
 
-crate::on_one_and_three_servers!(the_reader_gets_events_pushed_to_its_inbox_and_is_told_why_not_elsewhere);
-
-async fn the_reader_gets_events_pushed_to_its_inbox_and_is_told_why_not_elsewhere(servers: usize) {
-    let rig = installed(servers, json!({})).await;
+async fn the_reader_gets_events_pushed_to_its_inbox_and_is_told_why_not_elsewhere(nats: Value) {
+    let rig = installed(nats).await;
     let reader = log_in(&rig, "reader").await;
     let create = async |name: &str, target: &str| {
         let request = consumer(name, json!({"deliver_subject": target, "filter_subject": STORED[1]}));
@@ -404,23 +439,20 @@ async fn on_an_external_server_too_an_agent_speaks_only_for_its_own_node() {
     }
 }
 
-/// Shows that the replies above would do harm, and that the manual's warning is still due.
+/// Shows that the replies above would do harm, and that the manual's warning about this value is due.
 #[tokio::test]
 async fn in_one_account_a_reply_purges_the_log() {
-    let rig = installed(1, json!({"accounts": false})).await;
+    let rig = installed(json!({"accounts": false})).await;
     aim_replies(&log_in(&rig, "reader").await, "reader", &["$JS.API.STREAM.PURGE.WAKELINE".to_owned()]).await;
     let log = connect(&rig.nats).await;
     until("the log is empty", async || log.state().await.unwrap().messages == 0).await;
 
-    let mut nats = with_teams();
-    nats["accounts"] = false.into();
+    let nats = with_teams(json!({"accounts": false}));
     assert!(Rendered::new(&[], values(nats)).err().unwrap().contains("nats.teams needs an account for each user"));
 }
 
-crate::on_one_and_three_servers!(a_team_reads_its_own_namespaces_alone);
-
-async fn a_team_reads_its_own_namespaces_alone(servers: usize) {
-    let rig = installed(servers, with_teams()).await;
+async fn a_team_reads_its_own_namespaces_alone(nats: Value) {
+    let rig = installed(with_teams(nats)).await;
     let [team, reader, bridge, labeller] =
         ["reader-shop", "reader", "bridge", "node-labeller"].map(|user| log_in(&rig, user));
     let (team, reader, bridge, labeller) = tokio::join!(team, reader, bridge, labeller);

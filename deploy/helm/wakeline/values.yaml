@@ -36,16 +36,19 @@ nats:
   bundled: true
   # For an external server: log each program in under its own name, with its password from `existingSecret`.
   externalUsers: false
-  # Give each NATS user an account of its own, which makes its permissions hold. By default true, unless an upgrade
-  # finds a log that it cannot move, as on several servers. See docs/nats.md.
+  # Give each NATS user an account of its own, which makes its permissions hold. Only false turns that off. For an
+  # external server, true says that it has those accounts. See docs/nats.md.
   accounts: null
+  # Keep the log in the global account $G, as in version 0.1.0. The users then have their accounts on a leaf node in
+  # each NATS Pod. By default true if an upgrade finds a log that it cannot move, as on several servers.
+  keepGlobalAccount: null
   # Users that read only some namespaces' events, such as `shop: { namespaces: [shop] }` for the user `reader-shop`.
   teams: {}
   replicas: 1
   image: nats:2.15-alpine
   # Reload the server when its users' permissions or its certificate change, instead of restarting it. The image needs
   # sh and the usual tools, such as sha256sum. By default true if the image's name contains `alpine`. Only with it can the
-  # server move its log to other `accounts`.
+  # server move its log to another account.
   reload: null
   tls:
     # Encrypt the connections to NATS and between its servers. Set `existingSecret` or `certManager.enabled` too.

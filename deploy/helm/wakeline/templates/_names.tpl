@@ -29,6 +29,11 @@ annotations: {{ toJson . }}
 {{ .Values.existingSecret | default (printf "%s-passwords" .Release.Name) }}
 {{- end }}
 
+{{/* The Secret with the keys of the agents' authorizer. With the bundled NATS, nothing outside the release needs them. */}}
+{{- define "wakeline.authorizerSecret" -}}
+{{ if and .Values.existingSecret .Values.nats.bundled }}{{ .Release.Name }}-agent-authorizer{{ else }}{{ include "wakeline.secret" . }}{{ end }}
+{{- end }}
+
 {{- define "wakeline.image" -}}
 {{- $image := .Values.image }}
 {{- $name := printf "%s/wakeline:%s" $image.registry ($image.tag | default .Chart.AppVersion) }}

@@ -1,46 +1,9 @@
-{{/* Not empty if the server's Pod runs `run-nats.sh`, which needs a shell. */}}
-{{- define "wakeline.natsHasScript" -}}
-{{- if ternary .Values.nats.reload (contains "alpine" .Values.nats.image) (kindIs "bool" .Values.nats.reload) }}true{{ end }}
-{{- end }}
-
-{{/* Not empty if that script can give the log to another account. Replication and encryption depend on its name. */}}
-{{- define "wakeline.natsCanMoveLog" -}}
-{{- $isEncrypted := pick (.Values.nats.jetstream | default dict) "key" "ek" "encryption_key" "tpm" }}
-{{- if and (include "wakeline.natsHasScript" .) (eq (int .Values.nats.replicas) 1) (not $isEncrypted) }}true{{ end }}
-{{- end }}
-
-{{/* The account that has the log. Where the log cannot be moved, an installation keeps the one that it has. */}}
-{{- define "wakeline.natsAccount" -}}
-{{- $separate := .Values.nats.accounts }}
-{{- if not (kindIs "bool" $separate) }}
-  {{- /* The agents' authorizer needs keys that the user's own Secret may lack. */}}
-  {{- $needsKeys := and .Values.existingSecret (hasKey (include "wakeline.functions" . | fromJson) "plugin-registrar") }}
-  {{- $moves := and (include "wakeline.natsCanMoveLog" .) (not $needsKeys) }}
-  {{- $separate = or $moves (include "wakeline.natsHasNoSharedLog" .) | empty | not }}
-{{- end }}
-{{- ternary "WAKELINE" "$G" $separate }}
-{{- end }}
-
-{{/* Not empty if no log is in the shared account, or if the server would refuse to start beside one. */}}
-{{- define "wakeline.natsHasNoSharedLog" -}}
-{{- $installed := lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-nats" .Release.Name) }}
-{{- $claim := printf "data-%s-nats-0" .Release.Name }}
-{{- if $installed }}
-  {{- if contains "accounts {" (toJson $installed.data) }}true{{ end }}
-{{- else if lookup "v1" "PersistentVolumeClaim" .Release.Namespace $claim }}
-  {{- fail (printf "nats.accounts: the claim %s has an earlier log. Set true if its volume has the folder accounts, or else false" $claim) }}
-{{- else }}
-  {{- /* With a cluster, even an empty list has fields. */}}
-  {{- if not (or (include "wakeline.natsHasScript" .) (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "")) }}
-    {{- fail "nats.accounts: without a shell in nats.image, or with nats.reload false, neither Helm nor the Pod can tell which account has the log. Set false for a log in the shared account, such as one of version 0.1.0, or else true" }}
-  {{- end -}}
-  true
-{{- end }}
-{{- end }}
-
 {{/* The bundled server's users, in its own syntax. Each password is a variable. */}}
 {{- define "wakeline.natsUsers" -}}
-{{- include (ternary "wakeline.natsOneAccount" "wakeline.natsAccounts" (eq (include "wakeline.natsAccount" .) "$G")) . }}
+{{- include (ternary "wakeline.natsOneAccount" "wakeline.natsAccounts" (empty (include "wakeline.natsSeparatesUsers" .))) . | trim }}
+{{- with include "wakeline.natsCallout" . }}
+{{ . }}
+{{- end }}
 {{- end }}
 
 {{/* What the names of the programs' temporary consumers begin with. */}}
@@ -55,7 +18,7 @@ imports from the log's account only what that user may publish anyway.
   {{- if dig "nats" . "" $.Values.config }}{{ fail (printf "config.nats.%s is for an external NATS: remove it, or set nats.bundled to false" .) }}{{ end }}
 {{- end }}
 {{- $stream := dig "log" "stream" "WAKELINE" .Values.config }}
-{{- $log := include "wakeline.natsAccount" . }}
+{{- $log := "WAKELINE" }}
 {{- $all := include "wakeline.natsNeeds" . | fromJson }}
 {{- /*
 A subscriber imports events from the accounts that publish them. From the log's account it would get only those that
@@ -143,7 +106,9 @@ accounts {
   }
 {{- end }}
   {{ $log }}: {
+    {{- if not (include "wakeline.natsHasLeaf" .) }}
     jetstream: enabled
+    {{- end }}
     users: [{ user: init, password: $PASSWORD_init }]
     {{- $exported := list (dict "stream" "_INBOX.>") (dict "stream" "_INBOX_reader.>") }}
     {{- range $exports }}{{ $exported = append $exported . }}{{ end }}
@@ -154,7 +119,7 @@ accounts {
 
 {{/* All users in the server's one account. */}}
 {{- define "wakeline.natsOneAccount" -}}
-{{- if .Values.nats.teams }}{{ fail "nats.teams needs an account for each user, or a team could write to the log: set nats.accounts to true. For an existing log, see docs/nats.md" }}{{ end }}
+{{- if .Values.nats.teams }}{{ fail "nats.teams needs an account for each user, or a team could write to the log: set nats.accounts to true" }}{{ end }}
 {{- $stream := dig "log" "stream" "WAKELINE" .Values.config }}
 {{- $all := include "wakeline.natsNeeds" . | fromJson }}
 authorization {

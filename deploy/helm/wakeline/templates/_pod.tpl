@@ -1,5 +1,6 @@
 {{- define "wakeline.fromSecret" -}}
-valueFrom: { secretKeyRef: { name: {{ include "wakeline.secret" .root | quote }}, key: {{ .key }} } }
+{{- $isOfAuthorizer := has .key (list "agent-authorizer" "agent-issuer" "agent-issuer-public") -}}
+valueFrom: { secretKeyRef: { name: {{ include (ternary "wakeline.authorizerSecret" "wakeline.secret" $isOfAuthorizer) .root | quote }}, key: {{ .key }} } }
 {{- end }}
 
 {{/* The fields of a container that run the program .name with .args. */}}

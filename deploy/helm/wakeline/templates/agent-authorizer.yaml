@@ -4,7 +4,7 @@
 {{- else if .Values.nats.externalUsers }}
   {{- /* The chart cannot see an external server's configuration, so its values must say that it has the accounts. */}}
   {{- if .Values.nats.accounts }}true{{ end }}
-{{- else if and .Values.nats.bundled (ne (include "wakeline.natsAccount" .) "$G") }}true
+{{- else if and .Values.nats.bundled (include "wakeline.natsSeparatesUsers" .) }}true
 {{- end }}
 {{- end }}
 

@@ -1,8 +1,6 @@
 {{/* Not empty if the users' accounts reach NATS's consumer API through the proxy. */}}
 {{- define "wakeline.hasConsumerProxy" -}}
-{{- if .Values.nats.bundled }}{{ if ne (include "wakeline.natsAccount" .) "$G" }}true{{ end }}
-{{- else if and .Values.nats.externalUsers (ne (toString .Values.nats.accounts) "false") }}true
-{{- end }}
+{{- if or .Values.nats.bundled .Values.nats.externalUsers }}{{ include "wakeline.natsSeparatesUsers" . }}{{ end }}
 {{- end }}
 
 {{- if include "wakeline.hasConsumerProxy" . }}

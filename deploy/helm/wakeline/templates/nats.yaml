@@ -1,63 +1,65 @@
-{{/* Nine tenths of the volume, in bytes. The rest is for the file system and for replication. */}}
-{{- define "wakeline.natsStorage" -}}
-{{- $bytes := mulf (include "wakeline.quantity" (dict "value" .Values.nats.storage.size "path" "nats.storage.size") | float64) 0.9 | int64 }}
-{{- if le $bytes 0 }}{{ fail "nats.storage.size is too small: write it like 10Gi" }}{{ end }}
-{{- $bytes }}
+{{/*
+The fields of the container .name, which runs nats-server with the file <name>.conf and the variables .env. It reaches
+its peers on .routePort. .hasLog gives it the volume, and .hasUsers the passwords.
+*/}}
+{{- define "wakeline.natsContainer" -}}
+{{- $root := .root }}
+{{- $hasTls := include "wakeline.natsTlsSecret" $root }}
+{{- $config := printf "/etc/nats/%s.conf" .name -}}
+name: {{ .name }}
+image: {{ $root.Values.nats.image | quote }}
+{{- if include "wakeline.natsHasScript" $root }}
+command: [{{ if .hasLog }}sh, /etc/nats/move-log.sh, {{ end }}sh, /etc/nats/run.sh]
+args: [{{ $config }}{{ if $hasTls }}, /etc/nats-tls/tls.crt, /etc/nats-tls/ca.crt{{ end }}]
+{{- else }}
+args: [--config, {{ $config }}]
 {{- end }}
-
-{{/* The server's configuration without its users. A change of this needs a restart. */}}
-{{- define "wakeline.natsServer" -}}
-{{- $hasTls := include "wakeline.natsTlsSecret" . }}
-{{- $certificate := "cert_file: \"/etc/nats-tls/tls.crt\", key_file: \"/etc/nats-tls/tls.key\"" -}}
-server_name: $POD_NAME
-listen: 0.0.0.0:4222
-http: 0.0.0.0:8222
-lame_duck_duration: 30s
-{{- if $hasTls }}
-tls { {{ $certificate }} }
-{{- end }}
-{{- /* A server is unhealthy while its folder has streams of an account that it does not know. */}}
-{{- $folder := ternary "/data" "/data/accounts" (eq (include "wakeline.natsAccount" .) "$G") }}
-{{- $jetstream := merge (dict "store_dir" $folder) (.Values.nats.jetstream | default dict) }}
-{{- /* Without a limit, the server takes one from the free space at each start, which the log itself has lowered. */}}
-{{- if not (or $jetstream.max_file_store $jetstream.max_file) }}
-  {{- $_ := set $jetstream "max_file_store" (include "wakeline.natsStorage" . | int64) }}
-{{- end }}
-jetstream: {{ toJson $jetstream }}
-{{- if gt (int .Values.nats.replicas) 1 }}
-cluster {
-  name: wakeline
-  listen: 0.0.0.0:6222
-  authorization { user: route, password: $PASSWORD_route }
-  routes: [{{ range until (int .Values.nats.replicas) }}$ROUTE_{{ . }}, {{ end }}]
-  {{- if $hasTls }}
-  tls { {{ $certificate }}, ca_file: "/etc/nats-tls/ca.crt" }
-  {{- /* It would tell clients the Pods' addresses, which the certificate does not name. */}}
-  no_advertise: true
+resources: {{ toJson .resources }}
+securityContext: {{ toJson .securityContext }}
+env:
+  - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
+  {{- range append (ternary (include "wakeline.natsUserNames" $root | trim | splitList " ") list .hasUsers) "route" }}
+  - name: PASSWORD_{{ replace "-" "_" . }}
+    {{- include "wakeline.fromSecret" (dict "root" $root "key" .) | nindent 4 }}
   {{- end }}
-}
-{{- end }}
-{{- end }}
-
-{{- define "wakeline.natsConfig" -}}
-{{ include "wakeline.natsServer" . }}
-{{ include "wakeline.natsUsers" . | trim }}
-{{- with include "wakeline.natsCallout" . }}
-{{ . }}
-{{- end }}
+  {{- if and .hasUsers (include "wakeline.authorizesAgents" $root) }}
+  - name: AGENT_ISSUER_PUBLIC
+    {{- include "wakeline.fromSecret" (dict "root" $root "key" "agent-issuer-public") | nindent 4 }}
+  {{- end }}
+  {{- range until (int $root.Values.nats.replicas) }}
+  - name: ROUTE_{{ . }}
+    value: nats://route:$(PASSWORD_route)@{{ $root.Release.Name }}-nats-{{ . }}.{{ $root.Release.Name }}-nats.{{ $root.Release.Namespace }}.svc:{{ $.routePort }}
+  {{- end }}
+  {{- range $name, $value := .env }}
+  - { name: {{ $name }}, value: {{ quote $value }} }
+  {{- end }}
+volumeMounts:
+  - { name: config, mountPath: /etc/nats }
+  {{- if .hasLog }}
+  - { name: data, mountPath: /data }
+  {{- end }}
+  {{- if $hasTls }}
+  - { name: tls, mountPath: /etc/nats-tls, readOnly: true }
+  {{- end }}
 {{- end }}
 
 {{- if .Values.nats.bundled }}
 {{- $nats := dict "root" . "name" "nats" "hasClaim" true "isSpread" true }}
 {{- $own := include "wakeline.program" $nats | fromJson }}
 {{- $tlsSecret := include "wakeline.natsTlsSecret" . }}
-{{- $reloads := include "wakeline.natsHasScript" . | empty | not }}
+{{- $hasLeaf := include "wakeline.natsHasLeaf" . | empty | not }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "wakeline.metadata" $nats | nindent 2 }}
 data:
-  nats.conf: | {{- include "wakeline.natsConfig" . | nindent 4 }}
-  {{- if $reloads }}
+  nats.conf: | {{- include "wakeline.natsServer" . | nindent 4 }}
+  {{- if $hasLeaf }}
+  leaf.conf: | {{- include "wakeline.natsLeaf" . | nindent 4 }}
+  {{- end }}
+    {{- /* They end whichever file came last. */}}
+    {{- include "wakeline.natsUsers" . | nindent 4 }}
+  {{- if include "wakeline.natsHasScript" . }}
+  move-log.sh: {{ .Files.Get "files/move-log.sh" | quote }}
   run.sh: {{ .Files.Get "files/run-nats.sh" | quote }}
   {{- end }}
 ---
@@ -82,53 +84,35 @@ spec:
     matchLabels: {{- include "wakeline.selector" $nats | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "wakeline.labels" (dict "root" . "name" "nats" "labels" $own.podLabels) | nindent 8 }}
-      {{- $digest := include (ternary "wakeline.natsServer" "wakeline.natsConfig" $reloads) . | sha256sum }}
-      annotations: {{ merge (dict "wakeline.io/settings" $digest) ($own.podAnnotations | default dict) | toJson }}
+      {{- $labels := merge (dict "wakeline.io/settings" (include "wakeline.natsDigest" .)) ($own.podLabels | default dict) }}
+      labels: {{- include "wakeline.labels" (dict "root" . "name" "nats" "labels" $labels) | nindent 8 }}
+      annotations: {{ toJson $own.podAnnotations }}
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       {{- include "wakeline.placement" $nats | trim | nindent 6 }}
       containers:
-        - name: nats
-          image: {{ .Values.nats.image | quote }}
-          {{- if $reloads }}
-          command: [sh, /etc/nats/run.sh]
-          args: [/etc/nats/nats.conf{{ if $tlsSecret }}, /etc/nats-tls/tls.crt, /etc/nats-tls/ca.crt{{ end }}]
-          {{- else }}
-          args: [--config, /etc/nats/nats.conf]
-          {{- end }}
-          resources: {{ toJson $own.resources }}
-          securityContext: {{ toJson $own.securityContext }}
-          env:
-            - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
-            - { name: ACCOUNT, value: {{ include "wakeline.natsAccount" . | quote }} }
-            - { name: CAN_MOVE_LOG, value: {{ include "wakeline.natsCanMoveLog" . | quote }} }
-            - { name: STORE_DIR, value: /data }
-            {{- range append (include "wakeline.natsUserNames" . | trim | splitList " ") "route" }}
-            - name: PASSWORD_{{ replace "-" "_" . }}
-              {{- include "wakeline.fromSecret" (dict "root" $ "key" .) | nindent 14 }}
-            {{- end }}
-            {{- if include "wakeline.authorizesAgents" . }}
-            - name: AGENT_ISSUER_PUBLIC
-              {{- include "wakeline.fromSecret" (dict "root" . "key" "agent-issuer-public") | nindent 14 }}
-            {{- end }}
-            {{- range until (int .Values.nats.replicas) }}
-            - name: ROUTE_{{ . }}
-              value: nats://route:$(PASSWORD_route)@{{ $.Release.Name }}-nats-{{ . }}.{{ $.Release.Name }}-nats.{{ $.Release.Namespace }}.svc:6222
-            {{- end }}
-          ports: [{ name: nats, containerPort: 4222 }, { name: monitor, containerPort: 8222 }]
+        {{- $service := printf "%s-nats.%s.svc" .Release.Name .Release.Namespace }}
+        {{- $env := dict "ACCOUNT" (include "wakeline.natsAccount" .) "CAN_MOVE_LOG" (include "wakeline.natsCanMoveLog" .) "STORE_DIR" "/data" }}
+        {{- if $hasLeaf }}{{ $_ := set $env "LEAF_ADDRESS" (printf "$(POD_NAME).%s:4222" $service) }}{{ end }}
+        {{- $container := dict "root" . "name" "nats" "hasLog" true "hasUsers" (not $hasLeaf) "routePort" 6222 "env" $env }}
+        - {{ include "wakeline.natsContainer" (merge $container (pick $own "resources" "securityContext")) | indent 10 | trim }}
+          ports: [{{ if not $hasLeaf }}{ name: nats, containerPort: 4222 }, {{ end }}{ name: monitor, containerPort: 8222 }]
           readinessProbe: { httpGet: { path: /healthz, port: monitor }, periodSeconds: 3 }
           # A server that met a full disk takes no writes until it is restarted. Recovery may take an hour.
           {{- $health := ternary "/healthz" "/healthz?js-enabled-only=true" (eq (int .Values.nats.replicas) 1) }}
           startupProbe: { httpGet: { path: {{ quote $health }}, port: monitor }, periodSeconds: 3, timeoutSeconds: 3, failureThreshold: 1200 }
           livenessProbe: { httpGet: { path: {{ quote $health }}, port: monitor }, periodSeconds: 20, timeoutSeconds: 10, failureThreshold: 6 }
-          volumeMounts:
-            - { name: config, mountPath: /etc/nats }
-            - { name: data, mountPath: /data }
-            {{- if $tlsSecret }}
-            - { name: tls, mountPath: /etc/nats-tls, readOnly: true }
-            {{- end }}
+        {{- if $hasLeaf }}
+        {{- $url := "nats://route:$(PASSWORD_route)@%s:7422" }}
+        {{- $env := dict "OWN_SERVER" (printf $url "127.0.0.1") "ANY_SERVER" (printf $url $service) }}
+        {{- $resources := set (pick $own.resources "limits") "requests" (dict "cpu" "10m" "memory" "64Mi") }}
+        {{- $container := dict "root" . "name" "leaf" "hasUsers" true "routePort" 6223 "env" $env "resources" $resources "securityContext" $own.securityContext }}
+        - {{ include "wakeline.natsContainer" $container | indent 10 | trim }}
+          ports: [{ name: nats, containerPort: 4222 }]
+          readinessProbe: { httpGet: { path: /healthz, port: 8223 }, periodSeconds: 3 }
+          livenessProbe: { httpGet: { path: /healthz, port: 8223 }, periodSeconds: 20, timeoutSeconds: 10, failureThreshold: 6 }
+        {{- end }}
       volumes:
         - { name: config, configMap: { name: {{ .Release.Name }}-nats } }
         {{- with $tlsSecret }}

@@ -11,7 +11,9 @@
 {{- with $policy.metricsFrom }}{{ $_ := set $rules "all" (list (dict "ports" (list (dict "port" 9090)) "from" .)) }}{{ end }}
 {{- if .Values.nats.bundled }}
   {{- $clients := dict "ports" (list (dict "port" 4222)) "from" (prepend ($policy.natsFrom | default list) (dict "podSelector" $ofRelease)) }}
-  {{- $nats := list $clients (dict "ports" (list (dict "port" 6222)) "from" (list (dict "podSelector" $pods.nats))) }}
+  {{- $links := list (dict "port" 6222) }}
+  {{- if include "wakeline.natsHasLeaf" . }}{{ $links = concat $links (list (dict "port" 6223) (dict "port" 7422)) }}{{ end }}
+  {{- $nats := list $clients (dict "ports" $links "from" (list (dict "podSelector" $pods.nats))) }}
   {{- $monitors := $policy.metricsFrom | default list }}
   {{- if eq .Values.scaling.mode "keda" }}
     {{- $keda := dict "kubernetes.io/metadata.name" (.Values.scaling.keda.namespace | default "keda") }}
