@@ -55,6 +55,8 @@ impl Nats {
                     ("\"/data\"".to_owned(), format!("{:?}", folder.join(index.to_string()))),
                     ("$POD_NAME".to_owned(), format!("n{index}")),
                     ("$LEAF_ADDRESS".to_owned(), "127.0.0.1:4222".to_owned()),
+                    // Or a client would find a way round the relay that a test has given it.
+                    ("cluster {".to_owned(), "cluster { no_advertise: true".to_owned()),
                     ("0.0.0.0".to_owned(), "127.0.0.1".to_owned()),
                 ];
                 changes.extend(ports.iter().map(|(usual, own)| (format!(":{usual}\n"), format!(":{own}\n"))));
@@ -147,6 +149,11 @@ impl Nats {
     /// `kill -9` for one server. Its leaf node stays.
     pub fn kill(&mut self, index: usize) {
         self.servers[index].process = None;
+    }
+
+    /// `kill -9` for each server and leaf node.
+    pub fn kill_all(&mut self) {
+        self.servers.iter_mut().for_each(|server| (server.process, server.leaf) = (None, None));
     }
 
     /// SIGTERM for all.

@@ -52,7 +52,7 @@ impl Nats {
 
     /// A power failure of all servers, before which only the log's files had not reached the disk since `kept`.
     pub fn lose_events_since(&mut self, kept: &LogCopy) {
-        (0..self.count()).for_each(|index| self.kill(index));
+        self.kill_all();
         for (index, original) in kept.originals.iter().enumerate() {
             copy(&kept.folder.join(index.to_string()), original);
         }

@@ -39,8 +39,9 @@ const STORED: [&str; 13] = [
 ];
 const LEASE: &str = "$KV.WAKELINE_leases.bridge.west";
 /// Each user, and stored subjects that are its own.
-const USERS: [(&str, &[&str]); 9] = [
-    ("reader", &["wakeline.fn.lab.wakeline-restore.a.b.c.d.applied"]),
+const USERS: [(&str, &[&str]); 10] = [
+    ("reader", &[]),
+    ("restorer", &["wakeline.fn.lab.wakeline-restore.a.b.c.d.applied"]),
     (
         "bridge",
         &[

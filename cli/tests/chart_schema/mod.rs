@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
+use wakeline_kubernetes::built_in;
 use wakeline_runner::catalogue;
-use wakeline_schemas::{Envelope, crds::LONGEST_SOURCE};
+use wakeline_schemas::{Envelope, Family, GroupKind, crds::LONGEST_SOURCE, json_schema::event_types};
 
 /// The types of text that the chart has in `files/setting-formats.yaml`.
 const FORMATS: [&str; 16] = [
@@ -92,12 +93,30 @@ fn word_errors(schema: &mut Value) {
     }
 }
 
+/// A catalogue entry's parameters with their defaults. Without its comments, the literal is YAML too.
+fn defaults(source: &str) -> Value {
+    let (_, rest) = source.split_once("export const defaults = ").unwrap();
+    let (literal, _) = rest.split_once(";\n").unwrap();
+    let parts = literal.split("/**").map(|part| part.split_once("*/").map_or(part, |(_, code)| code));
+    serde_saphyr::from_str(&String::from_iter(parts).replace('\n', " ")).unwrap()
+}
+
 /// `files/setting-names.json`
 pub fn names() -> Value {
     let event = schemars::schema_for!(Envelope<Value>).to_value();
     let zones = jiff::tz::TimeZoneDatabase::bundled();
+    let families = Family::ALL.map(|family| {
+        let last = Vec::from_iter(event_types().iter().filter(|kind| kind.family == family).map(|kind| kind.last));
+        (family.to_string(), json!({"tokens": family.key_tokens() + 3, "last": last}))
+    });
+    let kinds = built_in::resources().map(|resource| {
+        json!({"group": GroupKind::group_token(&resource.group), "kind": resource.kind.to_lowercase(),
+            "plural": resource.plural, "short": resource.short_names, "namespaced": resource.namespaced})
+    });
     json!({
-        "catalogue": Vec::from_iter(catalogue::ENTRIES.iter().map(|entry| entry.name)),
+        "catalogue": BTreeMap::from_iter(catalogue::ENTRIES.iter().map(|entry| (entry.name, defaults(entry.source)))),
+        "families": BTreeMap::from(families),
+        "kinds": Vec::from_iter(kinds),
         "eventAttributes": BTreeSet::from_iter(event["properties"].as_object().unwrap().keys()),
         "longestSource": LONGEST_SOURCE,
         "timeZones": BTreeSet::from_iter(zones.available().map(|zone| zone.as_str().to_lowercase())),

@@ -19,7 +19,7 @@ image:
 # docs/nats.md has a command that lists the keys for your values.
 # Without the key `digest-key`, the digests of ConfigMaps and Secrets change whenever another bridge Pod takes over.
 # Each password must begin with a letter. If this is empty, a Job creates the Secret before the first install, and
-# `helm uninstall` does not delete it.
+# `helm uninstall` does not delete it. Otherwise that Job makes only the keys of the plugin agents' authorizer.
 existingSecret: ""
 
 # Install the CRDs. `helm uninstall` does not delete them.
@@ -42,6 +42,8 @@ nats:
   # Keep the log in the global account $G, as in version 0.1.0. The users then have their accounts on a leaf node in
   # each NATS Pod. By default true if an upgrade finds a log that it cannot move, as on several servers.
   keepGlobalAccount: null
+  # With an existingSecret, add the user `restorer`, as whom `restore` and `revert` can record what they do. Add its key first.
+  restorer: false
   # Users that read only some namespaces' events, such as `shop: { namespaces: [shop] }` for the user `reader-shop`.
   teams: {}
   replicas: 1

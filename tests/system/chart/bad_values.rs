@@ -9,6 +9,7 @@ fn a_wrong_value_is_refused_with_its_path_and_the_remedy() {
     let peer = |list: &str, peer: Value| json!({"networkPolicy": {"enabled": true, list: [peer]}});
     let function = |name: &str, table: Value| json!({"config": {"functions": {name: table}}});
     let route = |name: &str, url: &str| json!({"routes": [{"name": name, "subjects": ["wakeline.>"], "url": url}]});
+    let service = |endpoint: Value| json!({"endpoint": endpoint, "meta": {"watch": "pods"}});
     let audited = |service: Value| json!({"audit": {"service": service}, "config": {"bridge": {"audit": listener("0.0.0.0:8443")}}});
     for (values, path, remedy) in [
         (json!({"scaling": {"mode": "auto"}}), "scaling/mode", "keda"),
@@ -24,6 +25,8 @@ fn a_wrong_value_is_refused_with_its_path_and_the_remedy() {
             "config.functions.mine.script",
             "--set-file config.functions.mine.source=a.js",
         ),
+        (function("mine", service(json!("hunter2"))), "mine.endpoint", "`http://host:8080`"),
+        (function("mine", service(json!({"env": "hunter2"}))), "mine.endpoint.env", "programs.runner.env"),
         (function("forwarder", route("a", "https://hooks.slack.com/services/T/B/x")), "routes.0.url", "{ env: NAME }"),
         (
             function(
@@ -192,4 +195,17 @@ fn values_just_within_a_limit_are_taken() {
         .unwrap();
     let env = json!([{"name": "WAKELINE_LOG__RETENTION", "value": "1h"}]);
     Rendered::new(&[], json!({"config": {"archive": archive("1d")}, "defaults": {"env": env}, "crds": false})).unwrap();
+}
+
+#[test]
+fn a_route_needs_a_url_unless_something_may_give_the_forwarder_a_sink() {
+    let render = |forwarder: Value, flags: &[&str]| {
+        let functions = json!({"forwarder": {"routes": [{"name": "a", "subjects": ["wakeline.>"]}]}});
+        let values = json!({"config": {"functions": functions}, "programs": {"forwarder": forwarder}});
+        Rendered::with_flags(&[], values, flags).err()
+    };
+    assert!(render(json!({}), &[]).unwrap().contains("routes.0.url is missing: write it like"));
+    assert_eq!(render(json!({}), &["--api-versions", "sources.knative.dev/v1"]), None);
+    assert_eq!(render(json!({"env": [{"name": "K_SINK", "value": "http://a"}]}), &[]), None);
+    assert_eq!(render(json!({"envFrom": [{"secretRef": {"name": "a"}}]}), &[]), None);
 }

@@ -150,6 +150,99 @@ fn on_routes() {
 }
 
 #[test]
+fn on_subjects_that_no_event_fits() {
+    let good = [
+        "*.>",
+        "k8s.*.*.pod.*.*.status-updated",
+        "k8s.*.core.node._.>",
+        "k8s.*.example_com.pods.>",
+        "k8s.*.rbac_authorization_k8s_io.role.a.Admin.*",
+        "audit.*.apps.deployments.*.*.scale.patch",
+        "fn.*.*.openstack.server.*.*.applied",
+        "plugin.*.*.CSIPlugin.>",
+        "openstack.*.compute.server.>",
+        "custom.*.mine.anything",
+        "sys.*.bridge.*.gap",
+    ];
+    let bad = [
+        ("kube.>", "one of audit, custom, fn, k8s"),
+        ("k8s.*.core.pod", "Write 6 tokens after `k8s`"),
+        ("k8s.*.core.configmap.a.b.c.deleted", "is written `_`"),
+        ("k8s.*.core.Pod.>", "`Pod` in lower case"),
+        ("k8s.*.apps.deployments.>", "`deployment` for `deployments`"),
+        ("k8s.*.*.deploy.>", "`deployment` for `deploy`"),
+        ("audit.*.core.pod.>", "`pods` for `pod`"),
+        ("fn.*.*.core.deployment.>", "is `apps`"),
+        ("k8s.*.networking.k8s.io.>", "no API group `networking`"),
+        ("k8s.*.apps.deplyment.>", "daemonset, deployment"),
+        ("k8s.*.core.node.default.>", "no namespace"),
+        ("k8s.*.core.pod._.>", "a namespace"),
+        ("k8s.*.core.pod.*.*.removed", "deleted"),
+        ("openstack.*.nova.>", "one of compute"),
+        ("fn.*.forwarder.>", "its metrics"),
+    ];
+    let whole = |subject: &str| json!(format!("wakeline.{subject}"));
+    let bad = bad.map(|(subject, remedy)| (whole(subject), remedy));
+    agree(route(json!({"subjects": [PLACE]})), json!(good.map(whole)), &bad);
+}
+
+#[test]
+fn on_scripts_and_their_parameters() {
+    let module = |code: &str| {
+        json!(format!("export const meta = {{ watch: 'pods' }};\nexport function reconcile(a, b) {{ {code}\n}}"))
+    };
+    let good = [
+        r#"a = "(\"" + '[\'' // it's {"#,
+        "/* (\n' */ a = /['(/]\\)/.test(b) ? [/\"/, 1] : 0",
+        "a = `(${b.map((c) => `'${c}[`).join(\"}\")} $ { ${{ a: '`' }.a}$`",
+        "a = `${`${`(`}`} '`",
+        "if (a) /'/.test(b); b = (a) / 2 + '/'",
+        "a = a / b + '/('",
+        "return / [/*'(]/",
+        "a = 'b\\\r\n('",
+    ];
+    let bad = [
+        (json!("files/mine.js"), "--set-file config.functions.mine.source=FILE"),
+        // As YAML's `>` folds it.
+        (json!("// Mine. export const meta = {};"), "`source: |`"),
+        (module("if (a / 2 { b(); }"), "not valid JavaScript"),
+        (module("a = 'it's'"), "not valid JavaScript"),
+        (module("if (a) { b(`${a}`);"), "not valid JavaScript"),
+    ];
+    agree(function("mine", json!({"source": PLACE})), json!(good.map(module)), &bad);
+    for entry in fs::read_dir(format!("{CHART}/../../../functions/catalogue")).unwrap() {
+        let file = entry.unwrap().path();
+        if file.extension().is_some_and(|extension| extension == "js") {
+            let config = function("mine", json!({"source": fs::read_to_string(&file).unwrap()}));
+            assert_eq!(verdicts(&config)[1], None, "{file:?}");
+        }
+    }
+
+    let entry = |name: &str, params: Value| json!({"catalogue": name, "params": params});
+    let good = json!([
+        entry("disruption-budget", json!({"maxUnavailable": "25%", "selector": "a"})),
+        entry("namespace-defaults", json!({"quota": null, "limits": {"cpu": "1"}, "role": 1})),
+    ]);
+    let bad = [
+        (entry("drain", json!({"maxnodes": 2})), "conditions, maxNodes"),
+        (entry("drain", json!({"maxNodes": "two"})), "a number"),
+        (entry("drain", json!({"taints": "a"})), "a list"),
+        (entry("reload", json!({"all": "yes"})), "true or false"),
+        (entry("copy", json!({"from": ["a"]})), "text"),
+    ];
+    agree(function("mine", json!(PLACE)), good, &bad);
+
+    let good =
+        json!([{"watch": "pods", "writes": {"pods": "evict", "nodes": ["patch", "apply"]}}, {"subjects": "sys.>"}]);
+    let bad = [
+        (json!({"watches": "pods"}), "use only watch"),
+        (json!({"reads": "pods"}), "give it `watch`"),
+        (json!({"watch": "pods", "writes": {"pods": ["update"]}}), "apply, patch"),
+    ];
+    agree(function("mine", json!({"endpoint": "http://a", "meta": PLACE})), good, &bad);
+}
+
+#[test]
 fn on_the_functions_tables() {
     let rule = json!({"name": "a", "labels": {"a.b/c": ""}});
     let bad = [

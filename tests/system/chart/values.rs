@@ -150,3 +150,20 @@ fn the_agent_avoids_nodes_without_a_kubelet_whatever_affinity_it_is_given() {
         json!(["a", "b"].map(|key| json!({"matchExpressions": [has(key), conditions[0], conditions[1]]})))
     );
 }
+
+#[test]
+fn an_own_secret_of_the_first_release_needs_no_new_key() {
+    let keys = |restorer: bool| {
+        let config = json!({"functions": {"plugin-registrar": {}}});
+        let values = json!({"config": config, "existingSecret": "mine", "nats": {"restorer": restorer}});
+        let rendered = Rendered::new(&[], values).unwrap();
+        let made = ["passwords", "w-agent-authorizer", "agent-authorizer", "--key-pair", "agent-issuer"];
+        assert_eq!(arguments_of(rendered.find("Job", "w-passwords")), made);
+        let variables = rendered.pods().into_values().flat_map(|pod| pod["spec"]["containers"][0]["env"].as_array().cloned());
+        let wanted = variables.flatten().map(|variable| variable["valueFrom"]["secretKeyRef"].clone());
+        let of_own = wanted.filter(|key| key["name"] == "mine" && key["optional"] != true);
+        Vec::from_iter(BTreeSet::from_iter(of_own.map(|key| key["key"].as_str().unwrap().to_owned())))
+    };
+    assert_eq!(keys(false), ["bridge", "init", "plugin-registrar", "reader", "route"]);
+    assert!(keys(true).contains(&"restorer".to_owned()));
+}

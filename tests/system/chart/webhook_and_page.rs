@@ -197,11 +197,12 @@ async fn the_webhook_is_set_up_survives_upgrades_and_works_on_the_standby_and_th
     }
 
     let name = ["cm/web", "-n", &rig.namespace];
-    read(&[&["revert", "--to", &first.unwrap(), "--apply"][..], &name].concat()).unwrap();
+    let write = |arguments: &[&str]| run(as_user("wakeline", "restorer").args(arguments).args(name)).unwrap();
+    write(&["revert", "--to", &first.unwrap(), "--apply"]);
     rig.wait_for(1, "fn.lab.wakeline-revert.*.*.*.*.applied").await;
     rig.api.delete(&object).await;
     rig.wait_for(1, "k8s.lab.core.configmap.*.web.deleted").await;
-    read(&[&["restore", "--apply"][..], &name].concat()).unwrap();
+    write(&["restore", "--apply"]);
     rig.wait_for(1, "fn.lab.wakeline-restore.*.*.*.*.applied").await;
     eventually("the archive has the changes and their users", async || {
         let history = read(&[&["history", "--from", config["archive"]["url"].as_str().unwrap()][..], &name].concat())?;
@@ -237,7 +238,7 @@ async fn the_webhook_is_set_up_survives_upgrades_and_works_on_the_standby_and_th
         let answers = futures::future::join_all(subjects.map(|subject| client.request(subject, "{}".into()))).await;
         Vec::from_iter(subjects.into_iter().zip(answers).filter_map(|(subject, answer)| answer.ok().and(Some(subject))))
     };
-    let (of_archiver, of_page) = tokio::join!(allowed("archiver"), allowed("ui"));
+    let (of_archiver, of_page, of_reader) = tokio::join!(allowed("archiver"), allowed("ui"), allowed("reader"));
     assert_eq!(of_archiver, ["$KV.WAKELINE_state.archive.a", "$JS.API.STREAM.INFO.WAKELINE"]);
-    assert_eq!(of_page, ["$JS.API.STREAM.INFO.WAKELINE"]);
+    assert_eq!([of_page, of_reader], [["$JS.API.STREAM.INFO.WAKELINE"]; 2]);
 }

@@ -12,7 +12,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 use wakeline_bus::current::KeyFilters;
-use wakeline_lab::{ControlPlane, Folder, Logged, Nats, Receiver, Rig, apps, eventually, until};
+use wakeline_lab::{ControlPlane, Folder, Logged, Nats, Receiver, Rig, apps, chart::Rendered, eventually, until};
 
 use self::{
     archive::Archived,
@@ -72,8 +72,13 @@ async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
     let audit_log = folder.join("audit.log");
     let flags =
         [format!("--audit-policy-file={}", policy.display()), format!("--audit-log-path={}", audit_log.display())];
-    let mut rig =
-        Rig::with(Arc::new(ControlPlane::with_flags(&[&flags[0], &flags[1]])), Nats::with_storage(3, STORAGE)).await;
+    let nats = if number("LEAF_NODES", 0) == 0 {
+        Nats::with_storage(3, STORAGE)
+    } else {
+        let nats = json!({"replicas": 3, "keepGlobalAccount": true, "jetstream": {"max_file_store": STORAGE}});
+        Rendered::new(&[], json!({"nats": nats})).unwrap().start_nats(3)
+    };
+    let mut rig = Rig::with(Arc::new(ControlPlane::with_flags(&[&flags[0], &flags[1]])), nats).await;
     rig.plane.kubectl(&["apply", "-f", "-"], &rig.cli(&["crds"]).await);
     let receiver = Receiver::start().await;
     rig.configure(&(SETTINGS.replace("RECEIVER", &receiver.url()) + scripted::SETTINGS + &archive::settings(&rig)));

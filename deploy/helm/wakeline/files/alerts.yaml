@@ -17,6 +17,14 @@ groups:
         for: 1h
         labels: { severity: info }
         annotations: { summary: "The log can grow until NATS is full. Run `wakeline init`, or set `log.max_bytes`." }
+      # With an archive, the next two take its place.
+      - alert: WakelineLogDropsEventsEarly
+        expr: >-
+          max(wakeline_log_bytes / (wakeline_log_max_bytes > 0) and wakeline_bridge_active == 1) > 0.95
+          unless max(wakeline_archive_backlog_percent and wakeline_bridge_active == 1)
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "The log is at its size limit, so it drops events before their retention ends, and no archive has them." }
       # The bridge reports the backlog, so these two also fire when no archiver runs. A standby's figure may be old.
       - alert: WakelineArchiveBehind
         expr: max(wakeline_archive_backlog_percent and wakeline_bridge_active == 1) >= 50

@@ -16,7 +16,6 @@ log.prefix: { pattern: '^[-\w]{1,128}(\.[-\w]{1,128})*$', remedy: "use words of 
 log_level:
   pattern: '^(?i)(\s*([^,=]*=)?(error|warn|info|debug|trace|off|\+?0*[0-5])?\s*(,|$))+$'
   remedy: use error, warn, info or debug
-otlp_endpoint: { pattern: '^(?i)\s*https?:', remedy: "write it like `http://collector:4318`" }
 listen: { pattern: '^([0-9.]+|\[.+\]):[0-9]+$', remedy: "remove it, since the chart's programs listen on port 9090" }
 nats.domain: { pattern: '^[^\s.*>]+$', remedy: "use the one word that the server has as `jetstream.domain`, such as `hub`" }
 nats.api_prefix:

@@ -39,9 +39,12 @@ that it `owns`, and those that it `pulls` from. The agent also has `ofNode`: its
 {{- /* For durable consumers of its own, in each form that names the consumer in its subject. */}}
 {{- $reader := concat (list $names) (include "wakeline.natsAcks" (list $ "*") | fromJsonArray) }}
 {{- $reader = concat $reader (list (printf "$JS.API.CONSUMER.CREATE.%s.*.%s.>" $stream $prefix) (printf "$JS.API.CONSUMER.DURABLE.CREATE.%s.*" $stream)) }}
-{{- /* The outcomes of `wakeline restore` and `wakeline revert`. */}}
+{{- /* The outcomes of `wakeline restore` and `wakeline revert`. With those, `reader` could fill the log and so drop old events. */}}
 {{- $ofCommands := list (printf "%s.fn.%s.wakeline-restore.>" $prefix $cluster) (printf "%s.fn.%s.wakeline-revert.>" $prefix $cluster) }}
-{{- $users := dict "reader" (concat $reader $ofCommands) "bridge" $bridge "plugin-agent" $agent }}
+{{- $users := dict "reader" $reader "bridge" $bridge "plugin-agent" $agent }}
+{{- if or .Values.nats.restorer (not .Values.existingSecret) }}
+  {{- $_ := set $users "restorer" (append $ofCommands $names) }}
+{{- end }}
 {{- if include "wakeline.archiveUrl" . }}
   {{- $_ := set $users "archiver" (list (printf "%s.archive.>" $state) (printf "%s.archive.>" $leases)) }}
 {{- end }}
@@ -53,7 +56,7 @@ that it `owns`, and those that it `pulls` from. The agent also has `ofNode`: its
 {{- if $runs }}{{ $programs = append $programs "runner" }}{{ end }}
 {{- if include "wakeline.hasPage" . }}{{ $_ := set $users "ui" (list $names) }}{{ end }}
 {{- /* A function's name is also its user's, and the key of its password in the Secret. */}}
-{{- $taken := concat (keys $users) (list "init" "agent-authorizer" "consumer-proxy" "route" "http-token" "digest-key" "agent-issuer" "agent-issuer-public") }}
+{{- $taken := concat (keys $users) (list "init" "restorer" "agent-authorizer" "consumer-proxy" "route" "http-token" "digest-key" "agent-issuer" "agent-issuer-public") }}
 {{- range $name := $programs | uniq | sortAlpha }}
   {{- if has $name $taken }}
     {{- fail (printf "config.functions.%s would share a NATS user or a password that the chart needs itself: give the function another name" $name) }}
@@ -88,7 +91,7 @@ that it `owns`, and those that it `pulls` from. The agent also has `ofNode`: its
   {{- range $pulls }}
     {{- $subjects = concat $subjects (include "wakeline.natsAcks" (list $ .) | fromJsonArray) (list (printf "$JS.API.CONSUMER.RESET.%s.%s" $stream .)) }}
   {{- end }}
-  {{- $hears := get (dict "reader" (list "_INBOX.>" "_INBOX_reader.>" $announcements (printf "%s.>" $prefix)) "ui" (list $announcements)) $name | default list }}
+  {{- $hears := get (dict "reader" (list "_INBOX.>" "_INBOX_reader.>" $announcements (printf "%s.>" $prefix)) "restorer" (list $announcements) "ui" (list $announcements)) $name | default list }}
   {{- $_ := set $needs $name (dict "publish" (concat $reading $subjects) "deny" $denied "subscribe" $hears "owns" (get $consumers $name | default list) "pulls" $pulls) }}
 {{- end }}
 {{- /* Permissions apply to a subject as the account has mapped it. */}}

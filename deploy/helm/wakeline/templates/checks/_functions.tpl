@@ -48,12 +48,9 @@
 {{- range $index, $route := .table.routes }}
   {{- $path := printf "%s.routes.%d" $.path $index }}
   {{- $variables := list "event" "previous" "namespaceObject" }}
-  {{- $example := printf "`%s.k8s.*.core.pod.>`" $.prefix }}
-  {{- if not .subjects }}{{ fail (printf "%s.subjects: list at least one, such as %s" $path $example) }}{{ end }}
+  {{- if not .subjects }}{{ fail (printf "%s.subjects: list at least one, such as `%s.k8s.*.core.pod.>`" $path $.prefix) }}{{ end }}
   {{- range $place, $subject := .subjects }}
-    {{- if not (regexMatch (printf `^%s(\.(\*|[-=\w]+))*\.(\*|>|[-=\w]+)$` (regexQuoteMeta $.prefix)) $subject) }}
-      {{- fail (printf "%s.subjects.%d: write it like %s, with the log's prefix first. A token is `*`, a final `>`, or letters, digits, `-`, `_` and `=`" $path $place $example) }}
-    {{- end }}
+    {{- include "wakeline.checkSubject" (dict "root" $.root "names" $.names "prefix" $.prefix "path" (printf "%s.subjects.%d" $path $place) "value" $subject) }}
   {{- end }}
   {{- range keys (.headers | default dict) }}
     {{- if not (regexMatch `^[-\w!#$%&'*+.^|~\x60]+$` .) }}{{ fail (print $path ".headers has a key that is no header's name: write it like { X-Team: shop }") }}{{ end }}
@@ -81,28 +78,8 @@
   {{- end }}
   {{- if .group }}{{ $variables = concat $variables (list "events" "count" "key") }}{{ end }}
   {{- include "wakeline.checkJinja" (dict "path" (print $path ".body") "value" $body "variables" $variables) }}
-{{- end }}
-{{- end }}
-
-{{- define "wakeline.check.script" }}
-{{- $path := .path }}
-{{- $entries := .names.catalogue }}
-{{- with .table }}
-  {{- if gt (len (compact (list .script .source .catalogue .endpoint))) 1 }}{{ fail (print $path ": give only one of `script`, `source`, `catalogue` and `endpoint`") }}{{ end }}
-  {{- if ne (not .endpoint) (kindIs "invalid" .meta) }}{{ fail (print $path ": `endpoint` and `meta` go together: set both or neither") }}{{ end }}
-  {{- if and .signing_key (not .endpoint) }}{{ fail (print $path ".signing_key goes with `endpoint`: remove it") }}{{ end }}
-  {{- if and .service_account (not (contains "/" .service_account)) }}{{ fail (print $path ".service_account: write it as `namespace/name`") }}{{ end }}
-  {{- if and .catalogue (not (has (lower (trim .catalogue)) $entries)) }}{{ fail (printf "%s.catalogue: use one of %s" $path (join ", " $entries)) }}{{ end }}
-  {{- if gt (len (.source | default "")) (int $.names.longestSource) }}{{ fail (printf "%s.source is over the limit of %d KiB: split the function" $path (div $.names.longestSource 1024)) }}{{ end }}
-{{- end }}
-{{- end }}
-
-{{/* Refuses .value, at .path, if it names a variable that .program does not get. It may be a secret written by mistake. */}}
-{{- define "wakeline.checkVariable" }}
-{{- if and (kindIs "map" .value) .value.env }}
-  {{- $own := include "wakeline.program" (dict "root" .root "name" .program) | fromJson }}
-  {{- if not (or $own.envFrom (contains (printf "\"name\":%s" (toJson .value.env)) (toJson $own.env))) }}
-    {{- fail (printf "%s.env names a variable that is not set: add it to programs.%s.env" .path .program) }}
+  {{- if not (or .url (include "wakeline.mayHaveVariable" (dict "root" $.root "program" "forwarder" "variable" "K_SINK"))) }}
+    {{- fail (print $path ".url is missing: write it like `https://host/path`. If a SinkBinding gives it, run `helm template` with --api-versions sources.knative.dev/v1") }}
   {{- end }}
 {{- end }}
 {{- end }}

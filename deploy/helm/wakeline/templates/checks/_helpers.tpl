@@ -61,3 +61,19 @@ remedy for. Helm renders the deepest folder first, and each from Z to A, so no o
   {{- fail (printf "%s: %q is not a label selector: write it like `tier=web,env in (a,b),!canary`" .path .value) }}
 {{- end }}
 {{- end }}
+
+{{/* Not empty if .program may get .variable. The chart cannot see into envFrom, nor a SinkBinding of Knative's. */}}
+{{- define "wakeline.mayHaveVariable" }}
+{{- $own := include "wakeline.program" (dict "root" .root "name" .program) | fromJson }}
+{{- $mayBeBound := and (eq .variable "K_SINK") (.root.Capabilities.APIVersions.Has "sources.knative.dev/v1") }}
+{{- if or $own.envFrom $mayBeBound (contains (printf "\"name\":%s" (toJson .variable)) (toJson $own.env)) }}true{{ end }}
+{{- end }}
+
+{{/* Refuses .value, at .path, if it names a variable that .program does not get. It may be a secret written by mistake. */}}
+{{- define "wakeline.checkVariable" }}
+{{- if and (kindIs "map" .value) .value.env }}
+  {{- if not (include "wakeline.mayHaveVariable" (set . "variable" .value.env)) }}
+    {{- fail (printf "%s.env names a variable that is not set: add it to programs.%s.env" .path .program) }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -77,6 +77,8 @@
   {{- if $isWrong }}{{ fail (printf "config.%s: %s" $key $limit.remedy) }}{{ end }}
 {{- end }}
 
+{{- with $config.otlp_endpoint }}{{ include "wakeline.checkFormat" (dict "path" "config.otlp_endpoint" "value" . "format" $formats.HttpUrl) }}{{ end }}
+
 {{- $scripts := include "wakeline.scripts" . | fromJson }}
 {{- range $name, $table := $config.functions }}
   {{- $kind := ternary "script" $name (hasKey $scripts $name) }}
