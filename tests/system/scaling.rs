@@ -12,9 +12,10 @@ const LABELLER: &str = "wakeline-node-labeller";
 
 on_one_and_three_servers!(lag_on_the_monitoring_endpoint_is_above_zero_just_while_work_remains);
 
-fn rendered(monitor: &str) -> Rendered {
+fn rendered(monitor: &str, has_leaf: bool) -> Rendered {
     let keda = json!({"monitoringEndpoint": monitor, "pollingInterval": 1, "cooldownPeriod": 2});
-    let values = json!({"config": {"cluster": "lab", "functions": {"node-labeller": {}, "runner": {}}}, "scaling": {"mode": "keda", "keda": keda}});
+    let values = json!({"config": {"cluster": "lab", "functions": {"node-labeller": {}, "runner": {}}}, "scaling": {"mode": "keda", "keda": keda},
+        "nats": {"keepGlobalAccount": has_leaf}});
     Rendered::new(&[], values).unwrap()
 }
 
@@ -46,7 +47,7 @@ fn lag(rig: &Rig, trigger: &Value) -> Option<u64> {
 }
 
 async fn lag_on_the_monitoring_endpoint_is_above_zero_just_while_work_remains(servers: usize) {
-    let rendered = rendered("");
+    let rendered = rendered("", false);
     let rig = with_the_charts_accounts(&rendered, servers).await;
     let trigger = rendered.find("ScaledObject", "w-node-labeller")["spec"]["triggers"][0]["metadata"].clone();
     let becomes =
@@ -73,7 +74,7 @@ async fn lag_on_the_monitoring_endpoint_is_above_zero_just_while_work_remains(se
 }
 
 /// KEDA's operator, and the chart's Deployment of one function, which it scales.
-async fn scaled_by_keda(rig: &Rig, function: &str) -> (Process, Object) {
+async fn scaled_by_keda(rig: &Rig, function: &str, has_leaf: bool) -> (Process, Object) {
     let variable = |name: &str| std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set"));
     let certificates = Certificates::default();
     rig.plane.kubectl(&["create", "-f", &variable("KEDA_CRDS")], "");
@@ -96,7 +97,7 @@ async fn scaled_by_keda(rig: &Rig, function: &str) -> (Process, Object) {
             .map(|name| format!("--{name}-bind-address=127.0.0.1:{}", free_port())),
     );
     let operator = rig.spawn(operator.arg("--cert-dir").arg(&*rig.folder));
-    let chart = rendered(&format!("127.0.0.1:{}", rig.nats.monitor_ports().next().unwrap()));
+    let chart = rendered(&format!("127.0.0.1:{}", rig.nats.monitor_ports().next().unwrap()), has_leaf);
     // KEDA reads every Secret that its target names.
     rig.plane.kubectl(
         &["-n", "wakeline", "create", "secret", "generic", "w-passwords", &format!("--from-literal={function}=a")],
@@ -110,12 +111,12 @@ async fn scaled_by_keda(rig: &Rig, function: &str) -> (Process, Object) {
 #[tokio::test]
 #[ignore = "needs KEDA's operator in KEDA_OPERATOR, and its CRDs in the folder KEDA_CRDS"]
 async fn real_keda_wakes_the_runner_for_a_new_function_an_event_and_a_timer() {
-    let rig = with_the_charts_accounts(&rendered(""), 1).await;
+    let rig = with_the_charts_accounts(&rendered("", false), 1).await;
     rig.plane.kubectl(&["apply", "-f", "-"], &rig.cli(&["crds"]).await);
     rig.configure("[bridge]\nwatch = []\n[functions.runner]");
     rig.cli(&["init"]).await;
     let _bridge = rig.start(BRIDGE);
-    let (_operator, deployment) = scaled_by_keda(&rig, "runner").await;
+    let (_operator, deployment) = scaled_by_keda(&rig, "runner", false).await;
     let has = async |replicas: u8| {
         rig.api.once("KEDA has scaled it", &deployment, |found| found["spec"]["replicas"] == replicas).await
     };
@@ -151,11 +152,21 @@ async fn real_keda_wakes_the_runner_for_a_new_function_an_event_and_a_timer() {
 #[tokio::test]
 #[ignore = "needs KEDA's operator in KEDA_OPERATOR, and its CRDs in the folder KEDA_CRDS"]
 async fn real_keda_wakes_a_function_from_zero_and_puts_it_back() {
-    let rig = with_the_charts_accounts(&rendered(""), 1).await;
+    wake_a_function(false).await;
+}
+
+#[tokio::test]
+#[ignore = "needs KEDA's operator in KEDA_OPERATOR, and its CRDs in the folder KEDA_CRDS"]
+async fn real_keda_finds_the_log_behind_a_leaf_node_too() {
+    wake_a_function(true).await;
+}
+
+async fn wake_a_function(has_leaf: bool) {
+    let rig = with_the_charts_accounts(&rendered("", has_leaf), 1).await;
     rig.configure("[bridge]\nwatch = []\n[functions.node-labeller]");
     rig.cli(&["init"]).await;
     let _bridge = rig.start(BRIDGE);
-    let (_operator, deployment) = scaled_by_keda(&rig, "node-labeller").await;
+    let (_operator, deployment) = scaled_by_keda(&rig, "node-labeller", has_leaf).await;
     let has = async |replicas: u8| {
         rig.api.once("KEDA has scaled it", &deployment, |found| found["spec"]["replicas"] == replicas).await
     };

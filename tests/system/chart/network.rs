@@ -25,7 +25,8 @@ fn network_policies_open_each_port_only_to_those_who_need_it() {
     let egress = json!({"to": [{"ipBlock": {"cidr": "10.0.0.1/32"}}]});
     let policy = json!({"enabled": true, "natsFrom": [namespace("team")], "metricsFrom": [namespace("metrics")],
         "uiFrom": [namespace("ingress")], "egress": [egress]});
-    let rendered = Rendered::new(&[EVERYTHING], json!({"networkPolicy": policy, "scaling": {"mode": "keda"}})).unwrap();
+    let values = json!({"networkPolicy": policy, "scaling": {"mode": "keda"}, "nats": {"keepGlobalAccount": true}});
+    let rendered = Rendered::new(&[EVERYTHING], values).unwrap();
     let pods = rendered.pods();
     let mut peers = ["team", "metrics", "ingress", "keda", "other"].map(|name| (name, namespace(name))).to_vec();
     peers.extend(["w-nats", "w-runner"].map(|name| (name, pods[name].clone())));
@@ -33,7 +34,10 @@ fn network_policies_open_each_port_only_to_those_who_need_it() {
     for (pod, port, admitted) in [
         ("w-nats", 4222, &["team", "w-nats", "w-runner"][..]),
         ("w-nats", 6222, &["w-nats"]),
+        ("w-nats", 6223, &["w-nats"]),
+        ("w-nats", 7422, &["w-nats"]),
         ("w-nats", 8222, &["metrics", "keda"]),
+        ("w-nats", 8223, &[]),
         ("w-bridge", 9090, &["metrics"]),
         ("w-bridge", 8443, &everyone),
         ("w-bridge", 8444, &everyone),

@@ -35,7 +35,7 @@ fn a_change_of_the_settings_restarts_only_what_it_concerns() {
     assert_eq!(changed(&before, json!({"config": {"log_level": "debug"}})), all_but_nats);
 
     // This image has no shell to reload the server with.
-    let nats = json!({"image": "nats:2.15", "accounts": true});
+    let nats = json!({"image": "nats:2.15", "keepGlobalAccount": false});
     assert_eq!(
         changed(&pods(json!({"nats": nats})), json!({"nats": nats, "config": renamed})),
         ["w-forwarder", "w-nats"]

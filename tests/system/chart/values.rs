@@ -114,7 +114,10 @@ fn nats_takes_the_usual_pod_settings_and_an_override_keeps_the_other_resources()
     let budgets = rendered.of_kinds(&["PodDisruptionBudget"]);
     assert_eq!(Vec::from_iter(budgets.iter().map(|budget| budget.name())), ["w-bridge", "w-consumer-proxy", "w-nats"]);
     for budget in budgets {
-        assert_eq!(budget["spec"]["selector"]["matchLabels"], pods[budget.name()]["metadata"]["labels"]);
+        let mut labels = pods[budget.name()]["metadata"]["labels"].clone();
+        // It differs among the Pods during an update.
+        labels.as_object_mut().unwrap().remove("wakeline.io/settings");
+        assert_eq!(budget["spec"]["selector"]["matchLabels"], labels);
     }
 }
 
@@ -159,7 +162,8 @@ fn an_own_secret_of_the_first_release_needs_no_new_key() {
         let rendered = Rendered::new(&[], values).unwrap();
         let made = ["passwords", "w-agent-authorizer", "agent-authorizer", "--key-pair", "agent-issuer"];
         assert_eq!(arguments_of(rendered.find("Job", "w-passwords")), made);
-        let variables = rendered.pods().into_values().flat_map(|pod| pod["spec"]["containers"][0]["env"].as_array().cloned());
+        let variables =
+            rendered.pods().into_values().flat_map(|pod| pod["spec"]["containers"][0]["env"].as_array().cloned());
         let wanted = variables.flatten().map(|variable| variable["valueFrom"]["secretKeyRef"].clone());
         let of_own = wanted.filter(|key| key["name"] == "mine" && key["optional"] != true);
         Vec::from_iter(BTreeSet::from_iter(of_own.map(|key| key["key"].as_str().unwrap().to_owned())))

@@ -12,7 +12,8 @@ async fn with_endpoint(url: String) -> Installation {
     let meta = json!({"watch": "deployments", "reads": ["configmaps"], "writes": {"deployments": ["patch"]}});
     let rules = json!({"rules": [{"apiGroups": ["", "apps"], "resources": ["deployments", "configmaps"], "verbs": ["get", "list", "watch", "patch"]}]});
     let table = json!({"endpoint": url, "signing_key": {"env": "SIGNING_KEY"}, "meta": meta});
-    let mut lab = Installation::with(json!({"owners": table}), json!({"runner": rules, "bridge": rules})).await;
+    let runner = json!({"rules": rules["rules"], "env": [{"name": "SIGNING_KEY", "value": "right"}]});
+    let mut lab = Installation::with(json!({"owners": table}), json!({"runner": runner, "bridge": rules})).await;
     lab.rig.variables.push(("SIGNING_KEY", "right".to_owned()));
     lab
 }
