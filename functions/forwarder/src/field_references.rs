@@ -9,6 +9,9 @@ pub enum Token<'a> {
     Sign(char),
 }
 
+/// A bracket after one of these words begins a list.
+const KEYWORDS: [&str; 7] = ["and", "elif", "else", "if", "in", "not", "or"];
+
 /// Each token, with the offset of its end.
 type Tokens<'a> = Vec<(Token<'a>, usize)>;
 
@@ -99,8 +102,10 @@ fn paths<'a>(tokens: &[(Token<'a>, usize)]) -> Vec<Path<'a>> {
         }
         let mut path = Path { root, fields: Vec::new(), start: end - root.len(), end: *end, before, after: None };
         let mut rest = &tokens[index + 1..];
+        let is_test = matches!(tokens[..index], [.., (Name("is"), _)] | [.., (Name("is"), _), (Name("not"), _)]);
         loop {
             (path.end, rest) = match rest {
+                _ if is_test || KEYWORDS.contains(&root) => break,
                 [(Sign('.'), _), (Name(_), _), (Sign('('), _), ..] => break,
                 [(Sign('.'), _), (Name(field), end), rest @ ..]
                 | [(Sign('['), _), (Quoted(field), _), (Sign(']'), end), rest @ ..] => {

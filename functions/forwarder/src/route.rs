@@ -100,7 +100,7 @@ impl Route {
         let text = self.url.as_ref().unwrap_or(&Text::Variable { env: "K_SINK".to_owned() }).read();
         let url = text.context("it needs a `url`")?.parse::<reqwest::Url>().ok();
         url.filter(|url| ["http", "https"].contains(&url.scheme()))
-            .context("its `url` must begin with http:// or https://")
+            .context("its `url` is not valid: write it like `https://host:8443/path`")
     }
 
     pub fn headers(&self) -> anyhow::Result<HeaderMap> {

@@ -5,7 +5,7 @@ use wakeline_settings::{DRY_RUN_SUFFIX, FORWARDER, nearest};
 
 use super::{Sources, closest, literal};
 
-const SERVICES: [&str; 5] = ["compute", "network", "volume", "image", "identity"];
+const SERVICES: [&str; 6] = ["compute", "network", "volume", "image", "identity", "unknown"];
 const CLOUD_RESOURCES: [&str; 10] =
     ["server", "port", "floatingip", "volume", "image", "network", "subnet", "router", "project", "user"];
 const PLUGIN_TYPES: [&str; 4] = ["CSIPlugin", "DevicePlugin", "DRAPlugin", "Unknown"];

@@ -106,6 +106,7 @@ fn a_right_subject_has_no_problem() {
         "k8s.prod.cert-manager_io.>",
         "audit.*.core.pods.*.*.exec.create",
         "openstack.*.compute.server.*.*.failed",
+        "openstack.*.unknown.message.*.*.noted",
         "plugin.prod.*.CSIPlugin.ebs_csi_aws_com.vanished",
         "fn.prod.*.openstack.server.>",
         "fn.*.cascade-cleaner.*.*.*.*.applied",
@@ -149,6 +150,13 @@ fn an_unknown_name_is_found_in_any_branch() {
         (("body", "{% if false %}{{ event.name | slak }}{% endif %}"), "`slack`?"),
         (("body", "event.x {# {{ y.z }} #}{% raw %}{{ a.b }}{% endraw %}{{ '}} event.x' | slack }}"), ""),
         (("body", "{% for op in event.data.patch %}{{ loop.index }}{{ op.path }}{{ range(2) }}{% endfor %}"), ""),
+        (
+            (
+                "body",
+                "{% if event.kind in ['a'] or ['b'] %}{{ 1 if event.kind is not eq ['c'] else ['d'] }}{% endif %}",
+            ),
+            "",
+        ),
         (("body", "{% if event.kind is not defined %}{% set a = 1 %}{% else %}{% set a = 2 %}{% endif %}{{ a }}"), ""),
     ];
     assert_each(&cases, Fault::Misspelt, |(key, text)| {
