@@ -161,6 +161,7 @@ fn on_subjects_that_no_event_fits() {
         "fn.*.*.openstack.server.*.*.applied",
         "plugin.*.*.CSIPlugin.>",
         "openstack.*.compute.server.>",
+        "openstack.*.unknown.>",
         "custom.*.mine.anything",
         "sys.*.bridge.*.gap",
     ];
@@ -179,6 +180,8 @@ fn on_subjects_that_no_event_fits() {
         ("k8s.*.core.pod._.>", "a namespace"),
         ("k8s.*.core.pod.*.*.removed", "deleted"),
         ("openstack.*.nova.>", "one of compute"),
+        ("openstack.*.compute.servers.>", "singular"),
+        ("plugin.*.*.csiplugin.>", "CSIPlugin"),
         ("fn.*.forwarder.>", "its metrics"),
     ];
     let whole = |subject: &str| json!(format!("wakeline.{subject}"));
@@ -206,6 +209,9 @@ fn on_scripts_and_their_parameters() {
         // As YAML's `>` folds it.
         (json!("// Mine. export const meta = {};"), "`source: |`"),
         (module("if (a / 2 { b(); }"), "not valid JavaScript"),
+        (json!(""), "give a `source`"),
+        (module("a = `b;"), "not valid JavaScript"),
+        (module("/* a"), "not valid JavaScript"),
         (module("a = 'it's'"), "not valid JavaScript"),
         (module("if (a) { b(`${a}`);"), "not valid JavaScript"),
     ];
@@ -232,10 +238,18 @@ fn on_scripts_and_their_parameters() {
     ];
     agree(function("mine", json!(PLACE)), good, &bad);
 
-    let good =
-        json!([{"watch": "pods", "writes": {"pods": "evict", "nodes": ["patch", "apply"]}}, {"subjects": "sys.>"}]);
+    let good = json!([{"watch": [{"resource": "pods", "selector": "a in (b)", "when": "has(object.spec)"}], "status": true,
+        "reads": [{"resource": "cm"}, "nodes"], "writes": {"pods": "evict", "nodes": ["patch", "apply"]},
+        "schedule": "0 7 * * mon-fri"}, {"subjects": "sys.>"}]);
     let bad = [
         (json!({"watches": "pods"}), "use only watch"),
+        (json!({"watch": "pods", "reads": {"resource": "cm", "selector": "a"}}), "only resource, namespaces"),
+        (json!({"watch": 5}), "a resource's name"),
+        (json!({"watch": "pods", "status": "yes"}), "true or false"),
+        (json!({"watch": {"resource": "pods", "selector": "a in b"}}), "not a label selector"),
+        (json!({"watch": [{"resource": "pods", "when": "object.a ==="}]}), "not valid CEL"),
+        (json!({"watch": "pods", "schedule": "daily"}), "five fields"),
+        (json!({"subjects": ["wakeline.k8s.prod.>"]}), "without the prefix"),
         (json!({"reads": "pods"}), "give it `watch`"),
         (json!({"watch": "pods", "writes": {"pods": ["update"]}}), "apply, patch"),
     ];

@@ -65,7 +65,7 @@ remedy for. Helm renders the deepest folder first, and each from Z to A, so no o
 {{/* Not empty if .program may get .variable. The chart cannot see into envFrom, nor a SinkBinding of Knative's. */}}
 {{- define "wakeline.mayHaveVariable" }}
 {{- $own := include "wakeline.program" (dict "root" .root "name" .program) | fromJson }}
-{{- $mayBeBound := and (eq .variable "K_SINK") (.root.Capabilities.APIVersions.Has "sources.knative.dev/v1") }}
+{{- $mayBeBound := and (eq .variable "K_SINK") (or (.root.Capabilities.APIVersions.Has "sources.knative.dev/v1") (contains "SinkBinding" (toJson .root.Values.extraObjects))) }}
 {{- if or $own.envFrom $mayBeBound (contains (printf "\"name\":%s" (toJson .variable)) (toJson $own.env)) }}true{{ end }}
 {{- end }}
 

@@ -18,7 +18,7 @@
     {{- range $key, $text := pick . "endpoint" "signing_key" }}
       {{- include "wakeline.checkVariable" (dict "root" $.root "program" "runner" "path" (print $path "." $key) "value" $text) }}
     {{- end }}
-    {{- include "wakeline.checkMeta" (dict "path" (print $path ".meta") "value" .meta) }}
+    {{- include "wakeline.checkMeta" (dict "path" (print $path ".meta") "value" .meta "names" $.names "formats" $.formats) }}
   {{- end }}
 {{- end }}
 {{- end }}
@@ -44,6 +44,25 @@
 {{- if not (regexMatch `^\{("[^"]+":\[?("(apply|patch|delete|evict)",?)*\]?,?)*\}$` (toJson (.value.writes | default dict))) }}
   {{- fail (printf "%s.writes: list apply, patch, delete or evict for each resource, as in %s" .path $example) }}
 {{- end }}
+{{- if not (has (kindOf .value.status) (list "bool" "invalid")) }}{{ fail (print .path ".status: write true or false") }}{{ end }}
+{{- $families := keys .names.families | sortAlpha }}
+{{- range $key, $items := pick .value "watch" "reads" "subjects" "schedule" }}
+  {{- /* One item stands for a list of one. */}}
+  {{- range $item := ternary $items (compact (list $items)) (kindIs "slice" $items) }}
+    {{- $at := dict "path" (print $.path "." $key) "names" $.names "formats" $.formats "variables" (list "object") }}
+    {{- if eq $key "schedule" }}
+      {{- if not (regexMatch `^\s*(@\w+|\S+(\s+\S+){4})\s*$` (toString $item)) }}{{ fail (print $at.path ": write the five fields of a cron schedule, such as \"0 7 * * *\"") }}{{ end }}
+    {{- else if eq $key "subjects" }}
+      {{- if not (regexMatch (printf `(?i)^\s*(%s)\.` (join "|" $families)) (toString $item)) }}{{ fail (print $at.path ": write it like `k8s.apps.deployment.*.*.deleted`, without the prefix and the cluster") }}{{ end }}
+    {{- else if and (kindIs "map" $item) (eq $key "reads") }}
+      {{- include "wakeline.checkKeys" (dict "path" $at.path "value" $item "keys" (list "resource" "namespaces") "example" "{ resource: pods, namespaces: [shop] }") }}
+    {{- else if kindIs "map" $item }}
+      {{- with $item.selector }}{{ include "wakeline.checkSelector" (set $at "value" (toString .)) }}{{ end }}
+      {{- with $item.when }}{{ include "wakeline.checkCel" (set $at "value" (toString .)) }}{{ end }}
+    {{- else if not (kindIs "string" $item) }}{{ fail (print $at.path ": write a resource's name, or a table like { resource: pods, selector: app=web }") }}
+    {{- end }}
+  {{- end }}
+{{- end }}
 {{- end }}
 
 {{/*
@@ -61,14 +80,16 @@ A template has no parser. So where only a parser could tell what is code, this l
 {{- $texts := printf `(?s)(?P<sign>[(,=:[!&|?;{]|=>|\breturn)\s*%s|^#![^\n]*|//[^\n\r]*|/\*.*?\*/|%s|%s` $pattern $quoted $template }}
 {{- $code := regexReplaceAll $texts .value "${sign} " }}
 {{- $code = regexReplaceAll `([\w)\]]) /=? ([\w(])` $code "${1} ${2}" }}
-{{- $isSure := not (regexMatch `[\x60/]` $code) }}
+{{- $doubt := regexFind `\x60|/\*?` $code }}
+{{- $isUnclosed := or (eq $doubt "/*") (and (eq $doubt "`") (not (contains "${" .value))) }}
+{{- $isSure := or (not $doubt) $isUnclosed }}
 {{- if not (regexMatch `\bexport\b` (ternary $code .value $isSure)) }}
   {{- fail (printf "%s exports nothing: write the module's text after `source: |`, or give its file with --set-file %[1]s=FILE" .path) }}
 {{- else if $isSure }}
   {{- $signs := regexReplaceAll `[^][(){}"']` $code "" }}
   {{- range until 100 }}{{ $signs = $signs | replace "()" "" | replace "[]" "" | replace "{}" "" }}{{ end }}
-  {{- if and $signs (not (regexMatch `\(\)|\[\]|\{\}` $signs)) }}
-    {{- fail (print .path " is not valid JavaScript: close each quote and bracket. `wakeline check` gives the line") }}
+  {{- if or $isUnclosed (and $signs (not (regexMatch `\(\)|\[\]|\{\}` $signs))) }}
+    {{- fail (print .path " is not valid JavaScript: close each quote, bracket and comment. For the line, save it as a file, and run `wakeline fn manifest FILE -n any`") }}
   {{- end }}
 {{- end }}
 {{- end }}

@@ -1,7 +1,7 @@
 {{/* Refuses .value, at .path, unless it is a filter under .prefix that some event can fit. */}}
 {{- define "wakeline.checkSubject" }}
 {{- if not (regexMatch (printf `^%s(\.(\*|[-=\w]+))*\.(\*|>|[-=\w]+)$` (regexQuoteMeta .prefix)) .value) }}
-  {{- fail (printf "%s: write it like `%s.k8s.*.core.pod.>`, with the log's prefix first. A token is `*`, a final `>`, or letters, digits, `-`, `_` and `=`" .path .prefix) }}
+  {{- fail (printf "%s: write it like `%s.k8s.*.core.pod.>`, with config.log.prefix first. A token is `*`, a final `>`, or letters, digits, `-`, `_` and `=`" .path .prefix) }}
 {{- end }}
 {{- $at := printf "%s: no event fits `%s`" .path .value }}
 {{- $tokens := trimPrefix (print .prefix ".") .value | splitList "." }}
@@ -11,7 +11,7 @@
   {{- if not $family }}{{ fail (printf "%s. The token after the prefix is one of %s" $at (keys .names.families | sortAlpha | join ", ")) }}{{ end }}
   {{- $wanted := int $family.tokens }}
   {{- if or (gt (len $tokens) $wanted) (and (lt (len $tokens) $wanted) (ne (last $tokens) ">")) }}
-    {{- fail (printf "%s. Write %d tokens after `%s`, or fewer with `>` last. A dot in a name is written `_`. See docs/events.md" $at (sub $wanted 1) $name) }}
+    {{- fail (printf "%s. Write %d tokens after `%s`, with the cluster's or cloud's name first, or fewer with `>` last. A dot in a name is written `_`. See docs/events.md" $at (sub $wanted 1) $name) }}
   {{- end }}
   {{- /* Each token in its place, and "" for a wildcard. */}}
   {{- $words := list }}
@@ -22,9 +22,13 @@
   {{- with get (dict "k8s" 2 "audit" 2 "fn" 3) $name }}
     {{- include "wakeline.checkSubjectKind" (dict "root" $.root "at" $at "family" $name "words" (slice $words .) "kinds" $.names.kinds) }}
   {{- end }}
-  {{- $services := list "compute" "network" "volume" "image" "identity" }}
-  {{- if and (eq $name "openstack") (not (has (index $words 2) (append $services ""))) }}{{ fail (printf "%s. The service is one of %s" $at (join ", " $services)) }}{{ end }}
-  {{- if and (has $name (list "fn" "sys")) (eq (index $words 2 | trimSuffix "_dry-run") "forwarder") }}
+  {{- $services := list "compute" "network" "volume" "image" "identity" "unknown" }}
+  {{- if and (eq $name "openstack") (not (has (index $words 2) (append $services ""))) }}{{ fail (printf "%s. The service is one of %s" $at (join ", " $services)) }}
+  {{- else if and (eq $name "openstack") (regexMatch "^(server|port|floatingip|volume|image|network|subnet|router|project|user)s$" (index $words 3)) }}
+    {{- fail (print $at ". Write the resource in the singular") }}
+  {{- else if and (eq $name "plugin") (not (regexMatch "^(|Unknown|.*Plugin)$" (index $words 3))) }}
+    {{- fail (print $at ". Write the type like CSIPlugin, DevicePlugin or DRAPlugin") }}
+  {{- else if and (has $name (list "fn" "sys")) (eq (index $words 2 | trimSuffix "_dry-run") "forwarder") }}
     {{- fail (print $at ". No route carries the forwarder's own events: alert on its metrics") }}
   {{- end }}
   {{- if and $family.last (not (has (index $words (sub $wanted 1)) (append $family.last ""))) }}
@@ -51,10 +55,10 @@
 {{- else if and $named (has $group (list "" $named.group)) }}
   {{- if ne $kind (get $named $key) }}{{ fail (printf "%s. Write `%s` for `%s`" .at (get $named $key) $kind) }}{{ end }}
   {{- if and (eq .family "k8s") $group $namespace (eq $named.namespaced (eq $namespace "_")) }}
-    {{- fail (printf "%s. A %s has %s" .at $kind (ternary "a namespace: write its name or `*`" "no namespace: write `_`" $named.namespaced)) }}
+    {{- fail (printf "%s. The kind `%s` has %s" .at $kind (ternary "a namespace: write its name or `*`" "no namespace: write `_`" $named.namespaced)) }}
   {{- end }}
 {{- else if not $isBuiltIn }}
-{{- else if $named }}{{ fail (printf "%s. The group of a %s is `%s`" .at $named.kind $named.group) }}
+{{- else if $named }}{{ fail (printf "%s. The group of `%s` is `%s`" .at $named.kind $named.group) }}
 {{- else if not $inGroup }}{{ fail (printf "%s. There is no API group `%s`: write a group's whole name with `_` for each dot, or `core`" .at $group) }}
 {{- /* A newer Kubernetes may have a kind that the bridge is told to watch. */}}
 {{- else if and $kind (eq .family "k8s") (not (contains (print "s." $group) (toJson (.root.Values.config.bridge).watch))) }}

@@ -50,9 +50,9 @@
 {{- range $name, $table := $config.functions }}
   {{- $table = $table | default dict }}
   {{- $path := printf "config.functions.%s" $name }}
-  {{- if not (or (has $name $builtIn) $table.external (pick $table "script" "source" "catalogue" "endpoint")) }}
+  {{- if not (or (has $name $builtIn) $table.external $table.script $table.source $table.catalogue $table.endpoint) }}
     {{- $suggestion := include "wakeline.suggestion" (dict "name" $name "known" $builtIn) }}
-    {{- fail (printf "%s: unknown function.%s The built-in ones are %s. For your own, add `source`, `catalogue`, `endpoint` or `external: true`" $path $suggestion (join ", " $builtIn)) }}
+    {{- fail (printf "%s: unknown function.%s The built-in ones are %s. For your own, give a `source`, a `catalogue` entry or an `endpoint`, or add `external: true`" $path $suggestion (join ", " $builtIn)) }}
   {{- end }}
   {{- include "wakeline.checkFormat" (dict "path" "config.functions" "value" $name "format" $formats.DnsLabel) }}
   {{- if lt (dig "attempts" 1 $table | int) 1 }}{{ fail (printf "%s.attempts: use 1 or more" $path) }}{{ end }}
