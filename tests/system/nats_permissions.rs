@@ -9,7 +9,7 @@ use wakeline_bus::log::Start;
 use wakeline_lab::{
     ControlPlane, Rig, built,
     chart::{Rendered, pod_with_token},
-    eventually, until,
+    eventually, run, until,
 };
 
 use crate::current_state::connect;
@@ -151,7 +151,8 @@ async fn installed(mut nats: Value) -> Rig {
     nats["storage"] = json!({"size": "1Gi"});
     let rendered = Rendered::new(&[], values(nats)).unwrap();
     let rig = Rig::with(ControlPlane::shared(), rendered.start_nats(servers)).await;
-    rig.cli(&["init", "--wait", "1m"]).await;
+    // As its Job does, since a cluster that is still forming may drop a request.
+    eventually("init succeeds", async || run(rig.command("wakeline").args(["init", "--wait", "1m"]))).await;
     let init = rig.jetstream.client();
     for subject in STORED {
         // A new stream's subjects take a moment to reach the other servers.
