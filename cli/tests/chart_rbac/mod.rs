@@ -241,7 +241,18 @@ fn needed(settings: &Settings) -> BTreeSet<Permission> {
     all
 }
 
-/// What the chart's roles allow, apart from the job that makes the passwords.
+/// What the hook needs to create them.
+fn for_the_authorizers_keys() -> [Permission; 3] {
+    let own = Some("w-agent-authorizer");
+    [("create", None), ("get", own), ("patch", own)].map(|(verb, name)| Permission {
+        program: "passwords".to_owned(),
+        verb: verb.to_owned(),
+        resource: "secrets".to_owned(),
+        scope: Scope { subresource: None, namespace: Some("wakeline".to_owned()), name: name.map(str::to_owned) },
+    })
+}
+
+/// What the chart's roles allow.
 fn granted(rendered: &Rendered) -> BTreeSet<Permission> {
     let mut all = BTreeSet::new();
     let is_for_people = |role: &Object| role.label("rbac.authorization.k8s.io/aggregate-to-edit").is_some();
@@ -315,7 +326,10 @@ fn the_chart_grants_exactly_the_rights_that_the_functions_and_the_bridge_need() 
         config["bridge"]["openstack"] = json!({"name": "cloud"});
         let rendered =
             Rendered::new(&[], json!({"config": config, "existingSecret": "passwords", "crds": false})).unwrap();
-        let needed = needed(&load(&serde_json::from_str(rendered.settings()).unwrap()));
+        let mut needed = needed(&load(&serde_json::from_str(rendered.settings()).unwrap()));
+        if config["functions"].get("plugin-registrar").is_some() {
+            needed.extend(for_the_authorizers_keys());
+        }
         let granted = granted(&rendered);
         assert!(needed == granted, "{config}\nmissing: {:#?}\nextra: {:#?}", &needed - &granted, &granted - &needed);
     }
