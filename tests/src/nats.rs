@@ -6,6 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde_json::Value;
+
 use crate::{Folder, Process, built, free_port, http_get, installed};
 
 pub struct Nats {
@@ -180,9 +182,15 @@ impl Nats {
             let log = self.folder.join(format!("{index}.log"));
             server.process = Some(Process::start(installed("nats-server").arg("-c").arg(config), log));
         }
+        // A server is healthy before it has all its routes, of which there are four to each other server.
+        let routes = 4 * (self.count() - 1);
         for (index, Server { monitor_port, process, leaf, .. }) in self.servers.iter_mut().enumerate() {
             let healthy = || http_get(*monitor_port, "/healthz").is_some_and(|(status, _)| status == 200);
-            process.as_mut().expect("just started").wait_until(healthy);
+            let is_joined = || {
+                let state = http_get(*monitor_port, "/varz").and_then(|(_, state)| state.parse::<Value>().ok());
+                state.is_some_and(|state| state["routes"] == routes)
+            };
+            process.as_mut().expect("just started").wait_until(|| healthy() && is_joined());
             let config = self.folder.join(format!("{index}.leaf.conf"));
             if leaf.is_none() && config.exists() {
                 let log = self.folder.join(format!("{index}.leaf.log"));

@@ -151,7 +151,7 @@ async fn installed(mut nats: Value) -> Rig {
     nats["storage"] = json!({"size": "1Gi"});
     let rendered = Rendered::new(&[], values(nats)).unwrap();
     let rig = Rig::with(ControlPlane::shared(), rendered.start_nats(servers)).await;
-    // As its Job does, since a cluster that is still forming may drop a request.
+    // As its Job does, since leaf nodes that are still joining may drop a request.
     eventually("init succeeds", async || run(rig.command("wakeline").args(["init", "--wait", "1m"]))).await;
     let init = rig.jetstream.client();
     for subject in STORED {
