@@ -76,10 +76,14 @@ impl Nats {
 
     /// Undoes [`Self::fill`].
     pub async fn make_room(&self, jetstream: &jetstream::Context) {
-        eventually("the stream is deleted", async || match jetstream.delete_stream(BALLAST).await {
-            Err(error) if !error.to_string().contains("stream not found") => Err(error),
-            _ => Ok(()),
-        })
-        .await;
+        delete_stream(jetstream, BALLAST).await;
     }
+}
+
+pub(crate) async fn delete_stream(jetstream: &jetstream::Context, name: &str) {
+    eventually("the stream is deleted", async || match jetstream.delete_stream(name).await {
+        Err(error) if !error.to_string().contains("stream not found") => Err(error),
+        _ => Ok(()),
+    })
+    .await;
 }

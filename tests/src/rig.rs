@@ -52,6 +52,14 @@ impl Rig {
         let mut jetstream =
             jetstream::new(async_nats::connect(nats.url().split(',').collect::<Vec<_>>()).await.expect("NATS is up"));
         jetstream.set_timeout(Duration::from_secs(3));
+        if nats.count() > 1 {
+            // A new cluster's leader counts a peer as offline until that has reported its storage.
+            let trial =
+                jetstream::stream::Config { name: "TRIAL".into(), num_replicas: nats.count(), ..Default::default() };
+            eventually("NATS can place a stream on each server", async || jetstream.create_stream(trial.clone()).await)
+                .await;
+            crate::nats_faults::delete_stream(&jetstream, "TRIAL").await;
+        }
         let rig = Self {
             namespace: api.namespace().await,
             api,
