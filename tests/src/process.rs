@@ -3,7 +3,7 @@
 use std::{
     ffi::OsStr,
     fs::{self, File},
-    net::{Ipv4Addr, TcpListener},
+    net::Ipv4Addr,
     ops::Deref,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
@@ -16,6 +16,7 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::net::TcpSocket;
 
 /// A figure of `/proc/<id>/status`, in bytes.
 pub fn memory_of(id: u32, figure: &str) -> Option<u64> {
@@ -29,7 +30,13 @@ pub fn memory_of(id: u32, figure: &str) -> Option<u64> {
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(..12_000).into());
     let ports = std::iter::repeat_with(|| 20_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 12_000) as u16);
-    ports.take(12_000).find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).expect("a free port")
+    // It must not listen: a child that another thread is starting holds a copy of the socket for a moment.
+    let bind = |port: u16| {
+        let socket = TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        socket.bind((Ipv4Addr::LOCALHOST, port).into())
+    };
+    ports.take(12_000).find(|port| bind(*port).is_ok()).expect("a free port")
 }
 
 /// Runs `script` with `argument` as `$0` once this process has gone, or has closed the watchdog's input.
@@ -188,5 +195,30 @@ impl Drop for Process {
         if std::thread::panicking() && self.log.to_string_lossy().contains("/wakeline.") {
             eprintln!("--- {}\n{}", self.log.display(), self.last_lines());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{net::TcpListener, sync::atomic::AtomicBool, thread};
+
+    use super::*;
+
+    #[test]
+    fn a_free_port_is_free_while_other_threads_start_programs() {
+        let is_done = AtomicBool::new(false);
+        let taken = thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| {
+                    while !is_done.load(Ordering::Relaxed) {
+                        Command::new("true").status().unwrap();
+                    }
+                });
+            }
+            let taken = (0..5_000).filter(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, free_port())).is_err()).count();
+            is_done.store(true, Ordering::Relaxed);
+            taken
+        });
+        assert_eq!(taken, 0);
     }
 }
