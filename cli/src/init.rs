@@ -1,13 +1,16 @@
 //! `wakeline init`
 
+use std::time::Instant;
+
 use serde::Serialize;
 use wakeline_bus::{
     consumers::{FunctionConsumer, Registered},
-    log::{Log, OnRejection},
+    log::{Log, LogError, OnRejection, SetupError},
 };
 use wakeline_forwarder::Forwarder;
 use wakeline_kubernetes::{Catalog, Cluster, IdentityError};
 use wakeline_runner::Runner;
+use wakeline_service::Backoff;
 use wakeline_settings::{FORWARDER, Period, Settings};
 
 use crate::{
@@ -56,19 +59,33 @@ pub struct Note {
 
 pub async fn run(settings: &Settings, Command { arguments, wait }: &Command, output: Output) -> anyhow::Result<()> {
     functions::load(settings)?;
+    let (start, patience) = (Instant::now(), wait.map(|wait| wait.0).unwrap_or_default());
     let coming_up = async {
         let log = Log::connect_with_retry(settings, PROGRAM, OnRejection::Fail).await?;
         anyhow::Ok(log.create_missing_with_retry().await?)
     };
-    if let Some(wait) = wait {
+    if wait.is_some() {
         // Past the time, the attempt below says what is wrong.
-        tokio::time::timeout(wait.0, coming_up).await.ok();
+        tokio::time::timeout(patience, coming_up).await.ok();
     }
     let log = Log::connect(settings, PROGRAM).await?;
-    for note in set_up(settings, &log, *arguments).await? {
-        output.print(&note, note.to_string())?;
-    }
-    Ok(())
+    let mut backoff = Backoff::default();
+    let notes = loop {
+        match set_up(settings, &log, *arguments).await {
+            // A cluster of servers that is still forming may drop any request.
+            Err(error) if is_outage(&error) && start.elapsed() < patience => backoff.after(error.to_string()).await,
+            done => break done?,
+        }
+    };
+    Ok(notes.iter().try_for_each(|note| output.print(note, note.to_string()))?)
+}
+
+fn is_outage(error: &anyhow::Error) -> bool {
+    let of_log = match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(SetupError::Log(error)), _) | (_, Some(IdentityError::Log(error))) => Some(error),
+        _ => error.downcast_ref(),
+    };
+    matches!(of_log, Some(LogError::Unavailable(_) | LogError::NoStream(_)))
 }
 
 impl Arguments {

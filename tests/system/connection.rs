@@ -158,3 +158,20 @@ fn an_absent_server_is_named_without_its_password() {
     let printed = init(&Folder::default(), &format!("url = 'nats://app:s3cret@127.0.0.1:{port}'")).unwrap_err();
     assert!(printed.contains(&format!("cannot reach NATS at 127.0.0.1:{port}")), "{printed}");
 }
+
+#[tokio::test]
+async fn init_tries_again_after_a_lost_request_only_while_it_is_told_to_wait() {
+    for wait in [&[][..], &["--wait", "1m"]] {
+        let rig = wakeline_lab::Rig::new(1).await;
+        rig.configure("[[functions.node-labeller.rules]]\nname = 'a'\nlabels = { a = 'b' }");
+        let relay = wakeline_lab::Relay::to(rig.nats.port());
+        relay.stall_at("CONSUMER.CREATE.WAKELINE.lab_node-labeller");
+        let mut command = rig.command("wakeline");
+        command.env("WAKELINE_NATS__URL", format!("nats://127.0.0.1:{}", relay.port));
+        let mut init = rig.spawn(command.arg("init").args(wait));
+        init.says("NATS is not available").await;
+        relay.stall(false);
+        assert_eq!(init.exit().await.success(), !wait.is_empty(), "{}", init.output());
+        assert_eq!(init.output().contains("consumer lab_node-labeller"), !wait.is_empty());
+    }
+}
