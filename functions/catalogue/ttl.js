@@ -6,10 +6,10 @@ const SECONDS = { s: 1, m: 60, h: 3600, d: 86400, w: 604800 };
 const WARNED = "wakeline.io/expires-at";
 
 /** @type {(params: typeof defaults) => Wakeline.Meta} */
-export const meta = ({ resources }) => ({
-  watch: resources,
-  writes: Object.fromEntries(resources.map((resource) => [resource, ["patch", "delete"]])),
-});
+export const meta = ({ resources, warning }) => {
+  milliseconds(warning); // A wrong one fails the load, and not each object.
+  return { watch: resources, writes: Object.fromEntries(resources.map((resource) => [resource, ["patch", "delete"]])) };
+};
 
 function milliseconds(text) {
   const [, number, unit] = /^(\d+)([smhdw])$/.exec(text.trim()) ?? [];

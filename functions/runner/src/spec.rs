@@ -4,6 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use wakeline_forwarder::Text;
 use wakeline_schemas::{
     GroupKind, Object, ObjectRef,
     crds::{self, FunctionSpec, LONGEST_SOURCE},
@@ -131,6 +132,9 @@ impl Spec {
             (Some(file), None, None, None, None) => from_file(&folder.join(file)),
             (None, Some(source), None, None, None) => script(&format!("{}.js", table.name), source),
             (None, None, Some(name), None, None) => from_catalogue(&name),
+            (None, None, None, Some(Text::Plain(url)), Some(_)) if !is_http(url.expose()) => {
+                Err("its `endpoint` is not a URL: write it like `http://host:8080`".to_owned())
+            }
             (None, None, None, Some(url), Some(meta)) => {
                 Ok(Code::Service(Arc::new(Service::new(Address::Endpoint { url, signing_key }, meta))))
             }
@@ -175,6 +179,10 @@ impl Spec {
         Self { namespace, account, resource, is_suspended: spec.suspend, ..Self::new(table, code, spec.params) }
             .hashed(settings)
     }
+}
+
+fn is_http(url: &str) -> bool {
+    reqwest::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
 }
 
 fn without_spec(resource: Object) -> Object {
