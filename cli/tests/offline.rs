@@ -37,6 +37,7 @@ fn the_checked_in_settings_schema_chart_files_and_asyncapi_document_are_current(
     let (values, types) = chart_schema::with_settings(&schema);
     assert_current("deploy/helm/wakeline/files/setting-types.json", &format!("{:#}\n", json!(types)));
     assert_current("deploy/helm/wakeline/files/setting-names.json", &format!("{}\n", chart_schema::names()));
+    assert_current("deploy/helm/wakeline/files/resources.yaml", &chart_schema::resources());
     let programs = [
         "init",
         "passwords",

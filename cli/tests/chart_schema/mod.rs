@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
+use wakeline_forwarder::{CLOUD_RESOURCES, CLOUD_SERVICES};
 use wakeline_kubernetes::built_in;
 use wakeline_runner::catalogue;
-use wakeline_schemas::{Envelope, Family, GroupKind, crds::LONGEST_SOURCE, json_schema::event_types};
+use wakeline_schemas::{Envelope, Family, crds::LONGEST_SOURCE, json_schema::event_types};
 
 /// The types of text that the chart has in `files/setting-formats.yaml`.
 const FORMATS: [&str; 16] = [
@@ -101,6 +102,40 @@ fn defaults(source: &str) -> Value {
     serde_saphyr::from_str(&String::from_iter(parts).replace('\n', " ")).unwrap()
 }
 
+#[test]
+fn the_chart_has_a_type_for_each_parameter_of_the_catalogue() {
+    let typed: BTreeMap<String, Value> =
+        serde_saphyr::from_str(include_str!("../../../deploy/helm/wakeline/files/catalogue-params.yaml")).unwrap();
+    let shape = |params: &Value| {
+        BTreeMap::from_iter(params.as_object().unwrap().iter().map(|(name, value)| (name.clone(), value.is_array())))
+    };
+    let declared = catalogue::ENTRIES.iter().map(|entry| (entry.name, shape(&defaults(entry.source))));
+    assert_eq!(BTreeMap::from_iter(typed.iter().map(|(name, params)| (&**name, shape(params)))), declared.collect());
+}
+
+/// `files/resources.yaml`
+pub fn resources() -> String {
+    // The programs learn of these from the cluster, which a chart cannot ask.
+    let further = [
+        ("apiregistration.k8s.io", "APIService", false),
+        ("flowcontrol.apiserver.k8s.io", "FlowSchema PriorityLevelConfiguration", false),
+        ("gateway.networking.k8s.io", "GRPCRoute HTTPRoute", true),
+        ("networking.k8s.io", "IPAddress/ip ServiceCIDR", false),
+        ("resource.k8s.io", "ResourceClaim ResourceClaimTemplate", true),
+        ("resource.k8s.io", "DeviceClass ResourceSlice", false),
+        ("storage.k8s.io", "VolumeAttributesClass/vac", false),
+    ];
+    let further = further.into_iter().flat_map(|(group, kinds, namespaced)| {
+        kinds.split(' ').map(move |kind| built_in::resource(group, kind, namespaced))
+    });
+    let lines = built_in::resources().chain(further).map(|resource| {
+        let entry = json!({"group": resource.group, "kind": resource.singular, "plural": resource.plural,
+            "short": resource.short_names, "namespaced": resource.namespaced});
+        format!("- {entry}\n")
+    });
+    format!("# Generated: the resources that the settings may name without a group.\n{}", String::from_iter(lines))
+}
+
 /// `files/setting-names.json`
 pub fn names() -> Value {
     let event = schemars::schema_for!(Envelope<Value>).to_value();
@@ -109,14 +144,10 @@ pub fn names() -> Value {
         let last = Vec::from_iter(event_types().iter().filter(|kind| kind.family == family).map(|kind| kind.last));
         (family.to_string(), json!({"tokens": family.key_tokens() + 3, "last": last}))
     });
-    let kinds = built_in::resources().map(|resource| {
-        json!({"group": GroupKind::group_token(&resource.group), "kind": resource.kind.to_lowercase(),
-            "plural": resource.plural, "short": resource.short_names, "namespaced": resource.namespaced})
-    });
     json!({
-        "catalogue": BTreeMap::from_iter(catalogue::ENTRIES.iter().map(|entry| (entry.name, defaults(entry.source)))),
         "families": BTreeMap::from(families),
-        "kinds": Vec::from_iter(kinds),
+        "cloudServices": CLOUD_SERVICES,
+        "cloudResources": CLOUD_RESOURCES,
         "eventAttributes": BTreeSet::from_iter(event["properties"].as_object().unwrap().keys()),
         "longestSource": LONGEST_SOURCE,
         "timeZones": BTreeSet::from_iter(zones.available().map(|zone| zone.as_str().to_lowercase())),

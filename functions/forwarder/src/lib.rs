@@ -33,7 +33,7 @@ pub use self::{
     http_function::deliver_to_function,
     request::{Payload, overrides},
     route::{Route, Text},
-    validation::{Fault, Problem, Sources},
+    validation::{CLOUD_RESOURCES, CLOUD_SERVICES, Fault, Problem, Sources},
     variables::Variables,
     window::{Group, SentKeys},
 };

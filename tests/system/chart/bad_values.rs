@@ -9,6 +9,8 @@ fn a_wrong_value_is_refused_with_its_path_and_the_remedy() {
     let peer = |list: &str, peer: Value| json!({"networkPolicy": {"enabled": true, list: [peer]}});
     let function = |name: &str, table: Value| json!({"config": {"functions": {name: table}}});
     let route = |name: &str, url: &str| json!({"routes": [{"name": name, "subjects": ["wakeline.>"], "url": url}]});
+    let with_meta = |meta: Value| function("mine", json!({"endpoint": "http://a", "meta": meta}));
+    let entry = |name: &str, params: Value| function("mine", json!({"catalogue": name, "params": params}));
     let service = |endpoint: Value| json!({"endpoint": endpoint, "meta": {"watch": "pods"}});
     let audited = |service: Value| json!({"audit": {"service": service}, "config": {"bridge": {"audit": listener("0.0.0.0:8443")}}});
     for (values, path, remedy) in [
@@ -25,6 +27,18 @@ fn a_wrong_value_is_refused_with_its_path_and_the_remedy() {
             "config.functions.mine.script",
             "--set-file config.functions.mine.source=a.js",
         ),
+        (with_meta(json!({"watch": "deploymnts"})), "mine.meta.watch", "<plural>.<group>"),
+        (with_meta(json!({"watch": "pods", "reads": [{"resource": "nods"}]})), "mine.meta.reads", "<plural>.<group>"),
+        (with_meta(json!({"watch": "pods", "writes": {"podz": "patch"}})), "mine.meta.writes", "<plural>.<group>"),
+        (with_meta(json!({"subjects": "k8s.apps.deployments.>"})), "mine.meta.subjects", "`deployment` for"),
+        (with_meta(json!({"subjects": "k8s.*.pod.>"})), "mine.meta.subjects", "name the group"),
+        (entry("ttl", json!({"resources": ["jbos"]})), "mine.params.resources", "<plural>.<group>"),
+        (entry("drain", json!({"maxNodes": "25%"})), "mine.params.maxNodes", "a number"),
+        (entry("drain", json!({"taints": ["a:NoSchedule"]})), "mine.params.taints", "not a key"),
+        (entry("alerts", json!({"restarts": -1})), "mine.params.restarts", "a number"),
+        (entry("copy", json!({"secrets": ["shop/tls"]})), "mine.params.secrets", "not a name"),
+        (entry("server-labels", json!({"prefix": "example.com/"})), "mine.params.prefix", "not a name"),
+        (entry("namespace-defaults", json!({"quota": {"pods": "many"}})), "mine.params.quota.pods", "quantity"),
         (function("mine", service(json!("hunter2"))), "mine.endpoint", "`http://host:8080`"),
         (function("mine", service(json!({"env": "hunter2"}))), "mine.endpoint.env", "programs.runner.env"),
         (function("forwarder", route("a", "https://hooks.slack.com/services/T/B/x")), "routes.0.url", "{ env: NAME }"),

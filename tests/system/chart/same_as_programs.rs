@@ -227,6 +227,9 @@ fn on_scripts_and_their_parameters() {
     let entry = |name: &str, params: Value| json!({"catalogue": name, "params": params});
     let good = json!([
         entry("disruption-budget", json!({"maxUnavailable": "25%", "selector": "a"})),
+        entry("ttl", json!({"warning": "2d", "resources": ["Deployment", "certificates.cert-manager.io"]})),
+        entry("out-of-hours", json!({"down": "@daily", "timeZone": "europe/berlin"})),
+        entry("copy", json!({"from": 2024, "secrets": ["a.b"]})),
         entry("namespace-defaults", json!({"quota": null, "limits": {"cpu": "1"}, "role": 1})),
     ]);
     let bad = [
@@ -235,12 +238,18 @@ fn on_scripts_and_their_parameters() {
         (entry("drain", json!({"taints": "a"})), "a list"),
         (entry("reload", json!({"all": "yes"})), "true or false"),
         (entry("copy", json!({"from": ["a"]})), "text"),
+        (entry("copy", json!({"selector": "a in b"})), "not a label selector"),
+        (entry("ttl", json!({"warning": "soon"})), "such as `12h`"),
+        (entry("ttl", json!({"warning": 30})), "such as `12h`"),
+        (entry("out-of-hours", json!({"down": "0 24 * * *"})), "five fields"),
+        (entry("out-of-hours", json!({"timeZone": "Berlin"})), "Europe/Berlin"),
     ];
     agree(function("mine", json!(PLACE)), good, &bad);
 
     let good = json!([{"watch": [{"resource": "pods", "selector": "a in (b)", "when": "has(object.spec)"}], "status": true,
         "reads": [{"resource": "cm"}, "nodes"], "writes": {"pods": "evict", "nodes": ["patch", "apply"]},
-        "schedule": "0 7 * * mon-fri"}, {"subjects": "sys.>"}]);
+        "schedule": "0 7 * * mon-fri", "timeZone": "UTC"}, {"subjects": "sys.>"},
+        {"subjects": ["K8s.apps.Deployment.>", "k8s.core.node._.*.deleted", "custom.a.b"], "reads": "servers.openstack"}]);
     let bad = [
         (json!({"watches": "pods"}), "use only watch"),
         (json!({"watch": "pods", "reads": {"resource": "cm", "selector": "a"}}), "only resource, namespaces"),
@@ -252,8 +261,25 @@ fn on_scripts_and_their_parameters() {
         (json!({"subjects": ["wakeline.k8s.prod.>"]}), "without the prefix"),
         (json!({"reads": "pods"}), "give it `watch`"),
         (json!({"watch": "pods", "writes": {"pods": ["update"]}}), "apply, patch"),
+        (json!({"watch": "pods", "writes": {"nodes": ["evict"]}}), "only pods"),
+        (json!({"watch": {"resource": "pods", "labels": "a"}}), "selector, when"),
+        (json!({"watch": {"selector": "a"}}), "a resource's name"),
+        (json!({"watch": {"resource": "pods", "namespaces": ["My Shop"]}}), "not a namespace"),
+        (json!({"watch": "pods", "schedule": "0 7 * * *", "timeZone": "CEST"}), "Europe/Berlin"),
+        (json!({"subjects": "k8s.apps.deployment.deleted"}), "without the prefix"),
+        (json!({"subjects": "k8s.apps.deployment.*.*.removed"}), "deleted"),
     ];
     agree(function("mine", json!({"endpoint": "http://a", "meta": PLACE})), good, &bad);
+    let bad = [(json!("host:8080"), "not a URL"), (json!("http://"), "not a URL")];
+    agree(function("mine", json!({"endpoint": PLACE, "meta": {"watch": "pods"}})), json!(["https://a/b"]), &bad);
+}
+
+#[test]
+fn on_schedules() {
+    let config = function("mine", json!({"catalogue": "out-of-hours", "params": {"down": PLACE}}));
+    let good = ["*/15 0-23 1,15 jan-DEC mon-fri", "59 7 L * ?", "0 07 15W 12 5L", "30 20 31 * 7#2"];
+    let bad = ["60 * * * *", "* * 0 * *", "* * 32 * *", "* * * 13 *", "* * * * 8", "0 7 * * monday", "@sometimes"];
+    agree(config, json!(good), &bad.map(|text| (json!(text), "five fields")));
 }
 
 #[test]

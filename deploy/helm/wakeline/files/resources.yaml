@@ -1,66 +1,64 @@
-# The built-in resources that the settings may name without a group, since a chart cannot ask the cluster.
-# <plural>[.<group>]: its short names. Those under `cluster` have no namespace.
-namespaced:
-  configmaps: [cm]
-  endpoints: [ep]
-  events: [ev]
-  limitranges: [limits]
-  persistentvolumeclaims: [pvc]
-  pods: [po]
-  podtemplates: []
-  replicationcontrollers: [rc]
-  resourcequotas: [quota]
-  secrets: []
-  serviceaccounts: [sa]
-  services: [svc]
-  controllerrevisions.apps: []
-  daemonsets.apps: [ds]
-  deployments.apps: [deploy]
-  replicasets.apps: [rs]
-  statefulsets.apps: [sts]
-  horizontalpodautoscalers.autoscaling: [hpa]
-  cronjobs.batch: [cj]
-  jobs.batch: []
-  leases.coordination.k8s.io: []
-  endpointslices.discovery.k8s.io: []
-  ingresses.networking.k8s.io: [ing]
-  networkpolicies.networking.k8s.io: [netpol]
-  poddisruptionbudgets.policy: [pdb]
-  rolebindings.rbac.authorization.k8s.io: []
-  roles.rbac.authorization.k8s.io: []
-  resourceclaims.resource.k8s.io: []
-  resourceclaimtemplates.resource.k8s.io: []
-  csistoragecapacities.storage.k8s.io: []
-  grpcroutes.gateway.networking.k8s.io: []
-  httproutes.gateway.networking.k8s.io: []
-  functions.wakeline.io: [wfn]
-  workerpools.wakeline.io: [wp]
-cluster:
-  namespaces: [ns]
-  nodes: ["no"]
-  persistentvolumes: [pv]
-  customresourcedefinitions.apiextensions.k8s.io: [crd, crds]
-  ingressclasses.networking.k8s.io: []
-  clusterrolebindings.rbac.authorization.k8s.io: []
-  clusterroles.rbac.authorization.k8s.io: []
-  priorityclasses.scheduling.k8s.io: [pc]
-  csidrivers.storage.k8s.io: []
-  csinodes.storage.k8s.io: []
-  storageclasses.storage.k8s.io: [sc]
-  volumeattachments.storage.k8s.io: []
-  volumeattributesclasses.storage.k8s.io: [vac]
-  mutatingwebhookconfigurations.admissionregistration.k8s.io: []
-  validatingadmissionpolicies.admissionregistration.k8s.io: []
-  validatingadmissionpolicybindings.admissionregistration.k8s.io: []
-  validatingwebhookconfigurations.admissionregistration.k8s.io: []
-  apiservices.apiregistration.k8s.io: []
-  certificatesigningrequests.certificates.k8s.io: [csr]
-  flowschemas.flowcontrol.apiserver.k8s.io: []
-  prioritylevelconfigurations.flowcontrol.apiserver.k8s.io: []
-  ipaddresses.networking.k8s.io: [ip]
-  servicecidrs.networking.k8s.io: []
-  runtimeclasses.node.k8s.io: []
-  deviceclasses.resource.k8s.io: []
-  resourceslices.resource.k8s.io: []
-  clusterfunctions.wakeline.io: [wcfn]
-  pluginregistrations.wakeline.io: [preg]
+# Generated: the resources that the settings may name without a group.
+- {"group":"","kind":"configmap","namespaced":true,"plural":"configmaps","short":["cm"]}
+- {"group":"","kind":"endpoints","namespaced":true,"plural":"endpoints","short":["ep"]}
+- {"group":"","kind":"event","namespaced":true,"plural":"events","short":["ev"]}
+- {"group":"","kind":"limitrange","namespaced":true,"plural":"limitranges","short":["limits"]}
+- {"group":"","kind":"persistentvolumeclaim","namespaced":true,"plural":"persistentvolumeclaims","short":["pvc"]}
+- {"group":"","kind":"pod","namespaced":true,"plural":"pods","short":["po"]}
+- {"group":"","kind":"podtemplate","namespaced":true,"plural":"podtemplates","short":[]}
+- {"group":"","kind":"replicationcontroller","namespaced":true,"plural":"replicationcontrollers","short":["rc"]}
+- {"group":"","kind":"resourcequota","namespaced":true,"plural":"resourcequotas","short":["quota"]}
+- {"group":"","kind":"secret","namespaced":true,"plural":"secrets","short":[]}
+- {"group":"","kind":"service","namespaced":true,"plural":"services","short":["svc"]}
+- {"group":"","kind":"serviceaccount","namespaced":true,"plural":"serviceaccounts","short":["sa"]}
+- {"group":"","kind":"namespace","namespaced":false,"plural":"namespaces","short":["ns"]}
+- {"group":"","kind":"node","namespaced":false,"plural":"nodes","short":["no"]}
+- {"group":"","kind":"persistentvolume","namespaced":false,"plural":"persistentvolumes","short":["pv"]}
+- {"group":"apps","kind":"controllerrevision","namespaced":true,"plural":"controllerrevisions","short":[]}
+- {"group":"apps","kind":"daemonset","namespaced":true,"plural":"daemonsets","short":["ds"]}
+- {"group":"apps","kind":"deployment","namespaced":true,"plural":"deployments","short":["deploy"]}
+- {"group":"apps","kind":"replicaset","namespaced":true,"plural":"replicasets","short":["rs"]}
+- {"group":"apps","kind":"statefulset","namespaced":true,"plural":"statefulsets","short":["sts"]}
+- {"group":"autoscaling","kind":"horizontalpodautoscaler","namespaced":true,"plural":"horizontalpodautoscalers","short":["hpa"]}
+- {"group":"batch","kind":"cronjob","namespaced":true,"plural":"cronjobs","short":["cj"]}
+- {"group":"batch","kind":"job","namespaced":true,"plural":"jobs","short":[]}
+- {"group":"policy","kind":"poddisruptionbudget","namespaced":true,"plural":"poddisruptionbudgets","short":["pdb"]}
+- {"group":"admissionregistration.k8s.io","kind":"mutatingwebhookconfiguration","namespaced":false,"plural":"mutatingwebhookconfigurations","short":[]}
+- {"group":"admissionregistration.k8s.io","kind":"validatingadmissionpolicy","namespaced":false,"plural":"validatingadmissionpolicies","short":[]}
+- {"group":"admissionregistration.k8s.io","kind":"validatingadmissionpolicybinding","namespaced":false,"plural":"validatingadmissionpolicybindings","short":[]}
+- {"group":"admissionregistration.k8s.io","kind":"validatingwebhookconfiguration","namespaced":false,"plural":"validatingwebhookconfigurations","short":[]}
+- {"group":"apiextensions.k8s.io","kind":"customresourcedefinition","namespaced":false,"plural":"customresourcedefinitions","short":["crd","crds"]}
+- {"group":"certificates.k8s.io","kind":"certificatesigningrequest","namespaced":false,"plural":"certificatesigningrequests","short":["csr"]}
+- {"group":"coordination.k8s.io","kind":"lease","namespaced":true,"plural":"leases","short":[]}
+- {"group":"discovery.k8s.io","kind":"endpointslice","namespaced":true,"plural":"endpointslices","short":[]}
+- {"group":"events.k8s.io","kind":"event","namespaced":true,"plural":"events","short":[]}
+- {"group":"networking.k8s.io","kind":"ingress","namespaced":true,"plural":"ingresses","short":["ing"]}
+- {"group":"networking.k8s.io","kind":"networkpolicy","namespaced":true,"plural":"networkpolicies","short":["netpol"]}
+- {"group":"networking.k8s.io","kind":"ingressclass","namespaced":false,"plural":"ingressclasses","short":[]}
+- {"group":"node.k8s.io","kind":"runtimeclass","namespaced":false,"plural":"runtimeclasses","short":[]}
+- {"group":"rbac.authorization.k8s.io","kind":"role","namespaced":true,"plural":"roles","short":[]}
+- {"group":"rbac.authorization.k8s.io","kind":"rolebinding","namespaced":true,"plural":"rolebindings","short":[]}
+- {"group":"rbac.authorization.k8s.io","kind":"clusterrole","namespaced":false,"plural":"clusterroles","short":[]}
+- {"group":"rbac.authorization.k8s.io","kind":"clusterrolebinding","namespaced":false,"plural":"clusterrolebindings","short":[]}
+- {"group":"scheduling.k8s.io","kind":"priorityclass","namespaced":false,"plural":"priorityclasses","short":["pc"]}
+- {"group":"storage.k8s.io","kind":"csistoragecapacity","namespaced":true,"plural":"csistoragecapacities","short":[]}
+- {"group":"storage.k8s.io","kind":"csidriver","namespaced":false,"plural":"csidrivers","short":[]}
+- {"group":"storage.k8s.io","kind":"csinode","namespaced":false,"plural":"csinodes","short":[]}
+- {"group":"storage.k8s.io","kind":"storageclass","namespaced":false,"plural":"storageclasses","short":["sc"]}
+- {"group":"storage.k8s.io","kind":"volumeattachment","namespaced":false,"plural":"volumeattachments","short":[]}
+- {"group":"wakeline.io","kind":"workerpool","namespaced":true,"plural":"workerpools","short":["wp"]}
+- {"group":"wakeline.io","kind":"function","namespaced":true,"plural":"functions","short":["wfn"]}
+- {"group":"wakeline.io","kind":"pluginregistration","namespaced":false,"plural":"pluginregistrations","short":["preg"]}
+- {"group":"wakeline.io","kind":"clusterfunction","namespaced":false,"plural":"clusterfunctions","short":["wcfn"]}
+- {"group":"apiregistration.k8s.io","kind":"apiservice","namespaced":false,"plural":"apiservices","short":[]}
+- {"group":"flowcontrol.apiserver.k8s.io","kind":"flowschema","namespaced":false,"plural":"flowschemas","short":[]}
+- {"group":"flowcontrol.apiserver.k8s.io","kind":"prioritylevelconfiguration","namespaced":false,"plural":"prioritylevelconfigurations","short":[]}
+- {"group":"gateway.networking.k8s.io","kind":"grpcroute","namespaced":true,"plural":"grpcroutes","short":[]}
+- {"group":"gateway.networking.k8s.io","kind":"httproute","namespaced":true,"plural":"httproutes","short":[]}
+- {"group":"networking.k8s.io","kind":"ipaddress","namespaced":false,"plural":"ipaddresses","short":["ip"]}
+- {"group":"networking.k8s.io","kind":"servicecidr","namespaced":false,"plural":"servicecidrs","short":[]}
+- {"group":"resource.k8s.io","kind":"resourceclaim","namespaced":true,"plural":"resourceclaims","short":[]}
+- {"group":"resource.k8s.io","kind":"resourceclaimtemplate","namespaced":true,"plural":"resourceclaimtemplates","short":[]}
+- {"group":"resource.k8s.io","kind":"deviceclass","namespaced":false,"plural":"deviceclasses","short":[]}
+- {"group":"resource.k8s.io","kind":"resourceslice","namespaced":false,"plural":"resourceslices","short":[]}
+- {"group":"storage.k8s.io","kind":"volumeattributesclass","namespaced":false,"plural":"volumeattributesclasses","short":["vac"]}

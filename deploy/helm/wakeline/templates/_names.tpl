@@ -44,3 +44,7 @@ annotations: {{ toJson . }}
 {{- define "wakeline.command" -}}
 /usr/local/bin/wakeline{{ if not (has .name (list "init" "export" "ui" "passwords" "admission-setup" "agent-authorizer" "consumer-proxy")) }}-{{ .name }}{{ end }}
 {{- end }}
+
+{{/* The log's stream, and the first tokens of its subjects. Each takes `config`. */}}
+{{- define "wakeline.stream" }}{{ (.log).stream | default "WAKELINE" }}{{ end }}
+{{- define "wakeline.prefix" }}{{ (.log).prefix | default "wakeline" }}{{ end }}

@@ -17,14 +17,14 @@ imports from the log's account only what that user may publish anyway.
 {{- range list "domain" "api_prefix" }}
   {{- if dig "nats" . "" $.Values.config }}{{ fail (printf "config.nats.%s is for an external NATS: remove it, or set nats.bundled to false" .) }}{{ end }}
 {{- end }}
-{{- $stream := dig "log" "stream" "WAKELINE" .Values.config }}
-{{- $log := "WAKELINE" }}
+{{- $stream := include "wakeline.stream" .Values.config }}
+{{- $logAccount := "WAKELINE" }}
 {{- $all := include "wakeline.natsNeeds" . | fromJson }}
 {{- /*
 A subscriber imports events from the accounts that publish them. From the log's account it would get only those that
 came from another server of the cluster.
 */}}
-{{- $events := printf "%s.>" (dig "log" "prefix" "wakeline" .Values.config) }}
+{{- $events := printf "%s.>" (include "wakeline.prefix" .Values.config) }}
 {{- $live := list (dict "stream" $events) (dict "stream" "_WAKELINE.>") }}
 {{- $publishers := list }}
 {{- range $name, $needs := $all }}
@@ -86,12 +86,12 @@ accounts {
   {{- $imports := list }}
   {{- range $local, $subject := $services }}
     {{- $subject = regexReplaceAll "^.JS.API.CONSUMER.(CREATE|DURABLE|NAMES)" $subject "_WAKELINE_PROXY.${1}" }}
-    {{- $imports = append $imports (dict "service" (dict "account" $log "subject" $subject) "to" $local) }}
+    {{- $imports = append $imports (dict "service" (dict "account" $logAccount "subject" $subject) "to" $local) }}
     {{- $_ := set $exports $subject (dict "service" $subject "response_type" (ternary "stream" "singleton" (contains ".MSG.NEXT." $subject))) }}
   {{- end }}
   {{- range $subject := $needs.subscribe }}
     {{- /* A push consumer delivers to an inbox in the log's account. */}}
-    {{- range ternary (list $log) (without $publishers $account) (hasPrefix "_INBOX" $subject) }}
+    {{- range ternary (list $logAccount) (without $publishers $account) (hasPrefix "_INBOX" $subject) }}
       {{- $imports = append $imports (dict "stream" (dict "account" . "subject" $subject)) }}
     {{- end }}
   {{- end }}
@@ -105,7 +105,7 @@ accounts {
     exports: {{ toRawJson $live }}
   }
 {{- end }}
-  {{ $log }}: {
+  {{ $logAccount }}: {
     {{- if not (include "wakeline.natsHasLeaf" .) }}
     jetstream: enabled
     {{- end }}
@@ -120,7 +120,7 @@ accounts {
 {{/* All users in the server's one account. */}}
 {{- define "wakeline.natsOneAccount" -}}
 {{- if .Values.nats.teams }}{{ fail "nats.teams needs an account for each user, or a team could write to the log: set nats.accounts to true" }}{{ end }}
-{{- $stream := dig "log" "stream" "WAKELINE" .Values.config }}
+{{- $stream := include "wakeline.stream" .Values.config }}
 {{- $all := include "wakeline.natsNeeds" . | fromJson }}
 authorization {
   users: [

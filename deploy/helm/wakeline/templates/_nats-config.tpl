@@ -43,7 +43,7 @@ server_name: $POD_NAME
 http: 0.0.0.0:8222
 lame_duck_duration: 30s
 {{- /* A server is unhealthy while its folder has streams of an account that it does not know. */}}
-{{- $folder := ternary "/data" "/data/accounts" (eq (include "wakeline.natsAccount" .) "$G") }}
+{{- $folder := ternary "/data" "/data/accounts" (eq (include "wakeline.natsLogAccount" .) "$G") }}
 {{- $jetstream := merge (dict "store_dir" $folder) (.Values.nats.jetstream | default dict) }}
 {{- /* Without a limit, the server takes one from the free space at each start, which the log itself has lowered. */}}
 {{- if not (or $jetstream.max_file_store $jetstream.max_file) }}

@@ -15,7 +15,7 @@
 {{- end }}
 
 {{/* The account that has the log. Where the log cannot be moved, an installation keeps the one that it has. */}}
-{{- define "wakeline.natsAccount" -}}
+{{- define "wakeline.natsLogAccount" -}}
 {{- $isGlobal := .Values.nats.keepGlobalAccount }}
 {{- if not (include "wakeline.natsSeparatesUsers" .) }}{{ $isGlobal = true }}
 {{- else if not (kindIs "bool" $isGlobal) }}{{ $isGlobal = not (or (include "wakeline.natsCanMoveLog" .) (include "wakeline.natsHasNoGlobalLog" .)) }}
@@ -25,7 +25,7 @@
 
 {{/* Not empty if the users' accounts are on a leaf node, since they can import nothing from the global account. */}}
 {{- define "wakeline.natsHasLeaf" -}}
-{{- if and (include "wakeline.natsSeparatesUsers" .) (eq (include "wakeline.natsAccount" .) "$G") }}true{{ end }}
+{{- if and (include "wakeline.natsSeparatesUsers" .) (eq (include "wakeline.natsLogAccount" .) "$G") }}true{{ end }}
 {{- end }}
 
 {{/* Not empty if no log is in the global account, or if the server would refuse to start beside one. */}}

@@ -4,21 +4,18 @@
 {{- /* Made once and kept in the context, since it is asked hundreds of times. */}}
 {{- if not .root.resourcesByName }}
   {{- $byName := dict }}
-  {{- range $scope, $resources := .root.Files.Get "files/resources.yaml" | fromYaml }}
-    {{- range $full, $short := $resources }}
-      {{- $plural := splitList "." $full | first }}
-      {{- $singulars := list (trimSuffix "s" $plural) (trimSuffix "es" $plural) (regexReplaceAll "ies$" $plural "y") }}
-      {{- range concat (list $plural) $singulars $short }}
-        {{- range list . (printf "%s%s" . (trimPrefix $plural $full)) }}{{ $_ := set $byName . (printf "%s %s" $full $scope) }}{{ end }}
-      {{- end }}
-    {{- end }}
+  {{- /* Of two with one name, the first has it. */}}
+  {{- range .root.Files.Get "files/resources.yaml" | fromYamlArray | reverse }}
+    {{- $group := print "." .group | trimSuffix "." }}
+    {{- $found := printf "%s%s %s" .plural $group (ternary "namespaced" "cluster" .namespaced) }}
+    {{- range concat (list .plural .kind) .short }}{{ $_ := set (set $byName . $found) (print . $group) $found }}{{ end }}
   {{- end }}
   {{- $_ := set .root "resourcesByName" $byName }}
 {{- end }}
 {{- $found := get .root.resourcesByName $name }}
 {{- if $found }}{{ $found }}
 {{- else if regexMatch "^(\\*|[a-z0-9]+s)\\." $name }}{{ regexReplaceAll "^([^.]+)\\.v[0-9][a-z0-9]*\\." $name "${1}." | trimSuffix ".core" }} namespaced
-{{- else }}{{ fail (printf "%s: the chart cannot tell which rights %q takes: name one resource, and write it as <plural>.<group>" .path .name) }}
+{{- else }}{{ fail (printf "%s: the chart does not know the resource %q: check its spelling, name one resource, and write it as <plural>.<group>" .path .name) }}
 {{- end }}
 {{- end }}
 

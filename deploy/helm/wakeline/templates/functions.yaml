@@ -35,8 +35,8 @@ spec:
     - type: nats-jetstream
       metadata:
         natsServerMonitoringEndpoint: {{ required "an external NATS needs scaling.keda.monitoringEndpoint" $monitor | quote }}
-        account: {{ ternary (include "wakeline.natsAccount" $) $scaling.keda.account $.Values.nats.bundled | quote }}
-        stream: {{ dig "log" "stream" "WAKELINE" $.Values.config | quote }}
+        account: {{ ternary (include "wakeline.natsLogAccount" $) $scaling.keda.account $.Values.nats.bundled | quote }}
+        stream: {{ include "wakeline.stream" $.Values.config | quote }}
         consumer: {{ quote . }}
         lagThreshold: "1000"
         activationLagThreshold: "0"

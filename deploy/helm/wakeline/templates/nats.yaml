@@ -93,7 +93,7 @@ spec:
       {{- include "wakeline.placement" $nats | trim | nindent 6 }}
       containers:
         {{- $service := printf "%s-nats.%s.svc" .Release.Name .Release.Namespace }}
-        {{- $env := dict "ACCOUNT" (include "wakeline.natsAccount" .) "CAN_MOVE_LOG" (include "wakeline.natsCanMoveLog" .) "STORE_DIR" "/data" }}
+        {{- $env := dict "ACCOUNT" (include "wakeline.natsLogAccount" .) "CAN_MOVE_LOG" (include "wakeline.natsCanMoveLog" .) "STORE_DIR" "/data" }}
         {{- if $hasLeaf }}{{ $_ := set $env "LEAF_ADDRESS" (printf "$(POD_NAME).%s:4222" $service) }}{{ end }}
         {{- $container := dict "root" . "name" "nats" "hasLog" true "hasUsers" (not $hasLeaf) "routePort" 6222 "env" $env }}
         - {{ include "wakeline.natsContainer" (merge $container (pick $own "resources" "securityContext")) | indent 10 | trim }}

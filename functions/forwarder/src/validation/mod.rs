@@ -10,6 +10,7 @@ mod tests;
 
 use reqwest::header::HeaderName;
 pub use sources::Sources;
+pub use spelling::{CLOUD_RESOURCES, CLOUD_SERVICES};
 use wakeline_schemas::escaping::printable;
 
 use crate::route::{Route, Text};

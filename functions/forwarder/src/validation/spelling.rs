@@ -5,8 +5,8 @@ use wakeline_settings::{DRY_RUN_SUFFIX, FORWARDER, nearest};
 
 use super::{Sources, closest, literal};
 
-const SERVICES: [&str; 6] = ["compute", "network", "volume", "image", "identity", "unknown"];
-const CLOUD_RESOURCES: [&str; 10] =
+pub const CLOUD_SERVICES: [&str; 6] = ["compute", "network", "volume", "image", "identity", "unknown"];
+pub const CLOUD_RESOURCES: [&str; 10] =
     ["server", "port", "floatingip", "volume", "image", "network", "subnet", "router", "project", "user"];
 const PLUGIN_TYPES: [&str; 4] = ["CSIPlugin", "DevicePlugin", "DRAPlugin", "Unknown"];
 const TOP_LEVEL_DOMAINS: [&str; 8] = ["io", "com", "dev", "org", "net", "sh", "co", "cloud"];
@@ -315,7 +315,7 @@ impl Typed<'_> {
             Correction::new(why, meant.map(|meant| replaced(tokens, index, meant)))
         };
         let own = match self.family {
-            Family::Openstack => one_of(2, "the service", &SERVICES, None).or_else(|| {
+            Family::Openstack => one_of(2, "the service", &CLOUD_SERVICES, None).or_else(|| {
                 let singular =
                     literal(tokens, 3)?.strip_suffix('s').filter(|singular| CLOUD_RESOURCES.contains(singular))?;
                 self.replace(3, singular, "the resource is in the singular")

@@ -20,11 +20,11 @@
     {{- if and (ne . (lower .)) (not (contains "=" .)) }}{{ fail (printf "%s. Write `%s` in lower case" $at .) }}{{ end }}
   {{- end }}
   {{- with get (dict "k8s" 2 "audit" 2 "fn" 3) $name }}
-    {{- include "wakeline.checkSubjectKind" (dict "root" $.root "at" $at "family" $name "words" (slice $words .) "kinds" $.names.kinds) }}
+    {{- include "wakeline.checkSubjectKind" (dict "root" $.root "at" $at "family" $name "words" (slice $words .)) }}
   {{- end }}
-  {{- $services := list "compute" "network" "volume" "image" "identity" "unknown" }}
+  {{- $services := .names.cloudServices }}
   {{- if and (eq $name "openstack") (not (has (index $words 2) (append $services ""))) }}{{ fail (printf "%s. The service is one of %s" $at (join ", " $services)) }}
-  {{- else if and (eq $name "openstack") (regexMatch "^(server|port|floatingip|volume|image|network|subnet|router|project|user)s$" (index $words 3)) }}
+  {{- else if and (eq $name "openstack") (regexMatch (printf "^(%s)s$" (join "|" .names.cloudResources)) (index $words 3)) }}
     {{- fail (print $at ". Write the resource in the singular") }}
   {{- else if and (eq $name "plugin") (not (regexMatch "^(|Unknown|.*Plugin)$" (index $words 3))) }}
     {{- fail (print $at ". Write the type like CSIPlugin, DevicePlugin or DRAPlugin") }}
@@ -37,7 +37,7 @@
 {{- end }}
 {{- end }}
 
-{{/* Checks .words, a subject's group, kind and namespace, against the built-in .kinds. */}}
+{{/* Checks .words, a subject's group, kind and namespace, against files/resources.yaml. */}}
 {{- define "wakeline.checkSubjectKind" }}
 {{- $group := index .words 0 }}
 {{- $kind := index .words 1 }}
@@ -45,7 +45,8 @@
 {{- $key := ternary "plural" "kind" (eq .family "audit") }}
 {{- $named := dict }}
 {{- $inGroup := list }}
-{{- range .kinds }}
+{{- range .root.Files.Get "files/resources.yaml" | fromYamlArray }}
+  {{- $_ := set . "group" (.group | default "core" | replace "." "_") }}
   {{- if eq .group $group }}{{ $inGroup = append $inGroup .kind }}{{ end }}
   {{- if and (has $kind (concat (list .kind .plural) .short)) (or (not $named) (eq .group $group)) }}{{ $named = . }}{{ end }}
 {{- end }}

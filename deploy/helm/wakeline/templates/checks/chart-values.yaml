@@ -129,8 +129,9 @@
 {{- end }}
 {{- if eq (($values.admission).port | int) 9090 }}{{ fail "admission.port: use another, such as 8444, since the bridge serves its metrics on 9090" }}{{ end }}
 {{- if not (isAbs $values.kubeletRoot) }}{{ fail "kubeletRoot: write an absolute path, such as /var/lib/kubelet" }}{{ end }}
-{{- if not (regexMatch `^(@[a-z]+( \w+)?|\S+( +\S+){4})$` (trim $values.export.schedule)) }}
-  {{- fail "export.schedule: write the five fields of a cron schedule, such as \"17 3 * * *\"" }}
+{{- /* Kubernetes alone has this form. */}}
+{{- if not (hasPrefix "@every " (trim $values.export.schedule)) }}
+  {{- include "wakeline.checkFormat" (dict "path" "export.schedule" "value" $values.export.schedule "format" $formats.Cron) }}
 {{- end }}
 {{- $copies := ($values.config.log).replicas | default 1 | int }}
 {{- if and $values.nats.bundled (gt $copies (int $values.nats.replicas)) }}

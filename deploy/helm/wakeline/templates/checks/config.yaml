@@ -83,7 +83,7 @@
 {{- range $name, $table := $config.functions }}
   {{- $kind := ternary "script" $name (hasKey $scripts $name) }}
   {{- if and $table (or (hasKey $scripts $name) (has $name (list "node-labeller" "toleration-patcher" "plugin-registrar" "forwarder"))) }}
-    {{- include (print "wakeline.check." $kind) (dict "root" $ "path" (print "config.functions." $name) "table" $table "formats" $formats "names" $names "prefix" (($config.log).prefix | default "wakeline")) }}
+    {{- include (print "wakeline.check." $kind) (dict "root" $ "path" (print "config.functions." $name) "table" $table "formats" $formats "names" $names "prefix" (include "wakeline.prefix" $config)) }}
   {{- end }}
 {{- end }}
 

@@ -5,8 +5,8 @@ that it `owns`, and those that it `pulls` from. The agent also has `ofNode`: its
 {{- define "wakeline.natsNeeds" -}}
 {{- $config := .Values.config }}
 {{- $cluster := $config.cluster }}
-{{- $stream := dig "log" "stream" "WAKELINE" $config }}
-{{- $prefix := dig "log" "prefix" "wakeline" $config }}
+{{- $stream := include "wakeline.stream" $config }}
+{{- $prefix := include "wakeline.prefix" $config }}
 {{- $on := include "wakeline.functions" . | fromJson }}
 {{- $state := printf "$KV.%s_state" $stream }}
 {{- $leases := printf "$KV.%s_leases" $stream }}
@@ -124,7 +124,7 @@ that it `owns`, and those that it `pulls` from. The agent also has `ofNode`: its
 {{/* For a list of the root and a consumer, as JSON: the two forms of subject that acknowledge its messages. */}}
 {{- define "wakeline.natsAcks" -}}
 {{- $values := (first .).Values }}
-{{- $end := printf "%s.%s.>" (dig "log" "stream" "WAKELINE" $values.config) (last .) }}
+{{- $end := printf "%s.%s.>" (include "wakeline.stream" $values.config) (last .) }}
 {{- toJson (list (printf "$JS.ACK.%s" $end) (printf "$JS.ACK.%s.*.%s" (($values.nats.jetstream).domain | default "_") $end)) }}
 {{- end }}
 
