@@ -2,15 +2,17 @@
 //!
 //! It compares two states and not a stored patch, whose list operations may go by position.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use wakeline_schemas::{
     Change, Data, Event, Object, PatchOp, WHOLE_BODY,
     diff::undo,
-    escaping::{pointer_steps, push_pointer, shortened},
-    list_alignment::{self, Step, full_key},
+    escaping::pointer_steps,
+    list_alignment::{self, Step},
 };
+
+use crate::field_paths::{FieldPath, item_names, path_of};
 
 /// These change with nearly everything else, and tell a person nothing.
 const IGNORED_FIELDS: [&str; 2] = ["/metadata/resourceVersion", "/metadata/generation"];
@@ -221,28 +223,6 @@ impl Field {
     }
 }
 
-/// Where one value is: its path for people, and its JSON Pointer in each state.
-#[derive(Clone, Default)]
-struct FieldPath {
-    path: String,
-    old_pointer: String,
-    new_pointer: String,
-}
-
-impl FieldPath {
-    fn below(&self, name: &str, old_step: &str, new_step: &str) -> Self {
-        let mut at = self.clone();
-        at.path.push_str(if self.path.is_empty() { name.strip_prefix('.').unwrap_or(name) } else { name });
-        push_pointer(&mut at.old_pointer, old_step);
-        push_pointer(&mut at.new_pointer, new_step);
-        at
-    }
-
-    fn field(&self, key: &str) -> Self {
-        self.below(&format!(".{key}"), key, key)
-    }
-}
-
 struct Comparison<'a> {
     old: &'a Side<'a>,
     new: &'a Side<'a>,
@@ -310,64 +290,6 @@ impl Comparison<'_> {
 
 fn digest_key(digest: Option<&Value>) -> Option<&str> {
     digest?.as_str()?.split(':').next()
-}
-
-/// `[app]` for an item with a key, and `.0` for one without.
-fn item_names(items: &[Value]) -> Vec<String> {
-    let mut counts = HashMap::<&Value, usize>::new();
-    items.iter().filter_map(list_alignment::key).for_each(|key| *counts.entry(key).or_default() += 1);
-    let word =
-        |value: &Value| value.as_str().map_or_else(|| value.to_string(), |text| shortened(text, 80).into_owned());
-    let name = |(index, item): (usize, &Value)| match list_alignment::key(item) {
-        None => format!(".{index}"),
-        Some(key) if counts[key] == 1 => format!("[{}]", word(key)),
-        Some(_) => format!("[{}]", Vec::from_iter(full_key(item).into_iter().flatten().map(word)).join(" ")),
-    };
-    items.iter().enumerate().map(name).collect()
-}
-
-/// Each value that holds no other, in the object's order: its path as in [`Field`], its JSON Pointer, and the value.
-pub(crate) fn leaves(object: &Value) -> Vec<(String, String, &Value)> {
-    fn visit<'a>(at: FieldPath, value: &'a Value, found: &mut Vec<(String, String, &'a Value)>) {
-        match value {
-            Value::Object(fields) if !fields.is_empty() => {
-                fields.iter().for_each(|(key, field)| visit(at.field(key), field, found))
-            }
-            Value::Array(items) if !items.is_empty() => {
-                for (index, name) in item_names(items).iter().enumerate() {
-                    visit(at.below(name, "", &index.to_string()), &items[index], found);
-                }
-            }
-            _ => found.push((at.path, at.new_pointer, value)),
-        }
-    }
-    let mut found = Vec::new();
-    visit(FieldPath::default(), object, &mut found);
-    found
-}
-
-/// A JSON Pointer into `object`, with list items by their names.
-pub(crate) fn path_of(object: &Value, pointer: &str) -> String {
-    let mut value = object;
-    let mut path = String::new();
-    for step in pointer_steps(pointer) {
-        match value.as_array().zip(step.parse::<usize>().ok()).filter(|(items, index)| *index < items.len()) {
-            Some((items, index)) => {
-                path.push_str(&item_names(items)[index]);
-                value = &items[index];
-            }
-            None => {
-                path.push_str(&format!(".{step}"));
-                value = &value[&step];
-            }
-        }
-    }
-    path.strip_prefix('.').unwrap_or(&path).to_owned()
-}
-
-/// After a timeout it gives a coarser diff, so that a huge text cannot stall it.
-pub fn line_diff<'a>(old: &'a str, new: &'a str) -> similar::TextDiff<'a, 'a, 'a, str> {
-    similar::TextDiff::configure().timeout(std::time::Duration::from_millis(300)).diff_lines(old, new)
 }
 
 #[cfg(test)]

@@ -11,10 +11,12 @@ mod cluster_choice;
 pub mod describe;
 mod export;
 pub mod field_changes;
+mod field_paths;
 mod import;
 mod junction;
 pub mod kubectl;
 mod lifecycle;
+mod line_diff;
 mod object_state;
 mod parallel_parsing;
 mod query;
@@ -48,6 +50,7 @@ pub use self::{
     export::{Export, export},
     import::import,
     lifecycle::Lifecycle,
+    line_diff::line_diff,
     object_state::ObjectState,
     query::{
         blame::{Blame, FieldOrigin},

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde_json::{Value, json};
 use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
-use wakeline_history::{field_changes::line_diff, yaml};
+use wakeline_history::{line_diff, yaml};
 use wakeline_schemas::{
     escaping::{printable, shortened},
     list_alignment::{Step, align},

@@ -5,7 +5,8 @@ use serde_json::Value;
 use similar::ChangeTag;
 use wakeline_history::{
     describe::{MOVED, REDACTED_CHANGED},
-    field_changes::{Edit, Field, line_diff},
+    field_changes::{Edit, Field},
+    line_diff,
 };
 
 use super::Output;

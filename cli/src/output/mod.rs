@@ -95,7 +95,7 @@ impl Names {
 /// The lines of YAML that differ, with some around them. Null has no lines.
 pub fn yaml_diff(old: &serde_json::Value, new: &serde_json::Value) -> io::Result<()> {
     let [old, new] = [old, new].map(|value| if value.is_null() { String::new() } else { yaml::to_string(value) });
-    let difference = wakeline_history::field_changes::line_diff(&old, &new);
+    let difference = wakeline_history::line_diff(&old, &new);
     for change in difference.grouped_ops(3).iter().flatten().flat_map(|part| difference.iter_changes(part)) {
         let colour = match change.tag() {
             similar::ChangeTag::Delete => Some(anstyle::AnsiColor::Red.into()),

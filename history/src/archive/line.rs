@@ -100,7 +100,7 @@ impl UnchainedLines {
         let bytes = &mut self.bytes;
         let [mut number, mut digits] = [itoa::Buffer::new(); 2];
         let sequence = digits.format(*sequence).as_bytes();
-        // `write!` took a thirtieth of the archiver's time.
+        // Not `write!`, which is slow for so many small parts.
         for part in [OPENING, &BEFORE_FIRST, br#"","archiveline":""#, number.format(self.number).as_bytes()] {
             bytes.extend_from_slice(part);
         }

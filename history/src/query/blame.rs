@@ -8,7 +8,8 @@ use wakeline_schemas::{Change, Data, Topic};
 
 use crate::{
     Actor, Entry, History, Limitation, Unknown,
-    field_changes::{self, REDACTED, leaves},
+    field_changes::{self, REDACTED},
+    field_paths::leaves,
 };
 
 /// They say nothing that the object's name does not, or change with every write.

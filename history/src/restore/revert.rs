@@ -17,7 +17,8 @@ use super::{
 };
 use crate::{
     History, PROGRAM, describe,
-    field_changes::{Changes, Edit, Field, REDACTED, Side, leaves, path_of, redacted_changes},
+    field_changes::{Changes, Edit, Field, REDACTED, Side, redacted_changes},
+    field_paths::{leaves, path_of},
     scan_range::start_at,
 };
 

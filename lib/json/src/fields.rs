@@ -44,7 +44,7 @@ impl Fields {
         Self::write(capacity, members.iter(), |json, value| json.extend_from_slice(value.as_bytes()))
     }
 
-    /// Empty if `map` is none.
+    /// Empty if `map` is not a map.
     pub fn of_value(map: &Value) -> Self {
         let write = |json: &mut Vec<u8>, value| serde_json::to_writer(json, value).expect("it is plain JSON");
         Self::write(ROOM, map.as_object().into_iter().flatten(), write)

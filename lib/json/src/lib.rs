@@ -1,7 +1,7 @@
 //! JSON that stays text. Most of an object goes from the API server to the log unchanged.
 //!
-//! serde_json does not say where in the text a value stands, and reads each `RawValue` twice. With it, the bridge read
-//! an object up to four times, which took a third of an event's instructions.
+//! serde_json does not say where in the text a value stands, and reads each `RawValue` twice. With it, the bridge
+//! would read an object up to four times.
 
 mod cursor;
 mod fields;

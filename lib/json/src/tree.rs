@@ -100,7 +100,7 @@ impl<'a> Tree<'a> {
         self.nodes[map].end = self.nodes.len();
     }
 
-    /// Removes the last member of a map that is not closed yet.
+    /// Removes each node from `index` on: the last member of a map that is not closed yet.
     pub fn truncate(&mut self, index: usize) {
         self.nodes.truncate(index);
     }
