@@ -102,6 +102,15 @@ impl Rendered {
     }
 }
 
+/// The variables with which a program logs in to the server of [`Rendered::start_nats`].
+pub fn login(user: &str) -> [(&'static str, String); 3] {
+    [
+        ("WAKELINE_NATS__USER", user.to_owned()),
+        ("WAKELINE_NATS__PASSWORD", user.replace('-', "_")),
+        ("WAKELINE_NATS__INBOX_PREFIX", format!("_INBOX_{user}")),
+    ]
+}
+
 /// A Pod of the service account `account` in the release's namespace. Gives its uid, and its token for `audience`.
 pub async fn pod_with_token(rig: &Rig, account: &str, node: &str, audience: &str) -> [String; 2] {
     let metadata = |name: &str| json!({"name": name, "namespace": "wakeline"});

@@ -37,7 +37,7 @@ pub use certificates::Certificates;
 pub use control_plane::{ControlPlane, kubeconfig};
 pub use events::{Logged, check_chains};
 pub use kubelet::Kubelet;
-pub use nats::Nats;
+pub use nats::{Nats, PodPorts};
 pub use nats_faults::{LogCopy, refuse_file_writes};
 pub use node::Node;
 pub use plain_http::http_get;

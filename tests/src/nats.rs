@@ -3,10 +3,13 @@
 use std::{
     collections::BTreeMap,
     fs,
+    ops::Index,
     path::{Path, PathBuf},
 };
 
 use serde_json::Value;
+use wakeline_bus::log::Log;
+use wakeline_settings::Settings;
 
 use crate::{Folder, Process, built, free_port, http_get, installed};
 
@@ -22,6 +25,31 @@ struct Server {
     process: Option<Process>,
     /// The leaf node that has the port for clients, if the server has none.
     leaf: Option<Process>,
+}
+
+/// A free port in place of each one that the chart's NATS Pod listens on.
+pub struct PodPorts(BTreeMap<u16, u16>);
+
+impl Default for PodPorts {
+    fn default() -> Self {
+        Self([4222, 4223, 6222, 6223, 7422, 8222, 8223].map(|port| (port, free_port())).into())
+    }
+}
+
+impl Index<u16> for PodPorts {
+    type Output = u16;
+
+    fn index(&self, usual: u16) -> &u16 {
+        &self.0[&usual]
+    }
+}
+
+impl PodPorts {
+    /// A server's configuration, changed to listen on these.
+    pub fn on_loopback(&self, config: &str) -> String {
+        let config = config.replace("0.0.0.0", "127.0.0.1");
+        self.0.iter().fold(config, |text, (usual, own)| text.replace(&format!(":{usual}\n"), &format!(":{own}\n")))
+    }
 }
 
 impl Nats {
@@ -47,9 +75,8 @@ impl Nats {
     /// As the chart's Pods run them with these two files: each server has a leaf node in front of it.
     pub fn behind_leaves(count: usize, server: &str, leaf: &str) -> Self {
         let folder = Folder::default();
-        let usual = [4222, 4223, 6222, 6223, 7422, 8222, 8223];
-        let pods = Vec::from_iter((0..count).map(|_| BTreeMap::from(usual.map(|port| (port, free_port())))));
-        let url = |index: usize, port: u16| format!("nats://route:route@127.0.0.1:{}", pods[index][&port]);
+        let pods = Vec::from_iter((0..count).map(|_| PodPorts::default()));
+        let url = |index: usize, port: u16| format!("nats://route:route@127.0.0.1:{}", pods[index][port]);
         for (index, ports) in pods.iter().enumerate() {
             let others = Vec::from_iter((1..=count).map(|step| url((index + step) % count, 7422)));
             for (name, text, route_port) in [("conf", server, 6222), ("leaf.conf", leaf, 6223)] {
@@ -59,21 +86,15 @@ impl Nats {
                     ("$LEAF_ADDRESS".to_owned(), "127.0.0.1:4222".to_owned()),
                     // Or a client would find a way round the relay that a test has given it.
                     ("cluster {".to_owned(), "cluster { no_advertise: true".to_owned()),
-                    ("0.0.0.0".to_owned(), "127.0.0.1".to_owned()),
                 ];
-                changes.extend(ports.iter().map(|(usual, own)| (format!(":{usual}\n"), format!(":{own}\n"))));
                 changes.extend((0..count).map(|peer| (format!("$ROUTE_{peer}"), url(peer, route_port))));
                 changes.extend([("$OWN_SERVER".into(), url(index, 7422)), ("$ANY_SERVER".into(), others.join(", "))]);
                 let text = changes.iter().fold(text.to_owned(), |text, (old, new)| text.replace(old, new));
-                folder.write(&format!("{index}.{name}"), text);
+                folder.write(&format!("{index}.{name}"), ports.on_loopback(&text));
             }
         }
-        let servers = pods.iter().map(|ports| Server {
-            port: ports[&4222],
-            monitor_port: ports[&8222],
-            process: None,
-            leaf: None,
-        });
+        let servers =
+            pods.iter().map(|ports| Server { port: ports[4222], monitor_port: ports[8222], process: None, leaf: None });
         let mut nats = Self { proxy: None, servers: servers.collect(), folder };
         nats.start_stopped();
         nats
@@ -146,6 +167,12 @@ impl Nats {
 
     pub fn url(&self) -> String {
         self.servers.iter().map(|server| format!("nats://127.0.0.1:{}", server.port)).collect::<Vec<_>>().join(",")
+    }
+
+    /// A connection with default settings.
+    pub async fn log(&self) -> Log {
+        let settings = Settings::load(None, [], [("nats.url", self.url())]).expect("the settings are valid");
+        Log::connect(&settings, "test").await.expect("NATS is up")
     }
 
     /// `kill -9` for one server. Its leaf node stays.

@@ -47,6 +47,11 @@ impl Rig {
         Self::with(plane, Nats::start(servers)).await
     }
 
+    /// With one NATS server, and a control plane that no other test uses.
+    pub async fn own_cluster() -> Self {
+        Self::on(Arc::new(ControlPlane::start()), 1).await
+    }
+
     pub async fn with(plane: Arc<ControlPlane>, nats: Nats) -> Self {
         let api = Api::connect(&plane.kubeconfig()).await;
         let mut jetstream =

@@ -1,11 +1,11 @@
 //! What is not known is said or left out, never guessed.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
-use wakeline_lab::{ControlPlane, Process, Rig, free_port, synthetic, unique, until};
+use wakeline_lab::{Process, Rig, free_port, synthetic, unique, until};
 use wakeline_schemas::{AuditData, Envelope, Object, Subject, Topic};
 
 use crate::{BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS, assert_chains, json_lines, notes, refused, sorted};
@@ -185,7 +185,7 @@ async fn a_forbidden_namespace_is_unknown_and_a_filter_neither_adds_nor_removes(
 #[tokio::test]
 async fn a_question_is_answered_for_the_kubeconfigs_cluster_or_not_at_all() {
     let prod = Rig::new(1).await;
-    let staging = Rig::on(Arc::new(ControlPlane::start()), 1).await;
+    let staging = Rig::own_cluster().await;
     let contexts = |current: &str| {
         let mut both = json!({"apiVersion": "v1", "kind": "Config", "current-context": current, "clusters": [], "users": [], "contexts": []});
         for (name, rig) in [("prod", &prod), ("staging", &staging)] {

@@ -11,7 +11,7 @@ use wakeline_bus::{
 };
 use wakeline_lab::{Rig, eventually, until};
 
-use crate::{current_state::connect, on_one_and_three_servers};
+use crate::on_one_and_three_servers;
 
 const CONSUMER: &str = "lab_node-labeller";
 const EVENTS: u64 = 12_000;
@@ -41,7 +41,7 @@ async fn rig(servers: usize) -> Rig {
 
 /// Delivers until the consumer has only so many events left, and gives how often each was handled.
 async fn deliver(rig: &Rig, left: u64, verdict: impl Fn(u64) -> Verdict + Sync) -> HashMap<u64, u32> {
-    let log = connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     let ended = CancellationToken::new();
     let handled = Mutex::new(HashMap::new());
     let handle = |message: Message| {
@@ -112,7 +112,7 @@ async fn a_replica_that_catches_up_counts_as_running_beside_a_dry_run() {
     rig.cli(&["--dry-run", "init"]).await;
     rig.cli(&["init"]).await;
     let own = backlog(&rig).await;
-    let log = connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     // The dry run is ahead.
     let dry_run = format!("{CONSUMER}_dry-run");
     let ended = CancellationToken::new();

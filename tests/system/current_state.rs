@@ -11,7 +11,6 @@ use wakeline_bus::{
 };
 use wakeline_lab::{Nats, Rig, apps, eventually, synthetic, until};
 use wakeline_schemas::{Envelope, Topic};
-use wakeline_settings::Settings;
 
 use crate::{
     BRIDGE, CLEANERS_TURN, CONFIG_MAPS, WATCH_CONFIG_MAPS,
@@ -19,10 +18,6 @@ use crate::{
 };
 
 pub const MANIFEST: &str = "checkpoint.lab._.snapshot.manifest";
-
-pub async fn connect(nats: &Nats) -> Log {
-    Log::connect(&Settings::load(None, [], [("nats.url", nats.url())]).unwrap(), "test").await.unwrap()
-}
 
 /// The sequence of each live object's last event, found by reading every message.
 async fn by_the_whole_log(log: &Log, filters: &KeyFilters) -> BTreeMap<String, u64> {
@@ -93,7 +88,7 @@ async fn store_a_change(jetstream: &jetstream::Context, random: &mut fastrand::R
 #[tokio::test]
 async fn the_snapshot_and_the_tail_equal_the_whole_log_whatever_happens_to_either() {
     let mut nats = Nats::start(1);
-    let log = connect(&nats).await;
+    let log = nats.log().await;
     log.create_missing().await.unwrap();
     let jetstream = jetstream::new(log.client().clone());
     let mut random = fastrand::Rng::with_seed(13);
@@ -147,7 +142,7 @@ async fn a_log_without_a_snapshot_gets_one_and_a_damaged_one_is_replaced() {
     rig.cli(&["init"]).await;
     synthetic::fill_with_deletions(&rig.jetstream, 20_000).await;
     let [kept, gone] = [rig.config_map("kept", "1").await, rig.config_map("gone", "1").await];
-    let log = connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     let has_snapshot = async || log.live_objects("lab", &KeyFilters::all()).await.unwrap().used_snapshot;
     let bridge = rig.start(BRIDGE);
     rig.synced("configmaps").await;
@@ -180,7 +175,7 @@ async fn a_log_without_a_snapshot_gets_one_and_a_damaged_one_is_replaced() {
 async fn last_events_are_fetched_whether_they_lie_close_together_or_far_apart() {
     let rig = Rig::new(1).await;
     rig.cli(&["init"]).await;
-    let log = connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     let mut random = fastrand::Rng::with_seed(5);
     for namespace in ["first", "second"] {
         synthetic::fill_with_versions(&rig.jetstream, namespace, 400, 0..1).await;
@@ -217,7 +212,7 @@ async fn a_function_starts_from_its_saved_index_and_still_sees_what_changed_whil
         }
         objects
     };
-    let log = connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     let key = |part: &str| {
         format!("budget.lab_cascade-cleaner._.index.{}.{part}", wakeline_schemas::token::digest("declared"))
     };

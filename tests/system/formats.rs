@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use wakeline_lab::{Rig, until};
 
-use crate::{current_state::connect, json_lines};
+use crate::json_lines;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1");
 const EVENTS: usize = 102;
@@ -65,7 +65,7 @@ async fn the_stream_and_the_archive_of_format_1_open_whole() {
 async fn init_makes_a_bucket_of_format_1_refuse_rollups_and_drop_the_heartbeats_of_gone_agents() {
     let rig = Rig::new(1).await;
     load_stream(&rig).await;
-    let log = connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     let bucket = rig.jetstream.get_stream_no_info("KV_WAKELINE_state").await.unwrap();
     let keys = async || bucket.get_info().await.unwrap().state.messages;
     let before = keys().await;

@@ -32,8 +32,7 @@ async fn work_as_own_users(accounts: bool) {
     let settings = rig.folder.write("w.yaml", rendered.settings());
     let as_user = |rig: &Rig, program: &str, user: &str| {
         let mut command = rig.command(program);
-        command.env("WAKELINE_CONFIG", &settings).env("WAKELINE_NATS__INBOX_PREFIX", format!("_INBOX_{user}"));
-        command.env("WAKELINE_NATS__USER", user).env("WAKELINE_NATS__PASSWORD", user.replace('-', "_"));
+        command.env("WAKELINE_CONFIG", &settings).envs(wakeline_lab::chart::login(user));
         command
     };
     wakeline_lab::run(as_user(&rig, "wakeline", "init").arg("init")).unwrap();
@@ -129,8 +128,8 @@ async fn work_as_own_users(accounts: bool) {
 
 #[tokio::test]
 async fn two_clusters_share_one_bus_and_neithers_functions_touch_the_other() {
-    let east = Rig::on(Arc::new(ControlPlane::start()), 1).await;
-    let west = Rig { namespace: east.namespace.clone(), ..Rig::on(Arc::new(ControlPlane::start()), 1).await };
+    let east = Rig::own_cluster().await;
+    let west = Rig { namespace: east.namespace.clone(), ..Rig::own_cluster().await };
     west.api.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": west.namespace}})).await;
     let mut running = Vec::new();
     for (rig, name) in [(&east, "east"), (&west, "west")] {

@@ -1,7 +1,5 @@
 //! `wakeline-node-labeller` as a program of its own, beside the bridge.
 
-use std::sync::Arc;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use wakeline_lab::{Api, ControlPlane, Process, Proxy, Rig, until};
@@ -54,7 +52,7 @@ only_once! {
 #[ignore = "needs the folder UPSTREAM_SCHEMAS"]
 async fn upstream_cluster_api_crds_work() {
     let files = ["capi-clusters", "capi-machines", "capi-machinepools", "capa-awsmachines", "capa-awsmachinepools"];
-    let rig = Rig::on(Arc::new(ControlPlane::start()), 1).await;
+    let rig = Rig::own_cluster().await;
     let _running = start(&rig, "").await;
     files.iter().for_each(|file| drop(rig.plane.kubectl(&["create", "-f", &upstream(&format!("{file}.yaml"))], "")));
     let aws = format!("{INFRASTRUCTURE}/v1beta2");
@@ -233,7 +231,7 @@ async fn a_workload_clusters_node_is_reached_through_its_secret_unless_that_is_u
 only_once! {
 #[tokio::test]
 async fn labelling_1000_new_nodes_takes_at_most_1100_requests() {
-    let rig = Rig::on(Arc::new(ControlPlane::start()), 1).await;
+    let rig = Rig::own_cluster().await;
     define_stand_ins(&rig).await;
     rig.configure(&format!("{NO_WATCH}[functions.node-labeller]"));
     let proxy = Proxy::start(&rig.plane.kubeconfig()).await;

@@ -168,7 +168,7 @@ async fn at_now_among_many_dead_objects_keeps_what_has_just_gone_and_tells_of_wh
     for (name, action) in [("gone", "deleted"), ("left", "left"), ("back", "left"), ("back", "entered")] {
         put(name, action, 2, earlier).await;
     }
-    crate::current_state::connect(&rig.nats).await.save_snapshot("lab").await.unwrap();
+    rig.nats.log().await.save_snapshot("lab").await.unwrap();
     let before = Timestamp::now().to_string();
     for (name, action) in [("changed", "updated"), ("just-gone", "deleted"), ("new", "created")] {
         put(name, action, 3, Timestamp::now()).await;

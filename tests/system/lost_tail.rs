@@ -8,8 +8,7 @@ use serde_json::json;
 use wakeline_lab::{Answer, ControlPlane, Logged, Receiver, Rig, until};
 
 use crate::{
-    BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS, assert_chains, concurrently, current_state, forwarder::FORWARDER, sorted,
-    summary,
+    BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS, assert_chains, concurrently, forwarder::FORWARDER, sorted, summary,
 };
 
 const ROUTE: &str = "lab_forwarder_all";
@@ -133,7 +132,7 @@ async fn a_consumer_skips_nothing_when_only_events_of_other_writers_were_lost() 
     let copy = rig.nats.copy_log(&rig.jetstream).await;
     bridge.freeze();
     others_publish(&rig, 100).await;
-    let log = current_state::connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     until("the consumer is past them", async || log.furthest_delivery("lab").await.unwrap() > 100).await;
     rig.nats.lose_events_since(&copy);
     // So that the bridge's own look at the log's length finds nothing.
@@ -158,7 +157,7 @@ async fn a_route_still_sends_a_long_queue_whose_end_was_lost() {
     let copy = rig.nats.copy_log(&rig.jetstream).await;
     rig.api.patch(&map, json!({"data": {"value": "lost"}})).await;
     let lost = rig.wait_for(142, CONFIG_MAPS).await[141].sequence;
-    let log = current_state::connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     until("the route has acknowledged what it skipped", async || {
         let info = log.function_consumer(ROUTE).await.unwrap().unwrap().info;
         info.delivered.stream_sequence >= lost && info.num_ack_pending == 128
@@ -182,7 +181,7 @@ async fn a_consumer_is_never_seen_at_an_earlier_place_while_nats_restarts() {
     let (mut rig, _receiver) = with_route().await;
     let _forwarder = rig.start(FORWARDER);
     others_publish(&rig, 20).await;
-    let log = current_state::connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     until("the consumer is past them", async || log.furthest_delivery("lab").await.unwrap() >= 20).await;
     for _ in 0..3 {
         (0..3).for_each(|server| rig.nats.kill(server));

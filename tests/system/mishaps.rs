@@ -56,7 +56,7 @@ async fn deleted_buckets_are_made_anew() {
 
 #[tokio::test]
 async fn after_a_restore_of_etcd_the_log_goes_back_with_the_cluster_and_says_gap() {
-    let mut rig = Rig::on(Arc::new(ControlPlane::start()), 1).await;
+    let mut rig = Rig::own_cluster().await;
     let backup = Folder::default();
     let changed = rig.config_map("changed", "old").await;
     let deleted = rig.config_map("deleted", "").await;

@@ -15,9 +15,7 @@ use wakeline_bus::log::Fence;
 use wakeline_lab::{ControlPlane, Receiver, Rig, until};
 use wakeline_schemas::{Envelope, Notice, Topic, token};
 
-use crate::{
-    BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS, current_state::connect, forwarder::FORWARDER, on_one_and_three_servers,
-};
+use crate::{BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS, forwarder::FORWARDER, on_one_and_three_servers};
 
 const FAR_AHEAD: u64 = 1_000_000_000;
 
@@ -30,7 +28,7 @@ async fn an_event_is_stored_once_although_its_id_was_used_on_another_subject(ser
     headers.insert("Nats-Msg-Id", token::digest("known").as_str());
     rig.jetstream.publish_with_headers("wakeline.other", headers, "".into()).await.unwrap().await.unwrap();
 
-    let log = connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     let subject = Topic::system("lab", "a", "").subject(Notice::Padding);
     let envelope = Envelope::new(&subject, "known".to_owned(), Timestamp::now(), json!({"up_to": 1}));
     let publication = log.prepare(subject, envelope, Fence::Id, None);
@@ -44,7 +42,7 @@ async fn an_event_is_stored_once_although_its_id_was_used_on_another_subject(ser
 async fn another_clusters_bridge_can_neither_erase_nor_replace_the_data_of_an_oversize_event() {
     let rig = Rig::new(1).await;
     rig.cli(&["init"]).await;
-    let log = connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     let subject = Topic::system("lab", "a", "").subject(Notice::Padding);
     let envelope = Envelope::new(&subject, "a".to_owned(), Timestamp::now(), json!({"up_to": 1}));
     let publication = log.prepare(subject, envelope, Fence::Id, Some(0));
@@ -85,7 +83,7 @@ async fn the_oversize_data_of_format_1_is_read_and_cannot_be_replaced() {
     info["deleted"] = true.into();
     let subject = format!("$O.WAKELINE_bodies.M.{}", BASE64_URL_SAFE.encode(&name));
     rig.jetstream.publish(subject, info.to_string().into()).await.unwrap().await.unwrap();
-    let read = connect(&rig.nats).await.body(&format!("nats-object:WAKELINE_bodies/{name}")).await;
+    let read = rig.nats.log().await.body(&format!("nats-object:WAKELINE_bodies/{name}")).await;
     assert!(read.unwrap() == Some(body));
 }
 
@@ -99,7 +97,7 @@ async fn a_consumer_that_starts_far_ahead_does_not_have_the_log_padded() {
     rig.jetstream.create_consumer_on_stream(config, "WAKELINE").await.unwrap();
     let forged = format!("$JS.ACK.WAKELINE.own.1.{FAR_AHEAD}.1.1.0");
     rig.jetstream.client().publish(forged, "+ACK".into()).await.unwrap();
-    assert_eq!(connect(&rig.nats).await.furthest_delivery("lab").await.unwrap(), 0);
+    assert_eq!(rig.nats.log().await.furthest_delivery("lab").await.unwrap(), 0);
 
     let _bridge = rig.start(BRIDGE);
     rig.synced("configmaps").await;
@@ -141,7 +139,7 @@ async fn a_function_that_is_moved_far_ahead_says_gap_and_goes_on() {
     assert!(is_moved);
     let _labeller = rig.start("wakeline-node-labeller");
     rig.wait_for(1, "sys.lab.node-labeller._.gap").await;
-    let log = connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     until("it has got its `resync`", async || {
         log.function_consumer("lab_node-labeller").await.unwrap().unwrap().info.delivered.consumer_sequence > 0
     })

@@ -192,7 +192,7 @@ async fn real_kubelet_registers_rejects_loses_and_restarts() {
 
 #[tokio::test]
 async fn a_node_whose_agent_has_stopped_is_not_called_stale() {
-    let rig = Rig::on(Arc::new(ControlPlane::start()), 1).await;
+    let rig = Rig::own_cluster().await;
     let _running = registrar(&rig, "settle = '0s'").await;
     std::fs::create_dir(rig.folder.join("plugins_registry")).unwrap();
     let stopped = agent(&rig, &rig.folder);

@@ -14,7 +14,6 @@ use wakeline_schemas::{Envelope, Topic};
 
 use crate::{
     BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS,
-    current_state::connect,
     forwarder::{EXAMPLES, FORWARDER, received, route, start},
     json_lines, notes, refused,
 };
@@ -67,7 +66,7 @@ async fn subjects_that_overlap_in_part_select_their_events_and_no_others() {
     assert_eq!(json!(taken(&receiver)), json!({"a": [1, 3], "b": [4]}));
 
     let filters = ["k8s.lab.*.*.*.a.>", "k8s.lab.core.configmap.*.*.deleted"];
-    let mut cursor = connect(&rig.nats).await.cursor(filters, Start::First);
+    let mut cursor = rig.nats.log().await.cursor(filters, Start::First);
     let mut versions = Vec::new();
     while let Some(message) = cursor.next_stored().await.unwrap() {
         versions.extend(message.decode().unwrap().envelope.resourceversion);
@@ -84,7 +83,7 @@ async fn a_retry_does_not_read_all_dead_letters_again() {
     store(&rig, "created", (0..LETTERS).map(|number| (format!("c-{number}"), 1))).await;
     let _forwarder = rig.start(FORWARDER);
     rig.wait_for(LETTERS, "fn.lab.forwarder.*.*.*.*.failed").await;
-    let log = connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     let letters = log.dead_letters("lab", None).await.unwrap();
     let sent_to_forwarder = || {
         let (_, page) = http_get(rig.nats.monitor_ports().next().unwrap(), "/connz").unwrap();

@@ -1,9 +1,7 @@
 //! One trace runs from a change to the write and the request that follow from it.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
-use wakeline_lab::{ControlPlane, Receiver, Rig, eventually};
+use wakeline_lab::{Receiver, Rig, eventually};
 
 use crate::node;
 
@@ -14,7 +12,7 @@ fn spans_of(collector: &Receiver) -> Vec<Value> {
 
 #[tokio::test]
 async fn each_span_names_the_one_that_caused_it_as_its_parent() {
-    let rig = Rig::on(Arc::new(ControlPlane::start()), 1).await;
+    let rig = Rig::own_cluster().await;
     let collector = Receiver::start().await;
     let receiver = Receiver::start().await;
     rig.configure(&format!(

@@ -1,10 +1,10 @@
 //! Who made each change, on a cluster whose API server has no audit flags.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use wakeline_lab::{Admission, ControlPlane, Rig, apps, eventually, free_port, run, until};
+use wakeline_lab::{Admission, Rig, apps, eventually, free_port, run, until};
 
 use crate::{BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS, json_lines, refused};
 
@@ -25,7 +25,7 @@ async fn are_users(rig: &Rig, object: &str, wanted: &[&str]) {
 
 #[tokio::test]
 async fn the_admission_webhook_credits_only_the_request_that_made_a_change() {
-    let rig = Rig::on(Arc::new(ControlPlane::start()), 1).await;
+    let rig = Rig::own_cluster().await;
     let admission = Admission::default();
     rig.configure(&admission.settings());
     let bridge = rig.start(BRIDGE);

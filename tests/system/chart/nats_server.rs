@@ -1,13 +1,9 @@
 //! The bundled NATS server, started as its Pod starts it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    env,
-    path::Path,
-};
+use std::{collections::BTreeSet, env, path::Path};
 
 use wakeline_bus::log::Log;
-use wakeline_lab::{Certificates, Receiver};
+use wakeline_lab::{Certificates, PodPorts, Receiver, chart::login};
 use wakeline_settings::Settings;
 
 use super::*;
@@ -25,21 +21,19 @@ fn the_chart_ships_the_release_of_nats_that_the_tests_run() {
 /// One Pod's folder for the ConfigMap, and its port in place of each usual one.
 struct Server {
     folder: Folder,
-    ports: BTreeMap<u16, u16>,
+    ports: PodPorts,
 }
 
 impl Server {
     fn new() -> Self {
-        let usual = [4222, 4223, 6222, 6223, 7422, 8222, 8223];
-        Self { folder: Folder::default(), ports: usual.map(|port| (port, free_port())).into() }
+        Self { folder: Folder::default(), ports: PodPorts::default() }
     }
 
     /// With loopback and the test's folders in place of the Pod's.
     fn localised(&self, text: &str, tls: &Path) -> String {
         let folder = self.folder.display();
         let text = text.replace("/etc/nats-tls", tls.to_str().unwrap()).replace("/etc/nats/", &format!("{folder}/"));
-        let text = text.replace("\"/data", &format!("\"{folder}/data")).replace("0.0.0.0", "127.0.0.1");
-        self.ports.iter().fold(text, |text, (usual, own)| text.replace(&format!(":{usual}\n"), &format!(":{own}\n")))
+        self.ports.on_loopback(&text.replace("\"/data", &format!("\"{folder}/data")))
     }
 
     /// Each file changes at once, as in a volume.
@@ -58,10 +52,10 @@ impl Server {
             for (index, server) in all.iter().enumerate() {
                 for port in [6222, 6223] {
                     let address = format!("w-nats-{index}.w-nats.wakeline.svc:{port}");
-                    value = value.replace(&address, &format!("localhost:{}", server.ports[&port]));
+                    value = value.replace(&address, &format!("localhost:{}", server.ports[port]));
                 }
             }
-            value.replace("w-nats.wakeline.svc", "localhost").replace(":7422", &format!(":{}", self.ports[&7422]))
+            value.replace("w-nats.wakeline.svc", "localhost").replace(":7422", &format!(":{}", self.ports[7422]))
         };
         let start = |container: &Value| {
             let entrypoint = json!(["nats-server"]);
@@ -95,7 +89,7 @@ impl Server {
 
     /// Creates the log if there is none.
     async fn log(&self) -> Log {
-        let url = format!("nats://init:init@127.0.0.1:{}", self.ports[&4222]);
+        let url = format!("nats://init:init@127.0.0.1:{}", self.ports[4222]);
         run(built("wakeline").env("WAKELINE_NATS__URL", &url).args(["init", "--wait", "1m"])).unwrap();
         let settings = Settings::load(None, [], [("nats.url", url)]).unwrap();
         Log::connect(&settings, "test").await.unwrap()
@@ -107,7 +101,7 @@ impl Server {
 
     async fn delete_streams(&self) {
         let options = async_nats::ConnectOptions::with_user_and_password("init".into(), "init".into());
-        let client = options.connect(format!("127.0.0.1:{}", self.ports[&4222])).await.unwrap();
+        let client = options.connect(format!("127.0.0.1:{}", self.ports[4222])).await.unwrap();
         let jetstream = async_nats::jetstream::new(client);
         for stream in ["WAKELINE", "KV_WAKELINE_state", "KV_WAKELINE_leases", "OBJ_WAKELINE_bodies"] {
             jetstream.delete_stream(stream).await.unwrap();
@@ -162,21 +156,17 @@ async fn speak_tls_and_reload(has_leaves: bool) {
         let settings = rendered.settings().replace("/etc/wakeline/nats", tls.to_str().unwrap());
         let mut command = rig.command(program);
         command.env("WAKELINE_CONFIG", rig.folder.write(&format!("{}.yaml", unique("w")), settings));
-        command.env("WAKELINE_NATS__URL", format!("nats://localhost:{}", servers[0].ports[&4222]));
-        command.env("WAKELINE_NATS__USER", user).env("WAKELINE_NATS__PASSWORD", user);
-        command.env("WAKELINE_NATS__INBOX_PREFIX", format!("_INBOX_{user}")).env_remove("WAKELINE_LOG__REPLICAS");
+        command.env("WAKELINE_NATS__URL", format!("nats://localhost:{}", servers[0].ports[4222]));
+        command.envs(login(user)).env_remove("WAKELINE_LOG__REPLICAS");
         command
     };
-    let init = async |rendered: &Rendered| {
-        eventually("init succeeds", async || run(as_user(rendered, "wakeline", "init").args(["init", "--wait", "1m"])))
-            .await
-    };
-    init(&old).await;
+    let init = |rendered: &Rendered| run(as_user(rendered, "wakeline", "init").args(["init", "--wait", "1m"])).unwrap();
+    init(&old);
     let _proxy = rig.spawn(as_user(&old, "wakeline", "init").arg("proxy-consumers"));
     let _bridge = rig.spawn(&mut as_user(&old, BRIDGE, "bridge"));
     for server in &servers {
         let state =
-            |port: u16| serde_json::from_str::<Value>(&http_get(server.ports[&port], "/varz").unwrap().1).unwrap();
+            |port: u16| serde_json::from_str::<Value>(&http_get(server.ports[port], "/varz").unwrap().1).unwrap();
         let (of_log, of_clients) = (state(8222), state(if has_leaves { 8223 } else { 8222 }));
         assert!(of_clients["tls_required"] == true && of_clients["cluster"]["tls_verify"] == true, "{of_clients}");
         assert!(of_log["cluster"]["tls_verify"] == true && of_log["leaf"]["tls_required"].is_boolean() == has_leaves);
@@ -187,7 +177,7 @@ async fn speak_tls_and_reload(has_leaves: bool) {
 
     // The kubelet updates the server's ConfigMap some time after the new forwarder has started.
     let new = render("new");
-    init(&new).await;
+    init(&new);
     let _forwarder = rig.spawn(&mut as_user(&new, "wakeline-forwarder", "forwarder"));
     running[usize::from(has_leaves)].says("Violation").await;
     rig.config_map("new", "").await;
@@ -217,7 +207,7 @@ async fn one_server_takes_its_log_to_the_other_account_and_back() {
         for accounts in [!accounts, accounts, !accounts] {
             let running = server.start_alone(json!({"accounts": accounts}));
             assert_eq!(server.log_id().await, id);
-            assert_eq!(http_get(server.ports[&8222], "/healthz").unwrap().0, 200);
+            assert_eq!(http_get(server.ports[8222], "/healthz").unwrap().0, 200);
             running.terminate().await;
         }
     }
@@ -242,7 +232,7 @@ async fn a_log_that_is_deleted_after_a_move_stays_deleted_and_its_successor_move
             let running = server.start_alone(json!({"accounts": true}));
             let found = server.log_id().await;
             assert!(found != first && second.is_none_or(|second| found == second), "{deleting} {is_made_anew}");
-            assert_eq!(http_get(server.ports[&8222], "/healthz").unwrap().0, 200, "{deleting} {is_made_anew}");
+            assert_eq!(http_get(server.ports[8222], "/healthz").unwrap().0, 200, "{deleting} {is_made_anew}");
             running.terminate().await;
         }
     }

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use wakeline_lab::Node;
 
 use super::{on_node::*, *};
-use crate::{json_lines, nats_permissions::aim_replies};
+use crate::{json_lines, nats_permissions::writes::aim_replies};
 
 /// Where the user `reader` logs in.
 async fn url_of_reader(node: &Node) -> String {

@@ -159,8 +159,7 @@ async fn the_webhook_is_set_up_survives_upgrades_and_works_on_the_standby_and_th
     let settings = rig.folder.write("w.yaml", settings);
     let as_user = |program: &str, user: &str| {
         let mut command = rig.command(program);
-        command.env("WAKELINE_CONFIG", &settings).env("WAKELINE_NATS__INBOX_PREFIX", format!("_INBOX_{user}"));
-        command.env("WAKELINE_NATS__USER", user).env("WAKELINE_NATS__PASSWORD", user);
+        command.env("WAKELINE_CONFIG", &settings).envs(wakeline_lab::chart::login(user));
         command
     };
     let read = |arguments: &[&str]| run(as_user("wakeline", "reader").args(arguments));

@@ -97,7 +97,7 @@ async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
     let writer = Writer::start(&rig, seed);
     let mut random = fastrand::Rng::with_seed(seed);
     let mut storage = StorageFaults::default();
-    let log = current_state::connect(&rig.nats).await;
+    let log = rig.nats.log().await;
     for number in 1..=faults {
         fleet.heal_what_is_due(&mut rig, false);
         // These take seconds each, so they come by turns, which even a short run gets through.

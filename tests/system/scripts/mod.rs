@@ -64,8 +64,7 @@ impl Installation {
         kubeconfig["users"][0]["user"] = json!({"token": token.trim()});
         let mut command = self.rig.command(program);
         command.env("KUBECONFIG", self.rig.folder.write(&format!("{user}.json"), kubeconfig.to_string()));
-        command.env("WAKELINE_CONFIG", &self.settings).env("WAKELINE_NATS__INBOX_PREFIX", format!("_INBOX_{user}"));
-        command.env("WAKELINE_NATS__USER", user).env("WAKELINE_NATS__PASSWORD", user);
+        command.env("WAKELINE_CONFIG", &self.settings).envs(wakeline_lab::chart::login(user));
         command
     }
 

@@ -16,8 +16,7 @@ async fn installed(example: &str, params: Value) -> Installation {
 fn start(lab: &Installation, example: &str) -> Process {
     let mut command = lab.command(&format!("examples/{example}"), "bridge");
     command.env("KUBECONFIG", lab.rig.folder.write("admin.json", lab.rig.plane.kubeconfig_value().to_string()));
-    command.env("WAKELINE_NATS__INBOX_PREFIX", format!("_INBOX_{example}"));
-    lab.rig.spawn(command.env("WAKELINE_NATS__USER", example).env("WAKELINE_NATS__PASSWORD", example.replace('-', "_")))
+    lab.rig.spawn(command.envs(wakeline_lab::chart::login(example)))
 }
 
 #[tokio::test]

@@ -1,17 +1,17 @@
-//! A function's HTTP door, its traces, and taking back what it set.
+//! The requests that a function takes over HTTP, and its traces of them.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use serde_json::json;
-use wakeline_lab::{ControlPlane, Receiver, Rig, apps, eventually, free_port, http_get, run, until};
+use wakeline_lab::{Receiver, Rig, eventually, free_port, http_get, run, until};
 
-use crate::{BRIDGE, node, notes};
+use crate::{BRIDGE, node};
 
-const RULES: &str = "[[functions.node-labeller.rules]]\nname = 'a'\nlabels = { ours = 'yes' }\ntaints = [{ key = 'ours', effect = 'NoSchedule' }]\n";
+pub const RULES: &str = "[[functions.node-labeller.rules]]\nname = 'a'\nlabels = { ours = 'yes' }\ntaints = [{ key = 'ours', effect = 'NoSchedule' }]\n";
 
 #[tokio::test]
 async fn over_http_a_function_takes_only_authenticated_bounded_requests_about_its_own_events() {
-    let rig = Rig::on(Arc::new(ControlPlane::start()), 1).await;
+    let rig = Rig::own_cluster().await;
     let port = free_port();
     let collector = Receiver::start().await;
     rig.configure(&format!(
@@ -68,36 +68,4 @@ async fn over_http_a_function_takes_only_authenticated_bounded_requests_about_it
         })
     })
     .await;
-}
-
-#[tokio::test]
-async fn withdraw_shows_and_then_takes_back_only_what_a_function_set() {
-    let rig = Rig::on(Arc::new(ControlPlane::start()), 1).await;
-    let patcher = "[[functions.toleration-patcher.rules]]\nname = 'a'\ntarget = 'workload'\ntolerations = [{ key = 'ours', operator = 'Exists' }]";
-    rig.configure(&format!("{RULES}{patcher}"));
-    let node = node(&rig, "a", json!({"metadata": {"labels": {"karpenter.sh/capacity-type": "spot"}}})).await;
-    let app = apps::deployment(&rig, "web", 1).await;
-    let app = rig
-        .api
-        .patch(
-            &app,
-            json!({"spec": {"template": {"spec": {"tolerations": [{"key": "theirs", "operator": "Exists"}]}}}}),
-        )
-        .await;
-    let up = rig.up();
-    rig.wait_for(2, "fn.lab.*.*.*.*.*.applied").await;
-    assert!(up.terminate().await.success());
-
-    for (function, original, shown) in
-        [("node-labeller", &node, "Removes the taint ours"), ("toleration-patcher", &app, "Its Pods restart")]
-    {
-        let marked = rig.api.get(original).await.unwrap();
-        assert!(rig.cli(&["withdraw", function]).await.contains(shown));
-        assert_eq!(rig.api.get(original).await.unwrap(), marked);
-        assert!(notes(&rig, &["withdraw", function, "--apply"]).await.contains("Changed 1 object at"));
-        let now = rig.api.get(original).await.unwrap();
-        for pointer in ["/spec", "/metadata/labels", "/metadata/annotations"] {
-            assert_eq!(now.pointer(pointer), original.pointer(pointer));
-        }
-    }
 }
