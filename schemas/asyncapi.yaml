@@ -1242,7 +1242,7 @@ info:
     CloudEvents on NATS JetStream. Ignore fields and last tokens that you do not
     know.
   title: Wakeline
-  version: "0.1.0"
+  version: "0.2.0"
 operations:
   audit:
     action: send

@@ -73,17 +73,15 @@ async fn upgrade_and_roll_back(test: &str, servers: usize, account: &str) {
     let names = programs.iter().map(|name| format!("wakeline-{name}")).chain(["wakeline".to_owned()]);
     let mut packing = Command::new(last.join("scripts/images"));
     packing.arg(node.folder.join("last")).args(names.map(|name| last.join("target/debug").join(name)));
-    node.import(packing.env("TAG", "last"));
+    node.import(&mut packing);
 
     let cleaner = json!({"namespaces": ["default"], "grace": "1s"});
     let mut values = values_with(json!({"node-labeller": {}, "plugin-registrar": {}, "cascade-cleaner": cleaner}));
     values["nats"].as_object_mut().unwrap().remove("reload");
     values["nats"]["replicas"] = servers.into();
-    values["image"] = json!({"tag": "last"});
     run_helm(&node, &["install", "w", last.join("deploy/helm/wakeline").to_str().unwrap()], Some(&values)).await;
     assert_functions_work(&node, "before").await;
 
-    values["image"] = json!({});
     values["nats"]["reload"] = true.into();
     for (step, arguments, values) in
         [("upgraded", &["upgrade", "w", CHART][..], Some(&values)), ("rolled-back", &["rollback", "w"], None)]
