@@ -60,7 +60,7 @@ async fn load_scripts(settings: &Settings, live: bool) -> anyhow::Result<Vec<Loa
         match Offline::load(script, &runner.settings, &catalog).await {
             Ok(script) => loaded.push(script.loaded()),
             Err(Error::Failure(cause)) if !is_known => {
-                output::note(format!("{table}: {cause}. `check --live` asks the cluster."))
+                output::note(format!("{table} needs `check --live`. With only the usual resources: {cause}"))
             }
             Err(error) => anyhow::bail!("{table}: {error}"),
         }

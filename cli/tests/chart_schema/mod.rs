@@ -62,6 +62,7 @@ pub fn with_settings(schema: &str) -> (Value, BTreeMap<String, String>) {
     }
     let own = &mut values["properties"]["config"]["properties"]["functions"]["additionalProperties"];
     let mut script = own["anyOf"][1].take();
+    script["properties"]["params"]["type"] = json!(["object", "null"]);
     let is_script =
         json!({"anyOf": script.as_object_mut().unwrap().remove("oneOf"), "not": {"required": ["external"]}});
     *own = json!({"if": is_script, "then": script, "type": ["object", "null"]});

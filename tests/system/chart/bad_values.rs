@@ -27,6 +27,8 @@ fn a_wrong_value_is_refused_with_its_path_and_the_remedy() {
             "config.functions.mine.script",
             "--set-file config.functions.mine.source=a.js",
         ),
+        (with_meta(json!({"watch": "deploymnts.apps"})), "mine.meta.watch", "daemonsets, deployments"),
+        (json!({"export": {"schedule": "0 3 * * 7"}}), "export.schedule", "0 to 6"),
         (with_meta(json!({"watch": "deploymnts"})), "mine.meta.watch", "<plural>.<group>"),
         (with_meta(json!({"watch": "pods", "reads": [{"resource": "nods"}]})), "mine.meta.reads", "<plural>.<group>"),
         (with_meta(json!({"watch": "pods", "writes": {"podz": "patch"}})), "mine.meta.writes", "<plural>.<group>"),

@@ -229,6 +229,7 @@ fn on_scripts_and_their_parameters() {
         entry("disruption-budget", json!({"maxUnavailable": "25%", "selector": "a"})),
         entry("ttl", json!({"warning": "2d", "resources": ["Deployment", "certificates.cert-manager.io"]})),
         entry("out-of-hours", json!({"down": "@daily", "timeZone": "europe/berlin"})),
+        entry("reload", Value::Null),
         entry("copy", json!({"from": 2024, "secrets": ["a.b"]})),
         entry("namespace-defaults", json!({"quota": null, "limits": {"cpu": "1"}, "role": 1})),
     ]);
@@ -241,7 +242,8 @@ fn on_scripts_and_their_parameters() {
         (entry("copy", json!({"selector": "a in b"})), "not a label selector"),
         (entry("ttl", json!({"warning": "soon"})), "such as `12h`"),
         (entry("ttl", json!({"warning": 30})), "such as `12h`"),
-        (entry("out-of-hours", json!({"down": "0 24 * * *"})), "five fields"),
+        (entry("out-of-hours", json!({"down": "0 24 * * *"})), "The hour `24`"),
+        (entry("ttl", json!({"resources": []})), "at least one"),
         (entry("out-of-hours", json!({"timeZone": "Berlin"})), "Europe/Berlin"),
     ];
     agree(function("mine", json!(PLACE)), good, &bad);
@@ -264,7 +266,7 @@ fn on_scripts_and_their_parameters() {
         (json!({"watch": "pods", "writes": {"nodes": ["evict"]}}), "only pods"),
         (json!({"watch": {"resource": "pods", "labels": "a"}}), "selector, when"),
         (json!({"watch": {"selector": "a"}}), "a resource's name"),
-        (json!({"watch": {"resource": "pods", "namespaces": ["My Shop"]}}), "not a namespace"),
+        (json!({"watch": {"resource": "pods", "namespaces": ["preview-*"]}}), "not a DNS label"),
         (json!({"watch": "pods", "schedule": "0 7 * * *", "timeZone": "CEST"}), "Europe/Berlin"),
         (json!({"subjects": "k8s.apps.deployment.deleted"}), "without the prefix"),
         (json!({"subjects": "k8s.apps.deployment.*.*.removed"}), "deleted"),
@@ -277,9 +279,25 @@ fn on_scripts_and_their_parameters() {
 #[test]
 fn on_schedules() {
     let config = function("mine", json!({"catalogue": "out-of-hours", "params": {"down": PLACE}}));
-    let good = ["*/15 0-23 1,15 jan-DEC mon-fri", "59 7 L * ?", "0 07 15W 12 5L", "30 20 31 * 7#2"];
-    let bad = ["60 * * * *", "* * 0 * *", "* * 32 * *", "* * * 13 *", "* * * * 8", "0 7 * * monday", "@sometimes"];
-    agree(config, json!(good), &bad.map(|text| (json!(text), "five fields")));
+    let good = [
+        "*/15 0-23 1,15 jan-DEC mon-fri",
+        "59 7 L * ?",
+        "0 07 15W 12 5L",
+        "30 20 31 * 7#2",
+        "0 0 * * sat-sun",
+        "@Daily",
+    ];
+    let bad = [
+        ("60 * * * *", "0 to 59"),
+        ("* * 0 * *", "1 to 31"),
+        ("* * * 13 *", "1 to 12"),
+        ("0 7 * * monday", "three letters"),
+        ("0 20 * * fri-mon", "split it"),
+        ("0/15 * * * *", "`*/15`"),
+        ("*/0 * * * *", "a step"),
+        ("@midnight", "five fields"),
+    ];
+    agree(config, json!(good), &bad.map(|(text, remedy)| (json!(text), remedy)));
 }
 
 #[test]

@@ -59,6 +59,3 @@ DnsName:
 TimeToLive:
   pattern: '^\s*[0-9]+[smhdw]\s*$'
   remedy: "a time: write one number with s, m, h, d or w, such as `12h`"
-Cron:
-  pattern: '^(?i)\s*(@(yearly|annually|monthly|weekly|daily|midnight|hourly)|([-*?,]|/[0-9]+|0*[1-5]?[0-9]\b)+\s+([-*?,]|/[0-9]+|0*(1?[0-9]|2[0-3])\b)+\s+([-*?,]|/[0-9]+|0*([12]?[1-9]|[123]0|31)(\b|w)|l|w)+\s+([-*?,]|/[0-9]+|0*([1-9]|1[0-2])\b|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)+\s+([-*?,]|/[0-9]+|0*[0-7](\b|l)|[#+l]|sun|mon|tue|wed|thu|fri|sat)+)\s*$'
-  remedy: "a cron schedule: write five fields, such as `30 7 * * mon-fri`: minute, hour, day, month and weekday"

@@ -7,8 +7,9 @@
   {{- fail (printf "%s.writes: list apply, patch, delete or evict for each resource, as in %s" .path $example) }}
 {{- end }}
 {{- range $name, $verbs := .value.writes }}
-  {{- $resource := include "wakeline.resource" (dict "root" $.root "path" (print $.path ".writes") "name" $name) }}
-  {{- if and (contains "evict" (toJson $verbs)) (not (hasPrefix "pods " $resource)) }}{{ fail (printf "%s.writes.%s: only pods can be evicted. Use `delete`" $.path $name) }}{{ end }}
+  {{- $at := dict "root" $.root "path" (print $.path ".writes") "name" $name }}
+  {{- include "wakeline.checkScriptResource" $at }}
+  {{- if and (contains "evict" (toJson $verbs)) (not (hasPrefix "pods " (include "wakeline.resource" $at))) }}{{ fail (printf "%s.writes.%s: only pods can be evicted. Use `delete`" $.path $name) }}{{ end }}
 {{- end }}
 {{- if not (has (kindOf .value.status) (list "bool" "invalid")) }}{{ fail (print .path ".status: write true or false") }}{{ end }}
 {{- with .value.timeZone }}{{ include "wakeline.checkText" (merge (dict "path" (print $.path ".timeZone") "type" "TimeZone" "value" .) (omit $ "value")) }}{{ end }}
@@ -33,9 +34,9 @@
 {{- if not (and (kindIs "string" $rule.resource) (kindIs "slice" ($rule.namespaces | default list))) }}
   {{- fail (printf "%s: write a resource's name, or a table like %s" .path $example) }}
 {{- end }}
-{{- $_ := include "wakeline.resource" (set . "name" $rule.resource) }}
-{{- range $rule.namespaces }}{{ include "wakeline.checkFormat" (dict "path" (print $.path ".namespaces") "value" . "format" $.formats.NamespacePattern) }}{{ end }}
-{{- with $rule.selector }}{{ include "wakeline.checkSelector" (set $ "value" (toString .)) }}{{ end }}
+{{- include "wakeline.checkScriptResource" (set . "name" $rule.resource) }}
+{{- range $rule.namespaces }}{{ include "wakeline.checkFormat" (dict "path" (print $.path ".namespaces") "value" . "format" $.formats.DnsLabel) }}{{ end }}
+{{- with $rule.selector }}{{ include "wakeline.checkText" (set (set $ "type" "Selector") "value" .) }}{{ end }}
 {{- with $rule.when }}{{ include "wakeline.checkCel" (set (set $ "variables" (list "object")) "value" (toString .)) }}{{ end }}
 {{- end }}
 

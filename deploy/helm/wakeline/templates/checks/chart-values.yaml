@@ -129,10 +129,7 @@
 {{- end }}
 {{- if eq (($values.admission).port | int) 9090 }}{{ fail "admission.port: use another, such as 8444, since the bridge serves its metrics on 9090" }}{{ end }}
 {{- if not (isAbs $values.kubeletRoot) }}{{ fail "kubeletRoot: write an absolute path, such as /var/lib/kubelet" }}{{ end }}
-{{- /* Kubernetes alone has this form. */}}
-{{- if not (hasPrefix "@every " (trim $values.export.schedule)) }}
-  {{- include "wakeline.checkFormat" (dict "path" "export.schedule" "value" $values.export.schedule "format" $formats.Cron) }}
-{{- end }}
+{{- include "wakeline.checkSchedule" (dict "path" "export.schedule" "value" $values.export.schedule "isJob" true) }}
 {{- $copies := ($values.config.log).replicas | default 1 | int }}
 {{- if and $values.nats.bundled (gt $copies (int $values.nats.replicas)) }}
   {{- fail "config.log.replicas is above nats.replicas: remove it, and the log gets a copy on each server" }}
