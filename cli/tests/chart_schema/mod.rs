@@ -114,6 +114,13 @@ fn the_chart_has_a_type_for_each_parameter_of_the_catalogue() {
     assert_eq!(BTreeMap::from_iter(typed.iter().map(|(name, params)| (&**name, shape(params)))), declared.collect());
 }
 
+#[test]
+fn the_chart_compares_limits_with_the_requests_that_the_catalogue_sets() {
+    let requests = &defaults(catalogue::find("namespace-defaults").unwrap().source)["requests"];
+    let checks = include_str!("../../../deploy/helm/wakeline/templates/checks/_scripts.tpl");
+    assert!(checks.contains(&format!("fromJson `{requests}`")), "{requests}");
+}
+
 /// `files/resources.yaml`
 pub fn resources() -> String {
     // The programs learn of these from the cluster, which a chart cannot ask.

@@ -129,6 +129,11 @@ fn a_wrong_value_is_refused_with_its_path_and_the_remedy() {
             "Set both",
         ),
         (json!({"nats": {"resources": {"limits": {"memory": "1GB"}}}}), "nats.resources.limits.memory", "256Mi"),
+        (
+            json!({"defaults": {"resources": {"limits": {"mem": "1Gi"}}}}),
+            "defaults.resources.limits.mem",
+            "cpu, memory",
+        ),
         (json!({"nats": {"tls": {"enabled": true}}}), "nats.tls.enabled", "certManager.enabled"),
         (json!({"export": {"schedule": "daily"}}), "export.schedule", "five fields"),
         (json!({"extraObjects": [{"kind": "Secret"}]}), "extraObjects.0", "metadata.name"),

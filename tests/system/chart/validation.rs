@@ -34,6 +34,50 @@ async fn upstream_every_mode_passes_strict_validation_and_the_restricted_standar
 }
 
 #[test]
+fn the_chart_refuses_the_quotas_and_limits_that_the_api_server_would() {
+    let (plane, folder) = (ControlPlane::shared(), Folder::default());
+    let create = |kind: &str, spec: Value| {
+        let object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
+        let file = folder.write("object.json", object.to_string());
+        run(plane.kubectl_command(&["create", "--dry-run=server", "-f"]).arg(file)).err()
+    };
+    let render = |params: Value| {
+        let function = json!({"catalogue": "namespace-defaults", "params": params});
+        Rendered::new(&[], json!({"config": {"functions": {"mine": function}}, "crds": false})).err()
+    };
+    let agree = |server: Option<String>, chart: Option<String>, message: Option<&str>| {
+        assert_eq!([server.is_some(), chart.is_some()], [message.is_some(); 2], "{server:?} {chart:?}");
+        assert!(chart.iter().zip(message).all(|(error, message)| error.contains(message)), "{chart:?}");
+    };
+
+    let known = "pods services services.loadbalancers services.nodeports configmaps secrets persistentvolumeclaims \
+        replicationcontrollers resourcequotas cpu memory ephemeral-storage requests.cpu requests.memory limits.cpu \
+        limits.memory requests.ephemeral-storage limits.ephemeral-storage requests.storage hugepages-2Mi \
+        requests.hugepages-1Gi count/jobs.batch requests.nvidia.com/gpu";
+    for (quota, message) in [
+        (Value::from_iter(known.split(' ').map(|name| (name, "2"))), None),
+        (json!({"pods": 0, "cpu": "0.5"}), None),
+        (json!({"pod": 5}), Some("mine.params.quota.pod is unknown")),
+        (json!({"deployments": 5}), Some("`count/deployments.apps`")),
+        (json!({"storage": "1Gi"}), Some("requests.storage")),
+        (json!({"limits.hugepages-2Mi": "1Gi"}), Some("is unknown")),
+        (json!({"pods": "1.5"}), Some("a whole number")),
+    ] {
+        agree(create("ResourceQuota", json!({"hard": quota})), render(json!({"quota": quota})), message);
+    }
+    for (requests, limits, message) in [
+        (json!({"cpu": "300m"}), json!({"cpu": 0.3, "ephemeral-storage": "1Gi", "nvidia.com/gpu": 1}), None),
+        (Value::Null, json!({"memory": "64Mi"}), None),
+        (json!({"memory": "1Gi"}), json!({"memory": "1G"}), Some("mine.params: the memory request 1Gi is above")),
+        (json!({"mem": "1Gi"}), Value::Null, Some("mine.params.requests.mem is unknown")),
+    ] {
+        let spec = json!({"limits": [{"type": "Container", "defaultRequest": requests, "default": limits}]});
+        agree(create("LimitRange", spec), render(json!({"requests": requests, "limits": limits})), message);
+    }
+    assert!(render(json!({"limits": {"memory": "64Mi"}})).unwrap().contains("request 128Mi is above"));
+}
+
+#[test]
 fn a_knative_service_has_only_fields_that_need_no_feature_flag_unless_that_flag_is_named() {
     // What Knative Serving's field masks let through with its default flags.
     let of_pod = ["serviceAccountName", "containers", "volumes", "imagePullSecrets", "enableServiceLinks"];

@@ -11,6 +11,13 @@
     {{- $types := get $entries (lower (trim .catalogue)) }}
     {{- if not $types }}{{ fail (printf "%s.catalogue: use one of %s" $path (keys $entries | sortAlpha | join ", ")) }}{{ end }}
     {{- include "wakeline.checkParams" (merge (dict "path" (print $path ".params") "value" .params "types" $types) (pick $ "root" "names" "formats")) }}
+    {{- if eq (lower (trim .catalogue)) "namespace-defaults" }}
+      {{- $params := .params | default dict }}
+      {{- include "wakeline.checkQuota" (dict "path" (print $path ".params.quota") "value" $params.quota) }}
+      {{- /* Limits that are set alone must cover the entry's default requests. */}}
+      {{- $requests := ternary $params.requests (fromJson `{"cpu":"100m","memory":"128Mi"}`) (hasKey $params "requests") }}
+      {{- include "wakeline.checkResources" (dict "path" (print $path ".params") "value" (dict "requests" $requests "limits" $params.limits)) }}
+    {{- end }}
   {{- else if .source }}
     {{- if gt (len .source) (int $.names.longestSource) }}{{ fail (printf "%s.source is over the limit of %d KiB: split the function" $path (div $.names.longestSource 1024)) }}{{ end }}
     {{- include "wakeline.checkJavaScript" (dict "path" (print $path ".source") "value" .source) }}
@@ -39,7 +46,6 @@
     {{- range $value }}{{ include "wakeline.checkText" (set (set $at "type" (first $type)) "value" .) }}{{ end }}
   {{- else if eq $type "Quantities" }}
     {{- if not (has (kindOf $value) (list "map" "invalid")) }}{{ fail (print $path ": write a table, such as { cpu: 100m }") }}{{ end }}
-    {{- range $name, $amount := $value }}{{ $_ := include "wakeline.quantity" (dict "value" $amount "path" (print $path "." $name)) }}{{ end }}
   {{- else if hasKey $scalars $type }}
     {{- with get $scalars $type }}{{ if not (regexMatch (first .) (toJson $value)) }}{{ fail (printf "%s: write %s" $path (last .)) }}{{ end }}{{ end }}
   {{- else }}{{ include "wakeline.checkText" (set (set $at "type" $type) "value" $value) }}

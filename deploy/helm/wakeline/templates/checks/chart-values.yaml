@@ -48,19 +48,12 @@
 {{- $labels := dict "commonLabels" $values.commonLabels "monitoring.labels" $values.monitoring.labels }}
 {{- $places := dict "defaults" "defaults" "nats" "nats" }}
 {{- range $name, $_ := $values.programs }}{{ $_ := set $places $name (printf "programs.%s" $name) }}{{ end }}
-{{- range $name, $path := $places }}
+{{- /* `defaults` comes first, so that a mistake in it is not blamed on a program. */}}
+{{- range $name := prepend (keys $places | sortAlpha) "defaults" | uniq }}
+  {{- $path := get $places $name }}
   {{- $own := include "wakeline.program" (dict "root" $ "name" $name) | fromJson }}
   {{- range $key := list "podLabels" "nodeSelector" }}{{ $_ := set $labels (printf "%s.%s" $path $key) (get $own $key | default dict) }}{{ end }}
-  {{- $amounts := dict }}
-  {{- range $side := list "limits" "requests" }}
-    {{- range $resource, $value := get $own.resources $side | default dict }}
-      {{- $amount := include "wakeline.quantity" (dict "value" $value "path" (printf "%s.resources.%s.%s" $path $side $resource)) | float64 }}
-      {{- if and (hasKey $amounts $resource) (gt $amount (get $amounts $resource | float64)) }}
-        {{- fail (printf "%s.resources: the %s request %v is above the limit %v. Set both, or remove one with null" $path $resource $value (get $own.resources.limits $resource)) }}
-      {{- end }}
-      {{- $_ := set $amounts $resource $amount }}
-    {{- end }}
-  {{- end }}
+  {{- include "wakeline.checkResources" (dict "path" (print $path ".resources") "value" $own.resources) }}
 {{- end }}
 
 {{- /* The API server may drop a key that it does not know, and a selector that is left empty admits everyone. */}}
