@@ -57,6 +57,8 @@ async fn the_admission_webhook_credits_only_the_request_that_made_a_change() {
     rig.kubectl("bob", "label deploy/web a=b").unwrap_err();
     done("ann", "label deploy/web c=d");
     rig.kubectl("bob", "delete deploy/web").unwrap_err();
+    // On a fast machine, the two would count as asking at the same moment.
+    tokio::time::sleep(Duration::from_millis(200)).await;
     done("ann", "delete deploy/web");
     let life = ["created admin sure", "updated bob sure", "updated ann sure", "updated ann sure", "deleted ann likely"];
     are_users(&rig, "deploy/web", &life).await;
