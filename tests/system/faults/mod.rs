@@ -126,7 +126,12 @@ async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
     let mut evidence = eventually("the log and the functions have caught up", async || {
         scripted::check_end(&rig.api, &rig.namespace).await?;
         let evidence = Evidence::gather(&rig, &audit_log, &receiver, changes.clone(), storage.lost.clone()).await;
-        evidence.check_end()?;
+        if let Err(undone) = evidence.check_end() {
+            // Tells an event that still waits from one that was acknowledged without effect.
+            let consumers = log.function_consumers("lab").await.unwrap_or_default();
+            let lags = Vec::from_iter(consumers.iter().map(|consumer| (&consumer.info.name, consumer.lag())));
+            return Err(format!("{undone}; the consumers' lags: {lags:?}"));
+        }
         plugins.check_end(&evidence.events, &evidence.records).map(|()| evidence)
     })
     .await;
