@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_nats::jetstream::consumer::PullConsumer;
 use futures::StreamExt;
 use serde_json::json;
-use wakeline_lab::{Answer, ControlPlane, Logged, Receiver, Rig, until};
+use wakeline_lab::{Answer, ControlPlane, Logged, Receiver, Relay, Rig, until};
 
 use crate::{
     BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS, assert_chains, concurrently, forwarder::FORWARDER, sorted, summary,
@@ -195,6 +195,36 @@ async fn a_consumer_is_never_seen_at_an_earlier_place_while_nats_restarts() {
         rig.nats.start_stopped();
         assert!(places.await.unwrap().iter().all(|place| *place >= 20));
     }
+}
+
+/// During a change of leader, a server that lacks the delivered event can answer the read. A purge has the same effect.
+#[tokio::test]
+async fn a_function_acts_on_a_delivered_event_that_the_answering_server_lacks() {
+    let rig = Rig::own_cluster().await;
+    rig.configure("[functions.node-labeller]");
+    rig.cli(&["init"]).await;
+    let bridge = rig.start(BRIDGE);
+    rig.synced("nodes").await;
+    let relay = Relay::to(rig.nats.port());
+    let url = format!("127.0.0.1:{}", relay.port);
+    let _labeller = rig.spawn(rig.command("wakeline-node-labeller").env("WAKELINE_NATS__URL", url));
+    let spot = json!({"metadata": {"labels": {"karpenter.sh/capacity-type": "spot"}}});
+    let is_labelled =
+        async |node: &_| rig.api.get(node).await.unwrap().label("cluster.x-k8s.io/interruptible").is_some();
+    let first = crate::node(&rig, "first", spot.clone()).await;
+    until("the function is at work", async || is_labelled(&first).await).await;
+    let node = crate::node(&rig, "a", json!({})).await;
+    rig.wait_for(1, "k8s.lab.core.node._.a.created").await;
+    rig.idle("lab_node-labeller").await;
+
+    relay.stall_at("k8s.lab.core.node._.a.*");
+    rig.api.patch(&node, spot).await;
+    until("it asks for the Node's last event", async || relay.is_stalled()).await;
+    drop(bridge);
+    let stream = rig.jetstream.get_stream("WAKELINE").await.unwrap();
+    assert_eq!(stream.purge().filter("wakeline.k8s.lab.core.node._.a.updated").await.unwrap().purged, 1);
+    relay.stall(false);
+    until("the Node is labelled", async || is_labelled(&node).await).await;
 }
 
 /// NATS delivers an unacknowledged sequence number again, whichever message has it by then.

@@ -44,7 +44,7 @@ impl Engine {
         for _ in 0..MOST_ROUNDS {
             let mut plan = match first.take() {
                 Some(plan) => plan?,
-                None => self.decide(event, View::new(self.reader.clone(), sequence)).await?,
+                None => self.decide(event, View::at(self.reader.clone(), event, sequence)).await?,
             };
             let releases = self.add_overdue_releases(&mut plan).await?;
             let mut outcomes = Outcomes::of(self, event);

@@ -25,8 +25,9 @@ use crate::{Result, Source};
 pub struct View {
     reader: Arc<dyn ClusterReader>,
     sequence: u64,
+    in_hand: Option<Event>,
     /// Most events need no write, and the object in the event is enough to tell. The runtime checks it before it acts.
-    trusted: Option<Event>,
+    trusts_event: bool,
     /// If set, it gets each object that may hold a secret which the log hides, so that outcomes can hide that too.
     pub(crate) unredacted: Option<Mutex<Vec<Object>>>,
 }
@@ -38,11 +39,15 @@ pub(crate) fn is_secret(object: &Object) -> bool {
 impl View {
     /// A view that holds the log up to `sequence` at least.
     pub fn new(reader: Arc<dyn ClusterReader>, sequence: u64) -> Self {
-        Self { reader, sequence, trusted: None, unredacted: None }
+        Self { reader, sequence, in_hand: None, trusts_event: false, unredacted: None }
+    }
+
+    pub(crate) fn at(reader: Arc<dyn ClusterReader>, event: &Event, sequence: u64) -> Self {
+        Self { in_hand: Some(event.clone()), ..Self::new(reader, sequence) }
     }
 
     pub(crate) fn trusting(reader: Arc<dyn ClusterReader>, event: &Event, sequence: u64) -> Self {
-        Self { trusted: Some(event.clone()), ..Self::new(reader, sequence) }
+        Self { trusts_event: true, ..Self::at(reader, event, sequence) }
     }
 
     /// The same view, holding the log up to `sequence` too.
@@ -133,14 +138,14 @@ impl View {
 
     /// The last event about a name, be it a deletion.
     pub async fn last_event(&self, object: &ObjectRef) -> Result<Option<Event>> {
-        self.reader.latest(&self.topic(object)).await
+        self.latest(&self.topic(object)).await
     }
 
     /// The last event about the object of `event`. Unlike [`Self::current`], it never holds what the log redacts.
     pub async fn current_event(&self, event: &Event) -> Result<Option<Event>> {
-        match self.trusted.as_ref().filter(|trusted| trusted.topic() == event.topic()) {
+        match self.trusted(event.topic()) {
             Some(trusted) => Ok(Some(trusted.clone())),
-            None => self.reader.latest(event.topic()).await,
+            None => self.latest(event.topic()).await,
         }
     }
 
@@ -158,7 +163,10 @@ impl View {
 
     /// The last event of any topic, such as that of a cloud's server.
     pub async fn latest(&self, topic: &Topic) -> Result<Option<Event>> {
-        self.reader.latest(topic).await
+        let logged = self.reader.latest(topic).await?;
+        // While NATS changes its leader, one server can deliver an event that the server which answers does not have yet.
+        let is_ahead = |event: &&Event| logged.as_ref().is_none_or(|logged| logged.sequence < event.sequence);
+        Ok(self.in_hand(topic).filter(is_ahead).cloned().or(logged))
     }
 
     /// The kept events of any topic, oldest first, however many they are.
@@ -243,10 +251,18 @@ impl View {
         Topic::object(self.reader.cluster(), object)
     }
 
+    fn in_hand(&self, topic: &Topic) -> Option<&Event> {
+        self.in_hand.as_ref().filter(|event| event.topic() == topic)
+    }
+
+    fn trusted(&self, topic: &Topic) -> Option<&Event> {
+        self.in_hand(topic).filter(|_| self.trusts_event)
+    }
+
     async fn state(&self, topic: &Topic) -> Result<Option<Object>> {
-        Ok(match self.trusted.as_ref().filter(|event| event.topic() == topic) {
+        Ok(match self.trusted(topic) {
             Some(event) => self.freshest(topic, Some(event)),
-            None => self.freshest(topic, self.reader.latest(topic).await?.as_ref()),
+            None => self.freshest(topic, self.latest(topic).await?.as_ref()),
         })
     }
 }
