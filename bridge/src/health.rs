@@ -1,6 +1,8 @@
 //! Collects the health of what a source watches. A problem is logged once, not at every retry.
 
-use tokio::sync::watch;
+use std::time::Duration;
+
+use tokio::{sync::watch, time::timeout};
 use wakeline_bus::{
     log::Log,
     source_state::{Health, Sources, sources_key},
@@ -8,6 +10,8 @@ use wakeline_bus::{
 use wakeline_service::{Part, metrics::Gauge, retry};
 
 static WATCHING: Gauge<1> = Gauge::new("bridge_watching", "1 while a resource is being watched", ["resource"]);
+
+const COMPARE_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub struct HealthBoard {
@@ -55,13 +59,16 @@ impl HealthBoard {
         let mut sources = self.sources.subscribe();
         let bucket = log.state_bucket();
         let key = sources_key(scope);
-        if !sources.borrow().is_empty() {
-            sources.mark_changed();
+        if sources.borrow().is_empty() {
+            sources.changed().await.ok();
         }
-        while sources.changed().await.is_ok() {
+        loop {
             let current = sources.borrow_and_update().clone();
             ready.set(current.values().all(|health| *health != Health::Syncing));
             retry(|| bucket.put(&key, &current, None)).await;
+            // A former leader's last write can land after this one, and functions would wait for what it calls failing.
+            let is_overwritten = async || bucket.peek(&key).await.is_ok_and(|stored| stored.as_ref() != Some(&current));
+            while timeout(COMPARE_EVERY, sources.changed()).await.is_err() && !is_overwritten().await {}
         }
     }
 }

@@ -8,8 +8,9 @@ use std::{
     time::Duration,
 };
 
+use futures::StreamExt;
 use serde_json::json;
-use wakeline_lab::{Api, ControlPlane, Fault, Logged, Proxy, Rig, eventually, until};
+use wakeline_lab::{Api, ControlPlane, Fault, Logged, Proxy, Relay, Rig, eventually, until};
 use wakeline_schemas::Object;
 
 use crate::{BRIDGE, CONFIG_MAPS, WATCH_CONFIG_MAPS, apply_patch, assert_chains, concurrently, sorted, summary};
@@ -425,4 +426,28 @@ async fn the_chain_checker_catches_a_dropped_doubled_or_swapped_event() {
     };
     assert_eq!(check(&[0, 1, 2, 3]), Ok(()));
     assert!(check(&[0, 1, 3]).is_err() && check(&[0, 1, 1, 2]).is_err() && check(&[0, 2, 1, 3]).is_err());
+}
+
+/// Scripts wait for as long as the stored health does not say that their resources are watched.
+#[tokio::test]
+async fn the_health_that_a_former_leader_stores_late_is_replaced() {
+    let rig = Rig::new(1).await;
+    rig.configure(WATCH_CONFIG_MAPS);
+    let relay = Relay::to(rig.nats.port());
+    relay.stall_at(r#""state":"syncing""#);
+    let first = rig.spawn(rig.command(BRIDGE).env("WAKELINE_NATS__URL", format!("127.0.0.1:{}", relay.port)));
+    until("its health is on its way", async || relay.is_stalled()).await;
+    drop(first);
+    let _second = rig.start(BRIDGE);
+    rig.synced("configmaps").await;
+    let bucket = rig.jetstream.get_key_value("WAKELINE_state").await.unwrap();
+    let is_syncing = |health: &[u8]| String::from_utf8_lossy(health).contains("syncing");
+    let all_is_watched = async || bucket.get("sources.lab").await.unwrap().is_some_and(|health| !is_syncing(&health));
+    until("the second has stored its health", all_is_watched).await;
+
+    let writes = bucket.watch("sources.lab").await.unwrap();
+    relay.stall(false);
+    let lands = writes.any(|write| std::future::ready(is_syncing(&write.unwrap().value)));
+    assert_eq!(tokio::time::timeout(Duration::from_secs(60), lands).await, Ok(true), "the late write lands");
+    until("the second has stored its health again", all_is_watched).await;
 }
