@@ -124,9 +124,9 @@ async fn under_seeded_faults_nothing_is_lost_repeated_or_wrongly_deleted() {
     changes_flow_again(&rig).await;
     let changes = writer.finish();
     let mut evidence = eventually("the log and the functions have caught up", async || {
-        scripted::check_end(&rig.api, &rig.namespace).await?;
+        let scripted = scripted::check_end(&rig.api, &rig.namespace).await;
         let evidence = Evidence::gather(&rig, &audit_log, &receiver, changes.clone(), storage.lost.clone()).await;
-        if let Err(undone) = evidence.check_end() {
+        if let Err(undone) = scripted.and_then(|()| evidence.check_end()) {
             // Tells an event that still waits from one that was acknowledged without effect.
             let consumers = log.function_consumers("lab").await.unwrap_or_default();
             let lags = Vec::from_iter(consumers.iter().map(|consumer| (&consumer.info.name, consumer.lag())));
