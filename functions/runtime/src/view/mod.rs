@@ -4,7 +4,7 @@ mod cluster_reader;
 mod index;
 mod live_read;
 
-use std::{future::ready, sync::Arc};
+use std::{borrow::Cow, future::ready, sync::Arc};
 
 pub(crate) use cluster_reader::stream_of;
 pub use cluster_reader::{ClusterReader, Events, Visit};
@@ -143,10 +143,7 @@ impl View {
 
     /// The last event about the object of `event`. Unlike [`Self::current`], it never holds what the log redacts.
     pub async fn current_event(&self, event: &Event) -> Result<Option<Event>> {
-        match self.trusted(event.topic()) {
-            Some(trusted) => Ok(Some(trusted.clone())),
-            None => self.latest(event.topic()).await,
-        }
+        Ok(self.trusted_or_latest(event.topic()).await?.map(Cow::into_owned))
     }
 
     /// Whether this process has written to the event's object since, so that a later event is on its way.
@@ -255,14 +252,14 @@ impl View {
         self.in_hand.as_ref().filter(|event| event.topic() == topic)
     }
 
-    fn trusted(&self, topic: &Topic) -> Option<&Event> {
-        self.in_hand(topic).filter(|_| self.trusts_event)
+    async fn trusted_or_latest(&self, topic: &Topic) -> Result<Option<Cow<'_, Event>>> {
+        Ok(match self.in_hand(topic).filter(|_| self.trusts_event) {
+            Some(trusted) => Some(Cow::Borrowed(trusted)),
+            None => self.latest(topic).await?.map(Cow::Owned),
+        })
     }
 
     async fn state(&self, topic: &Topic) -> Result<Option<Object>> {
-        Ok(match self.trusted(topic) {
-            Some(event) => self.freshest(topic, Some(event)),
-            None => self.freshest(topic, self.latest(topic).await?.as_ref()),
-        })
+        Ok(self.freshest(topic, self.trusted_or_latest(topic).await?.as_deref()))
     }
 }
