@@ -227,6 +227,23 @@ async fn a_function_acts_on_a_delivered_event_that_the_answering_server_lacks() 
     until("the Node is labelled", async || is_labelled(&node).await).await;
 }
 
+/// A server that catches up looks the same to a reader as an event that is stored late.
+#[tokio::test]
+async fn a_read_of_a_delivered_sequence_waits_for_a_replicated_log_to_reach_it() {
+    let rig = Rig::new(3).await;
+    rig.cli(&["init"]).await;
+    let log = rig.nats.log().await;
+    others_publish(&rig, 1).await;
+    let next = log.state().await.unwrap().last_sequence + 1;
+    assert!(log.delivered_message(next).await.unwrap().is_none(), "a lost event is not awaited for good");
+    let catches_up = async {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        others_publish(&rig, 1).await;
+    };
+    let (read, ()) = tokio::join!(log.delivered_message(next), catches_up);
+    assert_eq!(read.unwrap().map(|message| message.sequence), Some(next));
+}
+
 /// NATS delivers an unacknowledged sequence number again, whichever message has it by then.
 #[tokio::test]
 async fn a_function_skips_the_message_that_took_the_place_of_a_lost_event() {

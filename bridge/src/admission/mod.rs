@@ -143,7 +143,7 @@ async fn confirm(
         match next {
             Ok(message) if pending.concerns(&message.subject) => {
                 let read = || async {
-                    let Some(whole) = log.message(message.sequence).await? else { return Ok(None) };
+                    let Some(whole) = log.delivered_message(message.sequence).await? else { return Ok(None) };
                     log.open_or_set_aside(&whole).await
                 };
                 if let Some(change) = retry(read).await

@@ -130,7 +130,7 @@ impl Grouping {
         }
         let mut group = Group::default();
         for &sequence in members.sequences.iter().take(MOST_EVENTS) {
-            let stored = reader.log.message(sequence).await?;
+            let stored = reader.log.delivered_message(sequence).await?;
             let found = if let Some(stored) = &stored { reader.of_message(stored).await? } else { None };
             found.iter().for_each(|variables| group.add(variables));
         }

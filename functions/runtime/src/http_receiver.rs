@@ -77,7 +77,7 @@ impl HttpReceiver {
             if !in_flight().insert(sequence) {
                 return;
             }
-            let verdict = match log.message(sequence).await {
+            let verdict = match log.delivered_message(sequence).await {
                 Ok(Some(message)) => Ok(handle(message).await),
                 Ok(None) => Err("the log has no event at that `sequence`"),
                 Err(error) => Ok(engine.retry_after_outage(sequence, &error.to_string())),

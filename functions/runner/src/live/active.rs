@@ -168,6 +168,10 @@ impl Active {
             latest = context.consumer.log.open_or_set_aside(message).await?;
         }
         if latest.is_none() {
+            // Else a server that is behind could hide the change that asked for this, and nothing would ask again.
+            if let Some(cause) = cause {
+                context.consumer.log.delivered_message(cause).await?;
+            }
             latest = context.host.reader().latest(topic).await?;
         }
         let event = match (latest, work.object) {

@@ -22,7 +22,7 @@ pub struct Work {
     pub cause: Option<u64>,
     /// The watched object, where the log may have no event of it.
     pub object: Option<ObjectRef>,
-    /// The object's own event, if that is what asked last. It can save a read.
+    /// The object's own event, if only its own events asked. It can save a read.
     pub delivered: Option<Arc<Message>>,
 }
 
@@ -55,9 +55,8 @@ impl Queue {
     /// An object that is running is reconciled again afterwards.
     pub fn add(&mut self, topic: Topic, work: Work) {
         let queued = self.ready.remove(&topic).unwrap_or_default();
-        let delivered = work
-            .delivered
-            .filter(|message| self.ready.len() < MOST_EVENTS_HELD && message.payload.len() <= LARGEST_EVENT_HELD);
+        let may_hold = self.ready.len() < MOST_EVENTS_HELD && (queued.cause.is_none() || queued.delivered.is_some());
+        let delivered = work.delivered.filter(|message| may_hold && message.payload.len() <= LARGEST_EVENT_HELD);
         let work = Work { cause: work.cause.max(queued.cause), object: work.object.or(queued.object), delivered };
         self.ready.insert(topic, work);
     }
@@ -141,6 +140,7 @@ mod tests {
         };
         assert_eq!(used(&[own(5), own(7)], 6), Some(7));
         assert_eq!([used(&[own(7)], 7), used(&[own(7), own(5)], 0), used(&[own(7), Work::default()], 0)], [None; 3]);
+        assert_eq!(used(&[Work { cause: Some(6), ..Work::default() }, own(7)], 0), None, "another object asked too");
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Reads single messages and states from the stream's leader, so that no answer is stale.
+//! Reads single messages and states from the stream's leader.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -6,12 +6,16 @@ use async_nats::jetstream::{message::StreamMessage, stream};
 use futures::stream::BoxStream;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use wakeline_schemas::{DecodeError, Event, Subject};
 use wakeline_service::metrics::Counter;
 
 use super::{Cursor, Log, LogError, Message, Result, Start, message::timestamp};
 
 static SET_ASIDE: Counter<0> = Counter::new("set_aside", "Reads of messages that are no events", []);
+
+/// How long a NATS server gets to catch up, or to learn that it no longer leads.
+const CATCH_UP: Duration = Duration::from_secs(2);
 
 /// The stream's identity, limits and extent.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -100,6 +104,20 @@ impl Log {
     /// The message at `sequence`, unless it has expired.
     pub async fn message(&self, sequence: u64) -> Result<Option<Message>> {
         self.get(&self.settings.stream, json!({"seq": sequence})).await
+    }
+
+    /// Like [`Self::message`], for a sequence that NATS has delivered. While the leader changes, a server that lacks it
+    /// can answer, so this waits for the log to reach it. The reads that follow then see it too.
+    pub async fn delivered_message(&self, sequence: u64) -> Result<Option<Message>> {
+        if let Some(message) = self.message(sequence).await? {
+            return Ok(Some(message));
+        }
+        let deadline = Instant::now() + CATCH_UP;
+        let is_behind = |log: LogState| log.replicas > 1 && log.last_sequence < sequence;
+        while is_behind(Box::pin(self.state()).await?) && Instant::now() < deadline {
+            tokio::time::sleep(CATCH_UP / 40).await;
+        }
+        self.message(sequence).await
     }
 
     /// The last message that matches `filter`. NATS looks at every subject that matches, so a wide filter is slow.

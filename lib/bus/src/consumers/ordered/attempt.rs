@@ -132,7 +132,7 @@ impl<'a> Attempts<'a> {
         if next.message.is_some() {
             return Ok(next.message.clone());
         }
-        let message = consumer.log.message(next.sequence).await?;
+        let message = consumer.log.delivered_message(next.sequence).await?;
         if message.is_none() {
             consumer.check_for_gap_at(next.sequence).await?;
         }
