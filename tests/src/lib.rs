@@ -29,7 +29,14 @@ mod s3;
 pub mod synthetic;
 mod traefik;
 
-use std::{fmt::Debug, time::Duration};
+use std::{
+    fmt::Debug,
+    sync::{
+        LazyLock,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
 
 pub use admission::Admission;
 pub use api::Api;
@@ -79,7 +86,9 @@ pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
 
 /// A DNS label that no other test has.
 pub fn unique(stem: &str) -> String {
-    format!("{stem}-{:06x}", fastrand::u32(..1 << 24))
+    // Counted, since among thousands of random names two are the same now and then.
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(..).into());
+    format!("{stem}-{:06x}", NEXT.fetch_add(1, Ordering::Relaxed) % (1 << 24))
 }
 
 fn install_tls() {
